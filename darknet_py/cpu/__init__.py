@@ -1,0 +1,47 @@
+"""The CPU device. This module itself is the table of kernels that `device.Device` describes."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from darknet_py.arrays import Gpu, Host, zeros
+from darknet_py.cpu.activations import activate, activate_backward
+from darknet_py.cpu.batchnorm import batchnorm_backward, batchnorm_gain, moments
+from darknet_py.cpu.blas import copy, fill, transpose
+from darknet_py.cpu.blending import blend, blend_backward
+from darknet_py.cpu.convolution import convolve, convolve_backward, convolve_updates
+from darknet_py.cpu.losses import loss, softmax
+from darknet_py.cpu.masking import dropout
+from darknet_py.cpu.normalization import lrn
+from darknet_py.cpu.optimizers import adam, sgd
+from darknet_py.cpu.pooling import avgpool, maxpool, maxpool_backward
+from darknet_py.cpu.simd import LANES
+from darknet_py.threads import get_threads
+
+
+def describe() -> str:
+    return f"CPU, {get_threads()} thread{'s' * (get_threads() > 1)}, {LANES} floats to a vector"
+
+
+def mirror(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> tuple[Host, None]:
+    return zeros(shape, dtype), None
+
+
+def constant(values: Host) -> tuple[Host, None]:
+    host = zeros(values.shape, values.dtype)
+    host[...] = values
+    return host, None
+
+
+def pick(host: Host, gpu: "Gpu | None") -> Host:
+    return host
+
+
+pull = pick
+
+
+def push(host: Host, gpu: "Gpu | None") -> None:
+    """There is only one copy."""
+
+
+def finish() -> None:
+    """Every kernel is done when it returns."""

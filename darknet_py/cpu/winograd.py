@@ -1,0 +1,224 @@
+"""Stride-1 convolution by Winograd's algorithm, in up to six times fewer multiplications.
+
+The output is cut into m x m tiles. Transformed, a tile is n x n points, and at each point the
+convolution is a plain product [tiles][channels] @ [channels][filters]. A task takes a block of
+tiles through transform, products and back-transform while they are in its cache.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+from darknet_py.arrays import Host, Shape, ceil_div, zeros
+from darknet_py.cpu.activations import NO_NEURONS, activate_rows
+from darknet_py.cpu.blas import sum_parts, transpose
+from darknet_py.cpu.gemm import LINE, PANEL, ROWS, Matrix, multiply_panel
+from darknet_py.cpu.jit import Floats, inline
+from darknet_py.cpu.parallel import Kernel, Task, parts_for, span, workspace
+from darknet_py.cpu.transforms import DELTA, INPUT, OUTPUT, UPDATES, VARIANTS, WEIGHTS, Tile, first_matrix, transform
+from darknet_py.device import Conv, Neurons
+from darknet_py.threads import get_threads
+
+# Speed is flat around these values. Smaller blocks read the weights too often; larger ones leave the cache.
+BLOCK = 6 * ROWS  # tiles
+UPDATE_BLOCK = 64  # tiles
+UPDATE_SLAB = 128  # channels, and filters
+
+
+class Plan(NamedTuple):
+    m: int
+    n: int
+    matrices: int
+    tiles: int
+    block: int  # tiles at a time
+    rows: int  # slabs of the input channels
+    columns: int  # slabs of the filters
+
+
+@inline
+def _step(floats: int) -> int:
+    """Rounded up to an odd number of cache lines. At a power of two, a tile's points would share one cache set."""
+    return ((floats + LINE - 1) // LINE | 1) * LINE
+
+
+@inline
+def _tile(image: Floats, shape: Shape, conv: Conv, m: int, index: int, pad: int) -> Tile:
+    """Tile `index` of the output, or with `pad` the part of the input that it sees."""
+    across, down = (conv.output.w + m - 1) // m, (conv.output.h + m - 1) // m
+    line = index // across
+    y, x = line % down * m - pad, index % across * m - pad
+    at = image + ((line // down * shape.h + y) * shape.w + x) * shape.c
+    return Tile(at, shape.w * shape.c, shape.c, -y, shape.h - y, -x, shape.w - x)
+
+
+@inline
+def _square(at: Floats, size: int, step: int) -> Tile:
+    return Tile(at, size * step, step, 0, size, 0, size)
+
+
+@Kernel
+def _transform_weights(
+    task: Task, weights: Matrix, u: Floats, conv: Conv, plan: Plan, group_step: int, flip: int
+) -> None:
+    """Into u[group][panel][point][channel][PANEL], the order in which the products read it."""
+    size, channels, filters = conv.window.size, conv.input.c // conv.groups, conv.output.c // conv.groups
+    panels, tap = (filters + PANEL - 1) // PANEL, channels * conv.output.c
+    step = _step(channels * PANEL)
+    first, last = span(conv.groups * panels * channels, task.part, task.parts)
+    for i in range(first, last):
+        panel, c = divmod(i, channels)
+        j = panel % panels * PANEL
+        at = weights.at + panel // panels * group_step + c * weights.down + j
+        source = _square(at + (size * size - 1) * tap, size, -tap) if flip else _square(at, size, tap)
+        target = _square(u + panel * plan.n**2 * step + c * PANEL, plan.n, step)
+        transform(plan.matrices + WEIGHTS, source, target, min(PANEL, filters - j), False)
+
+
+@Kernel
+def _forward(task: Task, x: Floats, u: Floats, y: Floats, conv: Conv, plan: Plan, f: Neurons[Floats], add: int) -> None:
+    channels, filters, points = conv.input.c // conv.groups, conv.output.c // conv.groups, plan.n**2
+    panels = (filters + PANEL - 1) // PANEL
+    first, last = span(plan.tiles, task.part // plan.columns, task.parts // plan.columns)
+    panel0, panel1 = span(panels, task.part % plan.columns, plan.columns)
+    u_step, v_step, p_step = _step(channels * PANEL), _step(plan.block * channels), _step(plan.block * PANEL)
+    v, products = task.scratch, task.scratch + points * v_step
+    for group in range(conv.groups):
+        for t in range(last - first):
+            source = _tile(x + group * channels, conv.input, conv, plan.m, first + t, conv.window.pad)
+            transform(plan.matrices + INPUT, source, _square(v + t * channels, plan.n, v_step), channels, False)
+        for panel in range(panel0, panel1):
+            j, columns = group * filters + panel * PANEL, min(PANEL, filters - panel * PANEL)
+            for point in range(points):
+                a, b = Matrix(v + point * v_step, channels, 1), u + ((group * panels + panel) * points + point) * u_step
+                multiply_panel(a, b, products + point * p_step, last - first, columns, channels, False, b + u_step)
+            for t in range(last - first):
+                out = _tile(y, conv.output, conv, plan.m, first + t, 0)
+                target = Tile(out.at + j, out.down, out.across, 0, out.bottom, 0, out.right)
+                transform(plan.matrices + OUTPUT, _square(products + t * PANEL, plan.n, p_step), target, columns, add)
+                for row in range(min(plan.m, out.bottom) if f.activation else 0):
+                    line = out.at + row * out.down
+                    activate_rows(line, f, line, min(plan.m, out.right), out.across, j, columns)
+
+
+@Kernel
+def _updates(task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, plan: Plan) -> None:
+    """A task sums one slab of the transformed weights' delta over its share of the tiles, then transforms it back."""
+    channels, filters, points = conv.input.c // conv.groups, conv.output.c // conv.groups, plan.n**2
+    rest, column = divmod(task.part, plan.columns)
+    rest, row = divmod(rest, plan.rows)
+    share, group = divmod(rest, conv.groups)
+    shares = task.parts // (plan.columns * plan.rows * conv.groups)
+    first, last = span(plan.tiles, share, shares)
+    c0, c1 = span((channels + LINE - 1) // LINE, row, plan.rows)
+    c0, rows, down = c0 * LINE, min(c1 * LINE, channels) - c0 * LINE, _step((c1 - c0) * LINE)
+    panel0, panel1 = span((filters + PANEL - 1) // PANEL, column, plan.columns)
+    v_step, d_step, u_step = _step(plan.block * down), _step(plan.block * PANEL), _step(rows * PANEL)
+    v, d, u = task.scratch, task.scratch + points * v_step, task.scratch + points * (v_step + d_step)
+    blocks = (last - first + plan.block - 1) // plan.block
+    for block in range(blocks):
+        start, end = span(last - first, block, blocks)
+        for t in range(end - start):
+            source = _tile(x + group * channels + c0, conv.input, conv, plan.m, first + start + t, conv.window.pad)
+            transform(plan.matrices + INPUT, source, _square(v + t * down, plan.n, v_step), rows, False)
+        for panel in range(panel0, panel1):
+            j, columns = group * filters + panel * PANEL, min(PANEL, filters - panel * PANEL)
+            for t in range(end - start):
+                source = _tile(delta + j, conv.output, conv, plan.m, first + start + t, 0)
+                transform(plan.matrices + DELTA, source, _square(d + t * PANEL, plan.n, d_step), columns, False)
+            total = u + (panel - panel0) * points * u_step
+            for point in range(points):
+                a, b = Matrix(v + point * v_step, 1, down), d + point * d_step
+                multiply_panel(a, b, total + point * u_step, rows, columns, end - start, block > 0, b + d_step)
+            for c in range(rows if block == blocks - 1 else 0):
+                size, tap = conv.window.size, channels * conv.output.c
+                target = _square(sums + share * size * size * tap + (c0 + c) * conv.output.c + j, size, tap)
+                transform(
+                    plan.matrices + UPDATES, _square(total + c * PANEL, plan.n, u_step), target, columns, shares == 1
+                )
+
+
+def _tiles(conv: Conv, m: int) -> int:
+    return conv.output.n * ceil_div(conv.output.h, m) * ceil_div(conv.output.w, m)
+
+
+@functools.lru_cache(4096)
+def choose(conv: Conv) -> int:
+    """The quickest tile size for this convolution, or 0 if a direct product beats them all."""
+    size, stride_y, stride_x, pad, dilation = conv.window
+    if (stride_y, stride_x, dilation) != (1, 1, 1) or not 0 <= pad < size:
+        return 0
+    channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
+    padded = ceil_div(channels, LINE) * LINE + ceil_div(filters, LINE) * LINE
+
+    def cost(points: int, tiles: int, transforms: int) -> int:
+        # Measured, in multiplications: reading a weight costs about 10 and transforming a value about 24.
+        return points * (channels * filters * (tiles + 10) + 24 * tiles * transforms)
+
+    costs = {m: cost((m + r - 1) ** 2, _tiles(conv, m), padded) for m, r in VARIANTS if r == size}
+    costs[0] = cost(size * size, conv.output.pixels, 0)
+    return min(costs, key=costs.__getitem__)
+
+
+def _plan(conv: Conv, block: int = 0, rows: int = 1, columns: int = 1) -> Plan:
+    m, r = choose(conv), conv.window.size
+    return Plan(m, m + r - 1, first_matrix(m, r), _tiles(conv, m), block, rows, columns)
+
+
+def _weight_floats(conv: Conv, plan: Plan) -> int:
+    panels = ceil_div(conv.output.c // conv.groups, PANEL)
+    return conv.groups * panels * plan.n**2 * (conv.input.c // conv.groups * PANEL + 2 * LINE)
+
+
+def _convolve(x: Host, u: Host, y: Host, conv: Conv, neurons: Neurons[Host] | Neurons[None], add: bool) -> None:
+    plan, threads = _plan(conv), get_threads()
+    channels, panels = conv.input.c // conv.groups, ceil_div(conv.output.c // conv.groups, PANEL)
+    blocks = ceil_div(plan.tiles, BLOCK)
+    # With too few blocks to go round, threads share out the filters too, and repeat the input's transform.
+    slabs = min(panels, max(1, threads // blocks))
+    blocks = min(ceil_div(blocks * slabs, threads) * threads // slabs, plan.tiles)
+    plan = plan._replace(block=ceil_div(plan.tiles, blocks), columns=slabs)
+    scratch = plan.n**2 * (plan.block * (channels + PANEL) + 4 * LINE) + LINE
+    _forward(blocks * slabs, x, u, y, conv, plan, neurons, add, scratch=scratch)
+
+
+def forward(
+    x: Host, weights: Host, y: Host, conv: Conv, neurons: Neurons[Host] | Neurons[None], prepared: dict[str, Any] | None
+) -> None:
+    plan = _plan(conv)
+    m, u = (prepared or {}).get("winograd", (0, None))
+    if m != plan.m:
+        floats = _weight_floats(conv, plan)
+        u = workspace("winograd", floats) if prepared is None else zeros((floats,))
+        _transform_weights(
+            parts_for(floats), (weights, conv.output.c, 1), u, conv, plan, conv.output.c // conv.groups, False
+        )
+        if prepared is not None:
+            prepared["winograd"] = plan.m, u
+    _convolve(x, u, y, conv, neurons, False)
+
+
+def reverse(conv: Conv) -> Conv:
+    """The input's delta is itself a convolution: of the output's delta, with the weights turned round."""
+    return Conv(conv.output, conv.input, conv.window._replace(pad=conv.window.size - 1 - conv.window.pad), conv.groups)
+
+
+def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool) -> None:
+    channels, filters, turned = conv.input.c // conv.groups, conv.output.c // conv.groups, reverse(conv)
+    plan = _plan(turned)
+    floats = _weight_floats(turned, plan)
+    swapped, u = workspace("transposed", weights.size), workspace("winograd", floats)
+    transpose(weights, swapped, conv.window.size**2, channels, conv.output.c)
+    _transform_weights(parts_for(floats), (swapped, channels, 1), u, turned, plan, filters * channels, True)
+    _convolve(delta, u, x_delta, turned, NO_NEURONS, add)
+
+
+def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
+    channels, panels = conv.input.c // conv.groups, ceil_div(conv.output.c // conv.groups, PANEL)
+    plan = _plan(conv, UPDATE_BLOCK, ceil_div(channels, UPDATE_SLAB), ceil_div(panels, UPDATE_SLAB // PANEL))
+    slabs, threads = plan.rows * plan.columns * conv.groups, get_threads()
+    shares = max(1, min(ceil_div(2 * threads, slabs), plan.tiles // UPDATE_BLOCK))
+    sums = workspace("partial", shares * weight_updates.size) if shares > 1 else weight_updates
+    rows = ceil_div(ceil_div(channels, LINE), plan.rows) * LINE + LINE
+    scratch = plan.block * (rows + PANEL) + 2 * LINE + ceil_div(panels, plan.columns) * rows * PANEL
+    _updates(shares * slabs, x, delta, sums, conv, plan, scratch=plan.n**2 * scratch + LINE)
+    if shares > 1:
+        sum_parts(sums, weight_updates, shares, weight_updates.size, add=True)

@@ -1,0 +1,201 @@
+"""The leaf kernels: all that layers know of hardware. `cpu` and `gpu` each implement this table.
+
+Arguments run inputs, outputs, sizes. Arrays are float32 and channels-last unless said otherwise.
+A delta is minus the gradient of the loss, summed over the batch. With `add`, a result is added
+to what the output holds; without it the output's old contents are never read.
+"""
+
+from enum import IntEnum
+from typing import Any, Generic, NamedTuple, Protocol
+
+from numpy.typing import DTypeLike
+
+from darknet_py.arrays import A, Gpu, Host, Shape
+
+BATCHNORM_EPSILON = 1e-5
+MASKED_TRUTH = -1234.0  # Darknet's mark for a truth that does not count
+BLEND_EPSILON = 1e-4
+
+Activation = IntEnum(
+    "Activation",
+    "LINEAR RELU LEAKY RELIE RAMP LOGISTIC LOGGY TANH SWISH MISH HARD_MISH GELU ELU SELU "
+    "RELU6 HARDTAN LHTAN PLSE STAIR",
+)
+
+
+class Loss(IntEnum):
+    CROSS_ENTROPY = 0
+    SSE = 1
+    MASKED = 2
+    SMOOTH = 3
+
+
+class Blend(IntEnum):
+    """How a weighted shortcut normalises its weights."""
+
+    NONE = 0
+    RELU = 1
+    SOFTMAX = 2
+
+
+class Window(NamedTuple):
+    """Cell (ky, kx) of output (y, x) is input (y * stride_y - pad + ky * dilation, likewise for x)."""
+
+    size: int
+    stride_y: int
+    stride_x: int
+    pad: int
+    dilation: int = 1
+
+
+POINT = Window(1, 1, 1, 0)
+
+
+class Conv(NamedTuple):
+    """A convolution. Its weights are [size][size][input.c / groups][output.c]."""
+
+    input: Shape
+    output: Shape
+    window: Window
+    groups: int
+
+    @property
+    def depthwise(self) -> bool:
+        return 1 < self.groups == self.input.c == self.output.c
+
+
+class Neurons(NamedTuple, Generic[A]):
+    """The function activation((x - mean) * gain + bias), with one number of each array per channel."""
+
+    mean: A
+    gain: A
+    bias: A
+    activation: int
+
+
+class View(NamedTuple):
+    """Element (n, y, x, c) of a block is at start + n * image + y * row + x * pixel + c."""
+
+    start: int = 0
+    image: int = 0
+    row: int = 0
+    pixel: int = 0
+
+
+def view(shape: Shape, start: int = 0, step: int = 1) -> View:
+    """Every `step`-th pixel of a whole array, in both directions."""
+    return View(start, shape.h * shape.w * shape.c, step * shape.w * shape.c, step * shape.c)
+
+
+class Lrn(NamedTuple):
+    size: int
+    alpha: float
+    beta: float
+    kappa: float
+
+
+class Adam(NamedTuple):
+    beta1: float
+    beta2: float
+    epsilon: float
+    unbias1: float  # 1 / (1 - beta1 ** updates)
+    unbias2: float
+
+
+class Memory(Protocol):
+    """The part of a device that making and resizing a layer needs."""
+
+    def mirror(self, shape: tuple[int, ...], dtype: DTypeLike = ...) -> tuple[Host, "Gpu | None"]:
+        """A pair of zeroed arrays, such as output and output_gpu."""
+
+    def constant(self, values: Host) -> tuple[Host, "Gpu | None"]:
+        """A pair that holds a copy of the values."""
+
+
+class Device(Memory, Protocol[A]):
+    def describe(self) -> str: ...
+
+    def push(self, host: Host, gpu: "Gpu | None") -> None:
+        """Bring the device's half of a pair up to date."""
+
+    def pick(self, host: Host, gpu: "Gpu | None") -> A:
+        """The half of a pair that this device computes on."""
+
+    def pull(self, host: Host, gpu: "Gpu | None") -> Host:
+        """Bring the host's half of a pair up to date, and return it."""
+
+    def finish(self) -> None:
+        """Wait for all work so far."""
+
+    def fill(self, y: A, count: int, value: float) -> None: ...
+
+    def copy(
+        self, x: A, y: A, source: View, target: View, block: Shape,
+        scale: float = 1.0, keep: float = 0.0, shift: float = 0.0,
+    ) -> None:  # fmt: skip
+        """y = scale * x + keep * y + shift over a block. With keep = 0, y is not read."""
+
+    def transpose(self, x: A, y: A, count: int, rows: int, columns: int, add: bool = False) -> None:
+        """[count][rows][columns] to [count][columns][rows]."""
+
+    def convolve(
+        self, x: A, weights: A, y: A, conv: Conv, neurons: Neurons[A] | None, prepared: dict[str, Any] | None
+    ) -> None:
+        """The device may keep rearranged weights in `prepared`, which is emptied when they change."""
+
+    def convolve_backward(self, delta: A, weights: A, x_delta: A, conv: Conv, add: bool) -> None: ...
+
+    def convolve_updates(self, x: A, delta: A, weight_updates: A, conv: Conv) -> None:
+        """Add the weights' delta to weight_updates."""
+
+    def activate(self, x: A, neurons: Neurons[A], y: A, shape: Shape) -> None: ...
+
+    def activate_backward(self, x: A, neurons: Neurons[A], delta: A, sums: A, shape: Shape) -> None:
+        """delta *= the activation's slope; then sums[2][c] = the sums of delta and of delta * (x - mean)."""
+
+    def moments(self, x: A, mean: A, variance: A, shape: Shape) -> None:
+        """Per channel, dividing by the number of pixels."""
+
+    def batchnorm_gain(self, scales: A, variance: A, gain: A, channels: int) -> None:
+        """gain = scales / sqrt(variance + BATCHNORM_EPSILON)."""
+
+    def batchnorm_backward(
+        self, x: A, neurons: Neurons[A], variance: A, sums: A, delta: A, scale_updates: A | None, shape: Shape
+    ) -> None:
+        """After activate_backward: turn delta into that of x, and add to scale_updates."""
+
+    def maxpool(self, x: A, y: A, indexes: A | None, input: Shape, output: Shape, window: Window) -> None:
+        """indexes (int32) gets ky * size + kx of each window's first maximum. NaN never wins."""
+
+    def maxpool_backward(
+        self, delta: A, indexes: A, x_delta: A, input: Shape, output: Shape, window: Window, add: bool
+    ) -> None: ...
+
+    def avgpool(self, x: A, y: A, shape: Shape) -> None:
+        """The mean of each image, per channel."""
+
+    def dropout(self, x: A, y: A, count: int, probability: float, seed: int, add: bool) -> None:
+        """Zero some elements and scale up the rest. Both devices drop the same ones for a seed below 2**31."""
+
+    def lrn(self, x: A, values: A, y: A, shape: Shape, lrn: Lrn, add: bool) -> None:
+        """y = values * (kappa + alpha * Darknet's sum of x * x over nearby channels) ** -beta."""
+
+    def softmax(self, x: A, starts: A, rows: int, size: int, groups: int, temperature: float) -> None:
+        """In place. Group g of each row runs from starts[g] to starts[g + 1] (int32)."""
+
+    def loss(self, x: A, truth: A, delta: A, cost: A, rows: int, size: int, kind: Loss) -> None:
+        """cost has one number per row."""
+
+    def blend(self, weights: A, shares: A, sources: int, width: int, kind: Blend) -> None:
+        """Normalise weights[sources][width] over the sources."""
+
+    def blend_backward(
+        self, weights: A, shares: A, share_deltas: A, updates: A, sources: int, width: int, kind: Blend
+    ) -> None:
+        """Add the weights' delta to updates."""
+
+    def sgd(self, values: A, updates: A, count: int, rate: float, decay: float, momentum: float) -> None:
+        """updates -= decay * values; values += rate * updates; updates *= momentum."""
+
+    def adam(self, values: A, updates: A, m: A, v: A, count: int, rate: float, decay: float, adam: Adam) -> None:
+        """One step along updates - decay * values; then updates = 0."""

@@ -1,0 +1,58 @@
+"""[activation] and [batchnorm]: the neurons' stage on its own."""
+
+from darknet_py.arrays import A
+from darknet_py.cfg import Section
+from darknet_py.errors import ShapeError
+from darknet_py.layer import LayerType, Setup, State, add_param, mix, resize_output
+from darknet_py.layers.neurons import (
+    ACTIVATIONS,
+    NeuronLayer,
+    add_batchnorm,
+    backward_neurons,
+    forward_neurons,
+    make_neurons,
+)
+
+
+def make_activation_layer(section: Section, setup: Setup) -> NeuronLayer:
+    l = NeuronLayer(ACTIVATION, section, setup)
+    resize_activation_layer(l, setup)
+    return l
+
+
+def resize_activation_layer(l: NeuronLayer, setup: Setup) -> None:
+    resize_output(l, setup, setup.input)
+    make_neurons(l, setup, setup.input.c, l.section.choice("activation", "linear", ACTIVATIONS))
+
+
+def make_batchnorm_layer(section: Section, setup: Setup) -> NeuronLayer:
+    l = NeuronLayer(BATCHNORM, section, setup)
+    l.biases = add_param(l, setup, (setup.input.c,), 0)
+    add_batchnorm(l, setup, setup.input.c)
+    l.pjreddie_params = l.params[1:]
+    resize_batchnorm_layer(l, setup)
+    return l
+
+
+def resize_batchnorm_layer(l: NeuronLayer, setup: Setup) -> None:
+    if setup.input.c != l.scales.values.size:
+        raise ShapeError(f"has weights for {l.scales.values.size} channels, not {setup.input.c}")
+    resize_activation_layer(l, setup)
+
+
+def forward_activation_layer(l: NeuronLayer, s: State[A]) -> None:
+    forward_neurons(l, s, s.input)
+
+
+def backward_activation_layer(l: NeuronLayer, s: State[A]) -> None:
+    delta = backward_neurons(l, s, s.input)
+    if s.delta:
+        mix(s.dev, delta, s.delta.array, l.out_shape.size, keep=s.delta.add)
+
+
+ACTIVATION: LayerType[NeuronLayer] = LayerType(
+    ("activation",), make_activation_layer, resize_activation_layer, forward_activation_layer, backward_activation_layer
+)
+BATCHNORM: LayerType[NeuronLayer] = LayerType(
+    ("batchnorm",), make_batchnorm_layer, resize_batchnorm_layer, forward_activation_layer, backward_activation_layer
+)

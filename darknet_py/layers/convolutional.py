@@ -1,0 +1,116 @@
+"""[convolutional]: filters slide over the image; then batch norm, bias and activation."""
+
+import math
+
+from darknet_py.arrays import A, Gpu, Host, Shape
+from darknet_py.cfg import Section
+from darknet_py.device import Conv, Window
+from darknet_py.errors import ShapeError
+from darknet_py.layer import LayerType, Setup, State, add_param, earlier_layers, resize_output
+from darknet_py.layers.neurons import (
+    ACTIVATIONS,
+    NeuronLayer,
+    add_batchnorm,
+    backward_neurons,
+    forward_neurons,
+    fusable,
+    make_neurons,
+    neurons,
+    neurons_input,
+    resize_neurons,
+)
+
+MAX_WINDOW = 1024  # for a size, stride, padding or dilation
+
+
+class ConvolutionalLayer(NeuronLayer):
+    filters: int
+    groups: int
+    window: Window
+    conv: Conv
+    weights: Host  # [size][size][channels / groups][filters]
+    weights_gpu: "Gpu | None"
+    weight_updates: Host
+    weight_updates_gpu: "Gpu | None"
+
+
+def add_weights(l: ConvolutionalLayer, setup: Setup, shape: tuple[int, int, int, int], transposed: bool) -> None:
+    """Files hold [filters][channels][y][x], or if `transposed` the filters last. Fresh weights are He's."""
+    order = (2, 0, 1, 3) if transposed else (3, 2, 0, 1)
+    p = add_param(l, setup, shape, math.sqrt(2 / math.prod(shape[:3])), weights=True, order=order)
+    l.weights, l.weights_gpu, l.weight_updates, l.weight_updates_gpu = p.values, p.values_gpu, p.updates, p.updates_gpu
+
+
+def share_weights(l: ConvolutionalLayer, owner: ConvolutionalLayer) -> None:
+    l.weights, l.weights_gpu = owner.weights, owner.weights_gpu
+    l.weight_updates, l.weight_updates_gpu = owner.weight_updates, owner.weight_updates_gpu
+    l.biases, l.batch_normalize, l.learns = owner.biases, owner.batch_normalize, owner.learns
+    if l.batch_normalize:
+        l.scales, l.rolling_mean, l.rolling_variance = owner.scales, owner.rolling_mean, owner.rolling_variance
+
+
+def read_strides(section: Section) -> tuple[int, int]:
+    stride = section.integer("stride", 1, 1, MAX_WINDOW)
+    return section.integer("stride_y", stride, 1, MAX_WINDOW), section.integer("stride_x", stride, 1, MAX_WINDOW)
+
+
+def make_convolutional_layer(section: Section, setup: Setup) -> ConvolutionalLayer:
+    section.refuse("xnor", "binary", "bin_output", "antialiasing", "cbn", "coordconv", "assisted_excitation")
+    section.refuse("sway", "rotate", "stretch", "stretch_sway", "grad_centr", "reverse", "clip")
+    l = ConvolutionalLayer(CONVOLUTIONAL, section, setup)
+    l.filters, l.groups = section.integer("filters", 1, minimum=1), section.integer("groups", 1, minimum=1)
+    if l.filters % l.groups or setup.input.c % l.groups:
+        raise section.error("groups", f"must divide both the {setup.input.c} channels and the {l.filters} filters")
+    size, dilation = section.integer("size", 1, 1, MAX_WINDOW), section.integer("dilation", 1, 1, MAX_WINDOW)
+    padding = section.integer("padding", 0, 0, MAX_WINDOW)
+    padding, dilation = size // 2 if section.flag("pad") else padding, dilation if size > 1 else 1
+    l.window = Window(size, *read_strides(section), padding * dilation, dilation)
+    shape, normalize = (size, size, setup.input.c // l.groups, l.filters), section.flag("batch_normalize")
+    if section.word("share_index"):
+        owner = setup.earlier[earlier_layers(section, "share_index", setup)[0]]
+        alike = isinstance(owner, ConvolutionalLayer) and (owner.weights.shape, owner.batch_normalize)
+        if not isinstance(owner, ConvolutionalLayer) or alike != (shape, normalize):
+            raise section.error("share_index", "must name a convolution of this size, channels, filters and batch norm")
+        share_weights(l, owner)
+    else:
+        l.biases = add_param(l, setup, (l.filters,), 0)
+        if normalize:
+            add_batchnorm(l, setup, l.filters)
+        add_weights(l, setup, shape, section.flag("flipped"))
+    make_neurons(l, setup, l.filters, section.choice("activation", "logistic", ACTIVATIONS))
+    resize_convolutional_layer(l, setup)
+    return l
+
+
+def resize_convolutional_layer(l: ConvolutionalLayer, setup: Setup) -> None:
+    (n, h, w, c), win = setup.input, l.window
+    if c != l.weights.shape[2] * l.groups:
+        raise ShapeError(f"has weights for {l.weights.shape[2] * l.groups} channels, not {c}")
+    slack = 2 * win.pad // win.dilation - win.size  # Darknet's output size ignores the dilation
+    resize_output(l, setup, Shape(n, (h + slack) // win.stride_y + 1, (w + slack) // win.stride_x + 1, l.filters))
+    resize_neurons(l, setup)
+    l.conv = Conv(setup.input, l.out_shape, win, l.groups)
+    l.multiplies = l.weights.size * l.out_shape.h * l.out_shape.w
+
+
+def forward_convolutional_layer(l: ConvolutionalLayer, s: State[A]) -> None:
+    weights, x = s.dev.pick(l.weights, l.weights_gpu), neurons_input(l, s)
+    if fusable(l, s):
+        s.dev.convolve(s.input, weights, x, l.conv, neurons(l, s), None if s.train else l.prepared)
+    else:
+        s.dev.convolve(s.input, weights, x, l.conv, None, None)
+        forward_neurons(l, s, x)
+
+
+def backward_convolutional_layer(l: ConvolutionalLayer, s: State[A]) -> None:
+    delta = backward_neurons(l, s, neurons_input(l, s))
+    if l.learns:
+        s.dev.convolve_updates(s.input, delta, s.dev.pick(l.weight_updates, l.weight_updates_gpu), l.conv)
+    if s.delta:
+        s.dev.convolve_backward(delta, s.dev.pick(l.weights, l.weights_gpu), s.delta.array, l.conv, s.delta.add)
+
+
+CONVOLUTIONAL: LayerType[ConvolutionalLayer] = LayerType(
+    ("convolutional", "conv"),
+    make_convolutional_layer, resize_convolutional_layer, forward_convolutional_layer, backward_convolutional_layer,
+)  # fmt: skip

@@ -1,0 +1,56 @@
+"""[cost]: the distance between the previous layer and the truth. Its output is its input, flattened."""
+
+from darknet_py.arrays import A
+from darknet_py.cfg import Section
+from darknet_py.device import Loss
+from darknet_py.layer import Layer, LayerType, Setup, State, mix, resize_output
+
+LOSSES = {"sse": Loss.SSE, "masked": Loss.MASKED, "smooth": Loss.SMOOTH}
+
+
+class CostLayer(Layer):
+    loss: Loss | None
+    scale = 1.0
+
+
+def make_cost_layer(section: Section, setup: Setup) -> CostLayer:
+    l = CostLayer(COST, section, setup)
+    l.loss, l.scale = section.choice("type", "sse", LOSSES), section.number("scale", 1)
+    resize_cost_layer(l, setup)
+    return l
+
+
+def resize_cost_layer(l: CostLayer, setup: Setup) -> None:
+    resize_output(l, setup, setup.input.flat)
+    l.cost, l.cost_gpu = setup.dev.mirror((setup.input.n,))
+    l.truths = l.out_shape.c if setup.train and l.loss is not None else 0
+
+
+def flatten(l: Layer, s: State[A]) -> A:
+    """Copy the input to the output in Darknet's order, channel after channel."""
+    (n, h, w, c), output = l.in_shape, s.dev.pick(l.output, l.output_gpu)
+    s.dev.transpose(s.input, output, n, h * w, c)
+    return output
+
+
+def measure_loss(l: CostLayer, s: State[A], output: A) -> None:
+    if s.train and s.truth is not None and l.loss is not None:
+        delta, cost = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(l.cost, l.cost_gpu)
+        s.dev.loss(output, s.truth, delta, cost, l.out_shape.n, l.out_shape.c, l.loss)
+
+
+def forward_cost_layer(l: CostLayer, s: State[A]) -> None:
+    measure_loss(l, s, flatten(l, s))
+
+
+def backward_cost_layer(l: CostLayer, s: State[A]) -> None:
+    if s.delta:
+        (n, h, w, c), delta = l.in_shape, s.dev.pick(l.delta, l.delta_gpu)
+        if l.scale != 1:
+            mix(s.dev, delta, delta, l.out_shape.size, l.scale)
+        s.dev.transpose(delta, s.delta.array, n, c, h * w, s.delta.add)
+
+
+COST: LayerType[CostLayer] = LayerType(
+    ("cost",), make_cost_layer, resize_cost_layer, forward_cost_layer, backward_cost_layer
+)

@@ -1,0 +1,60 @@
+"""[maxpool]: keep the largest value of every window, channel by channel."""
+
+import numpy as np
+
+from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
+from darknet_py.cfg import Section
+from darknet_py.device import Window
+from darknet_py.layer import Layer, LayerType, Setup, State, resize_output
+from darknet_py.layers.convolutional import MAX_WINDOW, read_strides
+
+
+class PoolLayer(Layer):
+    window: Window
+    padding: int  # both edges together; an odd cell goes to the bottom and right
+
+
+class MaxpoolLayer(PoolLayer):
+    indexes: Host  # which cell of its window each output came from
+    indexes_gpu: "Gpu | None"
+
+
+def read_pool(l: PoolLayer, section: Section) -> None:
+    section.refuse("maxpool_depth", "antialiasing", "maxpool_zero_nonmax")
+    size = section.integer("size", section.integer("stride", 1, 1, MAX_WINDOW), 1, MAX_WINDOW)
+    l.padding = section.integer("padding", size - 1, 0, 2 * (size - 1))  # more would leave a window empty
+    l.window = Window(size, *read_strides(section), l.padding // 2)
+
+
+def resize_pool(l: PoolLayer, setup: Setup) -> None:
+    (n, h, w, c), slack = setup.input, l.padding - l.window.size
+    resize_output(l, setup, Shape(n, (h + slack) // l.window.stride_y + 1, (w + slack) // l.window.stride_x + 1, c))
+
+
+def make_maxpool_layer(section: Section, setup: Setup) -> MaxpoolLayer:
+    l = MaxpoolLayer(MAXPOOL, section, setup)
+    read_pool(l, section)
+    resize_maxpool_layer(l, setup)
+    return l
+
+
+def resize_maxpool_layer(l: MaxpoolLayer, setup: Setup) -> None:
+    resize_pool(l, setup)
+    l.indexes, l.indexes_gpu = setup.dev.mirror(l.out_shape if setup.train else NOTHING, np.int32)
+
+
+def forward_maxpool_layer(l: MaxpoolLayer, s: State[A]) -> None:
+    indexes = s.dev.pick(l.indexes, l.indexes_gpu) if s.train else None
+    s.dev.maxpool(s.input, s.dev.pick(l.output, l.output_gpu), indexes, l.in_shape, l.out_shape, l.window)
+
+
+def backward_maxpool_layer(l: MaxpoolLayer, s: State[A]) -> None:
+    """Each output's delta goes to the input cell that won its window."""
+    if s.delta:
+        delta, indexes = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(l.indexes, l.indexes_gpu)
+        s.dev.maxpool_backward(delta, indexes, s.delta.array, l.in_shape, l.out_shape, l.window, s.delta.add)
+
+
+MAXPOOL: LayerType[MaxpoolLayer] = LayerType(
+    ("maxpool", "max"), make_maxpool_layer, resize_maxpool_layer, forward_maxpool_layer, backward_maxpool_layer
+)

@@ -1,0 +1,105 @@
+"""The last stage of many layers: batch norm, bias and activation, in one pass over the data."""
+
+from darknet_py.arrays import NOTHING, A, Gpu, Host
+from darknet_py.device import Activation, Neurons
+from darknet_py.layer import Layer, Param, Setup, State, add_param, mix
+
+ACTIVATIONS = {kind.name.lower(): kind for kind in Activation} | {"revleaky": Activation.LEAKY}
+
+
+class NeuronLayer(Layer):
+    activation: Activation
+    batch_normalize = False
+    biases: Param | None = None
+    scales: Param
+    rolling_mean: Param
+    rolling_variance: Param
+    x: Host  # the stage's input, where training needs more than the output's sign
+    x_gpu: "Gpu | None"
+    # Scratch, with one number per channel:
+    zero: tuple[Host, "Gpu | None"]
+    gain: tuple[Host, "Gpu | None"]
+    mean: tuple[Host, "Gpu | None"]
+    variance: tuple[Host, "Gpu | None"]
+    sums: tuple[Host, "Gpu | None"]
+
+
+def make_neurons(l: NeuronLayer, setup: Setup, channels: int, activation: Activation) -> None:
+    l.activation = activation
+    l.zero, l.gain, l.mean, l.variance = (setup.dev.mirror((channels,)) for _ in range(4))
+    l.sums = setup.dev.mirror((2, channels))
+
+
+def add_batchnorm(l: NeuronLayer, setup: Setup, channels: int) -> None:
+    l.batch_normalize = True
+    l.scales = add_param(l, setup, (channels,), 1)
+    l.rolling_mean = add_param(l, setup, (channels,), 0, learns=False)
+    l.rolling_variance = add_param(l, setup, (channels,), 1, learns=False)
+    if l.section.flag("dontloadscales"):
+        l.scales.loads = l.rolling_mean.loads = l.rolling_variance.loads = False
+
+
+def _keeps_x(l: NeuronLayer) -> bool:
+    return l.batch_normalize or l.activation > Activation.RAMP
+
+
+def resize_neurons(l: NeuronLayer, setup: Setup) -> None:
+    l.x, l.x_gpu = setup.dev.mirror(l.out_shape if setup.train and _keeps_x(l) else NOTHING)
+
+
+def _values(param: Param, s: State[A]) -> A:
+    return s.dev.pick(param.values, param.values_gpu)
+
+
+def neurons(l: NeuronLayer, s: State[A]) -> Neurons[A]:
+    """The stage as one function. With batch norm in training, it uses the statistics of the latest pass."""
+    mean, gain = s.dev.pick(*l.mean), s.dev.pick(*l.gain)
+    if l.batch_normalize and not s.train:
+        mean = _values(l.rolling_mean, s)
+    if "gain" not in l.prepared:
+        l.prepared["gain"] = True
+        if l.batch_normalize:
+            variance = s.dev.pick(*l.variance) if s.train else _values(l.rolling_variance, s)
+            s.dev.batchnorm_gain(_values(l.scales, s), variance, gain, l.out_shape.c)
+        else:
+            s.dev.fill(gain, l.out_shape.c, 1.0)
+    return Neurons(mean, gain, _values(l.biases, s) if l.biases else s.dev.pick(*l.zero), l.activation)
+
+
+def neurons_input(l: NeuronLayer, s: State[A]) -> A:
+    """Where a layer puts its result for `forward_neurons`."""
+    return s.dev.pick(l.x, l.x_gpu) if s.train and _keeps_x(l) else s.dev.pick(l.output, l.output_gpu)
+
+
+def fusable(l: NeuronLayer, s: State[A]) -> bool:
+    """Whether a kernel may apply `neurons` as it stores, in place of `forward_neurons`."""
+    return not (s.train and _keeps_x(l))
+
+
+def forward_neurons(l: NeuronLayer, s: State[A], x: A) -> None:
+    dev, shape, output = s.dev, l.out_shape, s.dev.pick(l.output, l.output_gpu)
+    if l.batch_normalize and s.train:
+        mean, variance, rate = dev.pick(*l.mean), dev.pick(*l.variance), s.rolling_rate
+        dev.moments(x, mean, variance, shape)
+        mix(dev, mean, _values(l.rolling_mean, s), shape.c, rate, 1 - rate)
+        unbias = shape.pixels / max(shape.pixels - 1, 1)
+        mix(dev, variance, _values(l.rolling_variance, s), shape.c, rate * unbias, 1 - rate)
+        l.prepared.clear()
+    if x is not output or l.biases or l.activation != Activation.LINEAR:
+        dev.activate(x, neurons(l, s), output, shape)
+
+
+def backward_neurons(l: NeuronLayer, s: State[A], x: A) -> A:
+    """Turn l.delta into the delta of the stage's input, and return it."""
+    dev, shape, delta, sums = s.dev, l.out_shape, s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(*l.sums)
+    f = neurons(l, s)
+    if not _keeps_x(l):  # a ramp's slope follows from the sign of its output
+        x, f = dev.pick(l.output, l.output_gpu), f._replace(bias=dev.pick(*l.zero))
+    if l.biases or l.activation != Activation.LINEAR:
+        dev.activate_backward(x, f, delta, sums, shape)
+    if l.biases and l.learns:
+        mix(dev, sums, dev.pick(l.biases.updates, l.biases.updates_gpu), shape.c, keep=1.0)
+    if l.batch_normalize:
+        scale_updates = dev.pick(l.scales.updates, l.scales.updates_gpu) if l.learns else None
+        dev.batchnorm_backward(x, f, dev.pick(*l.variance), sums, delta, scale_updates, shape)
+    return delta

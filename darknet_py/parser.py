@@ -1,0 +1,89 @@
+"""From a cfg and a weights file to a network."""
+
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from darknet_py.arrays import Shape
+from darknet_py.backend import Tally, open_device, read_gpu_flag
+from darknet_py.cfg import Section, read_cfg, suggest
+from darknet_py.data.names import find_names, read_names
+from darknet_py.device import Memory
+from darknet_py.errors import DarknetError, ShapeError
+from darknet_py.files import PathLike
+from darknet_py.layers import LAYER_TYPES
+from darknet_py.network import Network
+from darknet_py.resize import locate, nearest_sizes, resize_input, setup_for
+from darknet_py.settings import read_augmentation, read_solver
+from darknet_py.weights import load_weights
+
+MAX_LAYERS = 5000
+
+
+def _input_shape(net: Section) -> Shape:
+    h, w, c, inputs = (net.integer(key, 0) for key in ("height", "width", "channels", "inputs"))
+    if not (h and w and c) and not inputs:
+        raise net.error("", "needs width, height and channels")
+    return Shape(1, h, w, c) if h and w and c else Shape(1, 1, 1, inputs)
+
+
+def _make_layers(net: Network, sections: list[Section], dev: Memory, shape: Shape) -> None:
+    net.layers = []
+    for index, section in enumerate(sections):
+        if section.name not in LAYER_TYPES:
+            raise section.error("", f"is not a known section{suggest(section.name, LAYER_TYPES)}")
+        try:
+            net.layers.append(LAYER_TYPES[section.name].make(section, setup_for(net, dev, shape, net.layers)))
+        except ShapeError as error:
+            raise locate(error, section, index) from None
+
+
+def outline_network(sections: list[Section], train: bool) -> Network:
+    """A network with every shape but no device and no memory. All of a cfg's mistakes show here."""
+    net, (options, *layers) = Network(), sections
+    if len(layers) > MAX_LAYERS:
+        raise DarknetError(f"{options.path} has {len(layers)} layers, and the limit is {MAX_LAYERS}")
+    net.section, net.train, net.lock, net.names = options, train, threading.RLock(), []
+    net.solver, net.letter_box = read_solver(options), options.flag("letter_box")
+    net.shape = _input_shape(options)._replace(n=net.solver.rows if train else 1)
+    net.augmentation = read_augmentation(options, net.shape.w)
+    net.frozen = max((i + 1 for i, section in enumerate(layers) if section.integer("stopbackward", 0) == 1), default=0)
+    read_gpu_flag(options)
+    try:
+        _make_layers(net, layers, Tally(), net.shape)
+    except ShapeError as error:
+        advice = nearest_sizes(lambda shape: _make_layers(net, layers, Tally(), shape), net.shape, None)
+        raise ShapeError(f"{error}{advice}") from None
+    for section in sections:
+        section.report_unused()
+    return net
+
+
+def build_network(net: Network, weights: PathLike | None, gpu: bool | None, device: int | None, seed: int) -> None:
+    """Give an outline its device, buffers and weights."""
+    if seed < 0:
+        raise DarknetError(f"the seed must be 0 or more, not {seed}")
+    net.dev, net.rng = open_device(net.section, gpu, device), np.random.default_rng(seed)
+    _make_layers(net, [l.section for l in net.layers], net.dev, net.shape)
+    resize_input(net, net.shape)
+    loaded = set() if weights is None else load_weights(net, Path(weights))
+    for p in (p for l in net.layers for p in l.params):
+        if p not in loaded and p.random:
+            net.rng.standard_normal(dtype=np.float32, out=p.values)
+            p.values *= p.fresh
+        elif p not in loaded:
+            p.values[...] = p.fresh
+        net.dev.push(p.values, p.values_gpu)
+
+
+def load_network(
+    cfg: PathLike, weights: PathLike | None = None, gpu: bool | None = None,
+    *, train: bool = False, device: int | None = None, names: PathLike | None = None, seed: int = 0,
+) -> Network:  # fmt: skip
+    """Without `weights`, fresh ones are drawn from `seed`. Without `gpu` or `device`, the cfg chooses the device."""
+    net = outline_network(read_cfg(cfg), train)
+    build_network(net, weights, gpu, device, seed)
+    if names := names or (weights and find_names(Path(weights), net.section.path)):
+        net.names = read_names(Path(names))
+    return net

@@ -1,0 +1,101 @@
+"""Changing a network's input size or batch. The weights stay."""
+
+import copy
+import operator
+from collections.abc import Callable
+
+from darknet_py.arrays import NOTHING, Shape
+from darknet_py.backend import Tally
+from darknet_py.cfg import Section
+from darknet_py.device import Memory
+from darknet_py.errors import DarknetError, ShapeError
+from darknet_py.layer import MAX_FLOATS, Layer, Setup
+from darknet_py.network import Network
+
+SEARCH = 130  # pixels to look each way for a size that works: past any stock network's total stride
+
+
+def setup_for(net: Network, dev: Memory, shape: Shape, earlier: list[Layer]) -> Setup:
+    if shape.size > MAX_FLOATS:
+        raise DarknetError(f"an input of {shape.n} x {shape} floats is over the limit of 2^31")
+    return Setup(dev, net.train and len(earlier) >= net.frozen, shape, earlier)
+
+
+def locate(error: ShapeError, section: Section, index: int) -> ShapeError:
+    return ShapeError(f"{section.where()}: layer {index}, [{section.name}], {error}")
+
+
+def nearest_sizes(attempt: Callable[[Shape], object], wanted: Shape, known: Shape | None) -> str:
+    """A sentence on the widths and heights near `wanted` that `attempt` accepts. `known` is a size that works."""
+
+    def works(axis: str, value: int) -> bool:
+        try:
+            attempt((known or wanted._replace(w=value, h=value))._replace(n=1)._replace(**{axis: value}))
+        except DarknetError:
+            return False
+        return True
+
+    advice = []
+    for axis, noun in (("w", "width"), ("h", "height")):
+        value = getattr(wanted, axis)
+        centres = value, getattr(known or wanted, axis)
+        tries = sorted({size for centre in centres for size in range(max(1, centre - SEARCH), centre + SEARCH)})
+        if not works(axis, value):
+            sides = [size for size in tries if size < value][::-1], [size for size in tries if size > value]
+            found = [str(size) for side in sides if (size := next((s for s in side if works(axis, s)), 0))]
+            advice += [f"{noun} {' or '.join(found)}"] if found else []
+    return f". The nearest that works is {', '.join(advice)}" if advice else ""
+
+
+def _resize_layers(net: Network, layers: list[Layer], dev: Memory, shape: Shape) -> None:
+    done: list[Layer] = []
+    for l in layers:
+        try:
+            l.type.resize(l, setup_for(net, dev, shape, done))
+        except ShapeError as error:
+            raise locate(error, l.section, l.index) from None
+        done.append(l)
+
+
+def activation_bytes(net: Network, shape: Shape) -> int:
+    """What the layers would allocate at this shape. Raises ShapeError if they refuse it. Changes nothing."""
+    tally = Tally()
+    _resize_layers(net, [copy.copy(l) for l in net.layers], tally, shape)
+    return tally.bytes
+
+
+def resize_input(net: Network, shape: Shape) -> None:
+    truths = {l.truths for l in net.layers if l.truths}
+    if len(truths) > 1:
+        raise DarknetError(f"{net.section.path}: the losses need truths of different sizes: {sorted(truths)}")
+    net.shape = shape
+    net.input, net.input_gpu = net.dev.mirror(shape)
+    net.planes, net.planes_gpu = net.dev.mirror((shape.n, shape.c, shape.h, shape.w))
+    net.truth, net.truth_gpu = net.dev.mirror((shape.n, *truths) if truths else NOTHING)
+
+
+def resize_network(net: Network, width: int | None = None, height: int | None = None, batch: int | None = None) -> None:
+    """What is left out stays as it is. A refused size raises ShapeError and leaves the network as it was."""
+    with net.lock:
+        old = net.shape
+        try:
+            asked = zip((batch, height, width), old[:3], strict=True)
+            n, h, w = (was if size is None else operator.index(size) for size, was in asked)
+        except TypeError:
+            n = h = w = 0
+        if min(n, h, w) < 1:
+            raise DarknetError(f"width, height and batch must be whole numbers above 0, not {width}, {height}, {batch}")
+        if (shape := Shape(n, h, w, old.c)) == old:
+            return
+        try:
+            activation_bytes(net, shape)
+        except ShapeError as error:
+            advice = nearest_sizes(lambda size: activation_bytes(net, size), shape, old)
+            raise ShapeError(f"cannot resize to {w}x{h}: {error}{advice}") from None
+        try:
+            _resize_layers(net, net.layers, net.dev, shape)
+            resize_input(net, shape)
+        except BaseException:  # out of memory, or Ctrl-C
+            _resize_layers(net, net.layers, net.dev, old)
+            resize_input(net, old)
+            raise

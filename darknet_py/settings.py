@@ -1,0 +1,121 @@
+"""What [net] says about learning and about images."""
+
+import math
+import random
+from dataclasses import dataclass
+
+from darknet_py.cfg import Section
+
+POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "random", "sgdr")
+
+
+@dataclass
+class Solver:
+    rows: int  # in one pass
+    subdivisions: int  # passes in one update
+    max_batches: int
+    learning_rate: float
+    momentum: float
+    decay: float
+    adam: tuple[float, float, float] | None  # B1, B2, eps
+    policy: str
+    burn_in: int
+    power: float
+    gamma: float
+    step: int
+    scale: float
+    steps: list[tuple[int, float]]
+    learning_rate_min: float
+    sgdr_cycle: int
+    sgdr_mult: int
+
+    @property
+    def batch(self) -> int:
+        return self.rows * self.subdivisions
+
+
+def read_solver(net: Section) -> Solver:
+    batch, subdivisions = net.integer("batch", 1, minimum=1), net.integer("subdivisions", 1, minimum=1)
+    subdivisions = min(subdivisions, batch)
+    policy = net.choice("policy", "constant", {name: name for name in POLICIES})
+    steps, scales = net.integers("steps"), net.numbers("scales", minimum=0)
+    if policy == "steps" and (not steps or len(scales) < len(steps)):
+        raise net.error("scales" if scales else "policy", "needs `steps`, and as many `scales`")
+    adam = net.number("B1", 0.9, 0, 0.999999), net.number("B2", 0.999, 0, 0.999999), net.number("eps", 1e-7, 1e-30)
+    return Solver(
+        rows=batch // subdivisions,
+        subdivisions=subdivisions,
+        max_batches=net.integer("max_batches", 0),
+        learning_rate=net.number("learning_rate", 0.001, minimum=0),
+        momentum=net.number("momentum", 0.9, 0, 1),
+        decay=net.number("decay", 0.0001, minimum=0),
+        adam=adam if net.flag("adam") else None,
+        policy=policy,
+        burn_in=net.integer("burn_in", 0),
+        power=net.number("power", 4, minimum=0),
+        gamma=net.number("gamma", 1, *((0, 1) if policy == "exp" else ())),
+        step=net.integer("step", 1, minimum=1),
+        scale=net.number("scale", 1, 0, 1 if policy == "step" else 1e38),
+        steps=list(zip(steps, scales, strict=False)),
+        learning_rate_min=net.number("learning_rate_min", 1e-5, minimum=0),
+        sgdr_cycle=net.integer("sgdr_cycle", 0, minimum=1),
+        sgdr_mult=net.integer("sgdr_mult", 2, minimum=1),
+    )
+
+
+def learning_rate(s: Solver, t: int) -> float:
+    """The rate of update t. The first is 1."""
+    factor = 1.0
+    if t < s.burn_in:
+        factor = (t / s.burn_in) ** s.power
+    elif s.policy == "step":
+        factor = s.scale ** (t // s.step)
+    elif s.policy == "steps":
+        for step, scale in s.steps:
+            if step > t:
+                break
+            factor *= scale
+    elif s.policy == "exp":
+        factor = s.gamma**t
+    elif s.policy == "poly" and s.max_batches:
+        factor = max(0, 1 - t / s.max_batches) ** s.power
+    elif s.policy == "sigmoid":
+        factor = 1 / (1 + math.exp(min(s.gamma * (t - s.step), 700)))
+    elif s.policy == "random":
+        factor = random.Random(t).random() ** s.power
+    elif s.policy == "sgdr" and (cycle := s.sgdr_cycle or s.max_batches):
+        while t > cycle:
+            t, cycle = (t - cycle, cycle * s.sgdr_mult) if s.sgdr_mult > 1 else ((t - 1) % cycle + 1, cycle)
+        return s.learning_rate_min + (s.learning_rate - s.learning_rate_min) * (1 + math.cos(math.pi * t / cycle)) / 2
+    return s.learning_rate * factor
+
+
+@dataclass
+class Augmentation:
+    """How training varies its images. With everything off, they are prepared exactly as for inference."""
+
+    zoom: tuple[float, float]  # min_crop and max_crop over the cfg's width, so that they follow a resize
+    aspect: float
+    angle: float
+    flip: bool
+    hue: float
+    saturation: float
+    exposure: float
+    label_smooth_eps: float
+    missing: list[str]  # keys that ask for something not implemented
+
+
+def read_augmentation(net: Section, width: int) -> Augmentation:
+    low = net.integer("min_crop", 0, minimum=1) / width or net.number("min_ratio", 1, 0.01, 100)
+    high = net.integer("max_crop", 0, minimum=1) / width or net.number("max_ratio", 2, 0.01, 100)
+    return Augmentation(
+        zoom=(min(low, high), max(low, high)),
+        aspect=net.number("aspect", 1, 0, 100) or 1,
+        angle=net.number("angle", 0, -360, 360),
+        flip=net.flag("flip", True),
+        hue=net.number("hue", 0, -1, 1),
+        saturation=net.number("saturation", 1, 0, 100) or 1,
+        exposure=net.number("exposure", 1, 0, 100) or 1,
+        label_smooth_eps=net.number("label_smooth_eps", 0, 0, 1),
+        missing=net.among("mosaic", "cutmix", "mixup", "blur", "gaussian_noise", "ema_alpha", "adversarial_lr"),
+    )

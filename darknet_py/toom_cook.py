@@ -1,0 +1,26 @@
+"""The matrices of Winograd's convolution F(m, r), which gives m outputs of an r-tap filter in m + r - 1 products.
+
+    y = A' [(G w) * (B' x)]        and for the weights' gradient        dw = G' [(A dy) * (B' x)]
+
+where ' transposes. In two dimensions each matrix is applied along both axes.
+"""
+
+import numpy as np
+
+from darknet_py.arrays import Host
+
+POINTS = (0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5)  # more than these lose too many of float32's digits
+
+
+def toom_cook(m: int, r: int) -> tuple[Host, Host, Host]:
+    """A [n][m], G [n][r] and B' [n][n], with n = m + r - 1: polynomials evaluated at POINTS and infinity."""
+    n = m + r - 1
+    points = np.array(POINTS[: n - 1])
+    a, g = (np.vstack([np.vander(points, k, increasing=True), np.eye(k)[-1]]) for k in (m, r))
+    b = np.zeros((n, n))
+    b[-1] = np.poly(points)[::-1]
+    for i, point in enumerate(points):  # Lagrange's polynomials, with the divisions in G so that B' is exact
+        others = np.delete(points, i)
+        b[i, :-1] = np.poly(others)[::-1]
+        g[i] /= np.prod(point - others)
+    return a, g, b

@@ -1,0 +1,39 @@
+"""Class hierarchies. A tree file has a line `name parent` per class, where a root's parent is -1."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from darknet_py.arrays import Host
+from darknet_py.cfg import Section
+from darknet_py.errors import DarknetError
+from darknet_py.files import read_lines
+
+
+class Tree(NamedTuple):
+    parents: Host
+    starts: Host  # of each run of siblings, which share one softmax, and the end of the last
+
+
+def read_tree(section: Section) -> Tree | None:
+    if not (path := section.file("tree")):
+        return None
+    if not path.is_file():
+        raise section.error("tree", "is not there. This network needs that file of its class hierarchy")
+    parents: list[int] = []
+    for number, line in read_lines(path):
+        parent = re.fullmatch(r"\S.*\s(-1|\d{1,9})", line)
+        if not parent or int(parent[1]) >= len(parents):
+            raise DarknetError(f"{path}:{number}: expected a name, then -1 or the number of an earlier class")
+        parents.append(int(parent[1]))
+    return Tree(np.array(parents), np.flatnonzero(np.diff(parents, prepend=-2, append=-2)))
+
+
+def path_products(tree: Tree, scores: Host) -> Host:
+    """Turn scores[..., class] among siblings into probabilities, by multiplying down from the roots."""
+    scores = scores.copy()
+    for start, end in zip(tree.starts[:-1], tree.starts[1:], strict=True):
+        if tree.parents[start] >= 0:
+            scores[..., start:end] *= scores[..., tree.parents[start], None]
+    return scores

@@ -1,0 +1,102 @@
+"""Darknet's .weights files: a header, then bare float32 arrays in the order of the layers."""
+
+import itertools
+import struct
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from darknet_py.arrays import Host
+from darknet_py.errors import DarknetError
+from darknet_py.files import PathLike, replacing, reporting
+from darknet_py.layer import Layer, Param
+from darknet_py.network import Network
+from darknet_py.notices import log
+
+SLAB = 1 << 18  # floats reordered at a time, so that both orders stay in the cache
+
+
+class Header(NamedTuple):
+    seen: int
+    alexeyab: bool
+    transposed: bool  # connected weights are [inputs][outputs]
+
+
+def _read_header(file: BinaryIO, path: Path) -> Header:
+    try:
+        major, minor, revision = struct.unpack("<3i", file.read(12))
+        kind = struct.Struct("<Q" if major * 10 + minor >= 2 and max(major, minor) < 1000 else "<I")
+        (seen,) = kind.unpack(file.read(kind.size))
+    except struct.error:
+        raise DarknetError(f"{path} is too short to be a weights file") from None
+    if not 0 <= min(major, minor, revision) <= max(major, minor, revision) < 10_000:
+        raise DarknetError(f"{path} is not a Darknet weights file: it starts with {struct.pack('<2i', major, minor)!r}")
+    return Header(seen, revision == 5, max(major, minor) > 1000)
+
+
+def _params(l: Layer, alexeyab: bool) -> list[Param]:
+    return l.params if alexeyab else l.pjreddie_params
+
+
+def _slabs(values: Host, order: tuple[int, ...] | None) -> list[Host]:
+    """Views of an array that follow each other in the file."""
+    values = values.transpose(order) if order else values
+    step = max(16, SLAB // values[0].size)
+    return [values[i : i + step] for i in range(0, len(values), step)]
+
+
+def _whole_layers(net: Network, path: Path, size: int, alexeyab: bool) -> int:
+    """How many layers a file with `size` bytes after its header holds."""
+    sizes = [sum(p.values.nbytes for p in _params(l, alexeyab) if p.loads) for l in net.layers]
+    ends = list(itertools.accumulate(sizes))
+    count = sum(end <= size for end in ends)
+    if size == ends[-1] or (net.train and size and size in ends):
+        return count
+    problem = f"{path} has {size:,} bytes of weights, but {net.section.path} needs {ends[-1]:,}"
+    if size > ends[-1]:
+        raise DarknetError(f"{problem}. They belong to another cfg, or to another number of classes")
+    l = net.layers[count]
+    where = f"{l.section.where()}, layer {count}, [{l.section.name}]"
+    if size in ends and size:
+        raise DarknetError(f"{problem}. They stop before {where}: a partial file can only start a training run")
+    raise DarknetError(f"{problem}. They stop inside {where}: the file is cut off, or belongs to another cfg")
+
+
+def load_weights(net: Network, path: Path) -> set[Param]:
+    """Read the host's arrays, and return those that the file held."""
+    with reporting(path), path.open("rb") as file:
+        header = _read_header(file, path)
+        count = _whole_layers(net, path, path.stat().st_size - file.tell(), header.alexeyab)
+        loaded = set()
+        for l in net.layers[:count]:
+            for p in (p for p in _params(l, header.alexeyab) if p.loads):
+                turned = header.transposed and p.order and l.type.names[0] != "convolutional"
+                for slab in _slabs(p.values, (2, 0, 1, 3) if turned else p.order):
+                    values = np.frombuffer(file.read(slab.nbytes), "<f4")
+                    if not np.isfinite(values).all():
+                        raise DarknetError(
+                            f"{path} is damaged: the weights of {l.section.where()} hold NaN or infinity"
+                        )
+                    slab[...] = values.reshape(slab.shape)
+                loaded.add(p)
+    if count < len(net.layers):
+        log.info("%s fills layers 0 to %d. Layers %d to %d start fresh.", path, count - 1, count, len(net.layers) - 1)
+    else:
+        net.seen, net.updates, net.passes = header.seen, header.seen // net.solver.batch, 1000
+    net.alexeyab = header.alexeyab
+    return loaded
+
+
+def save_weights(net: Network, path: PathLike, layers: int | None = None) -> None:
+    """Write a file that C Darknet reads. With `layers`, a partial file of that many."""
+    with net.lock, replacing(Path(path)) as file:
+        kept = net.layers[:layers]
+        for p in (p for l in kept for p in l.params):
+            net.dev.pull(p.values, p.values_gpu)
+        # Only AlexeyAB's order has room for the biases of a [batchnorm] layer.
+        alexeyab = net.alexeyab or any(p.values.any() for l in kept for p in l.params if p not in l.pjreddie_params)
+        file.write(struct.pack("<3iQ", 0, 2, 5 * alexeyab, net.seen if layers is None else 0))
+        for p in (p for l in kept for p in _params(l, alexeyab)):
+            for slab in _slabs(p.values, p.order):
+                file.write(np.ascontiguousarray(slab, "<f4").data)
