@@ -49,15 +49,7 @@ def forward_network(net: Network, train: bool = False, last: int | None = None, 
         l.type.forward(l, _state(net, l, train))
         if after:
             after(l)
-    if train:
-        net.passes += 1
-        _forget_prepared(net)
-
-
-def _forget_prepared(net: Network) -> None:
-    for l in net.layers:
-        if l.index >= net.frozen or l.learns:
-            l.prepared.clear()
+    net.passes += train
 
 
 def _learners(net: Network) -> list[Layer]:
@@ -111,4 +103,5 @@ def update_network(net: Network, rows: int, after: Observer | None = None) -> No
                 dev.sgd(values, updates, count, rate * l.learning_rate / rows, decay * p.decays, solver.momentum)
         if after:
             after(l)
-    _forget_prepared(net)
+    for l in net.layers[net.frozen :]:
+        l.prepared.clear()

@@ -1,5 +1,7 @@
 """The last stage of many layers: batch norm, bias and activation, in one pass over the data."""
 
+import numpy as np
+
 from darknet_py.arrays import NOTHING, A, Gpu, Host
 from darknet_py.device import Activation, Neurons
 from darknet_py.layer import Layer, Param, Setup, State, add_param, mix
@@ -26,7 +28,8 @@ class NeuronLayer(Layer):
 
 def make_neurons(l: NeuronLayer, setup: Setup, channels: int, activation: Activation) -> None:
     l.activation = activation
-    l.zero, l.gain, l.mean, l.variance = (setup.dev.mirror((channels,)) for _ in range(4))
+    l.zero, l.mean, l.variance = (setup.dev.mirror((channels,)) for _ in range(3))
+    l.gain = setup.dev.constant(np.broadcast_to(np.float32(1), channels))
     l.sums = setup.dev.mirror((2, channels))
 
 
@@ -56,13 +59,9 @@ def neurons(l: NeuronLayer, s: State[A]) -> Neurons[A]:
     mean, gain = s.dev.pick(*l.mean), s.dev.pick(*l.gain)
     if l.batch_normalize and not s.train:
         mean = _values(l.rolling_mean, s)
-    if "gain" not in l.prepared:
-        l.prepared["gain"] = True
-        if l.batch_normalize:
-            variance = s.dev.pick(*l.variance) if s.train else _values(l.rolling_variance, s)
-            s.dev.batchnorm_gain(_values(l.scales, s), variance, gain, l.out_shape.c)
-        else:
-            s.dev.fill(gain, l.out_shape.c, 1.0)
+        if "gain" not in l.prepared:
+            s.dev.batchnorm_gain(_values(l.scales, s), _values(l.rolling_variance, s), gain, l.out_shape.c)
+            l.prepared["gain"] = True
     return Neurons(mean, gain, _values(l.biases, s) if l.biases else s.dev.pick(*l.zero), l.activation)
 
 
@@ -84,6 +83,7 @@ def forward_neurons(l: NeuronLayer, s: State[A], x: A) -> None:
         mix(dev, mean, _values(l.rolling_mean, s), shape.c, rate, 1 - rate)
         unbias = shape.pixels / max(shape.pixels - 1, 1)
         mix(dev, variance, _values(l.rolling_variance, s), shape.c, rate * unbias, 1 - rate)
+        dev.batchnorm_gain(_values(l.scales, s), variance, dev.pick(*l.gain), shape.c)
         l.prepared.clear()
     if x is not output or l.biases or l.activation != Activation.LINEAR:
         dev.activate(x, neurons(l, s), output, shape)

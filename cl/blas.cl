@@ -1,0 +1,36 @@
+// Passes that move or add floats.
+
+kernel void fill(OUT y, int count, float value)
+{
+    EACH(i, count);
+    y[i] = value;
+}
+
+int place(View v, Shape at) { return v.start + at.n * v.image + at.h * v.row + at.w * v.pixel + at.c; }
+
+kernel void copy(IN x, OUT y, View source, View target, Shape block, float scale, float keep, float shift)
+{
+    EACH(i, size_of(block));
+    const Shape at = locate(i, block);
+    const float value = scale * x[place(source, at)] + shift;
+    y += place(target, at);
+    *y = keep != 0.0f ? value + keep * *y : value;
+}
+
+kernel void transpose(IN x, OUT y, int count, int rows, int columns, int add)
+{
+    EACH(i, count * rows * columns);
+    const int line = i / rows, matrix = line / columns;
+    put(y + i, x[(matrix * rows + i - line * rows) * columns + line - matrix * columns], add);
+}
+
+// One level of a reduction: each `fan` consecutive rows of partial[parts][count] become one row of y.
+kernel void sum_parts(IN partial, OUT y, int parts, int count, int fan, int add)
+{
+    EACH(i, (parts + fan - 1) / fan * count);
+    const int row = i / count, column = i - row * count;
+    float total = 0.0f;
+    for (int part = row * fan; part < min(parts, (row + 1) * fan); part++)
+        total += partial[part * count + column];
+    put(y + i, total, add);
+}

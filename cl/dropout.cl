@@ -1,0 +1,10 @@
+// The mask is a hash of the seed and the position, the same as on the CPU.
+
+kernel void dropout(IN x, OUT y, int count, float probability, int seed, int add)
+{
+    EACH(i, count);
+    uint h = (uint)i * 0x9E3779B9u + (uint)seed;
+    h = (h ^ h >> 16) * 0x85EBCA6Bu;
+    h = (h ^ h >> 13) * 0xC2B2AE35u;
+    put(y + i, x[i] * (h >> 8 >= (uint)(probability * 16777216.0f) ? 1.0f / (1.0f - probability) : 0.0f), add);
+}

@@ -1,0 +1,51 @@
+"""Finding OpenCL devices."""
+
+import contextlib
+import functools
+
+import pyopencl as cl
+
+from darknet_py.errors import DarknetError
+from darknet_py.gpu.pocl import name_unknown_cpu
+
+INSTALL = """No OpenCL device was found. Install the OpenCL driver for your hardware:
+  NVIDIA   the graphics driver (Debian: nvidia-opencl-icd)
+  AMD      the graphics driver or ROCm; or Mesa (Debian: mesa-opencl-icd) with RUSTICL_ENABLE=radeonsi
+  Intel    the graphics driver (Debian: intel-opencl-icd)
+  no GPU   pip install pocl-binary-distribution, which runs OpenCL on the CPU (Debian: pocl-opencl-icd)
+If clinfo shows a device that is missing here, set OCL_ICD_VENDORS to the folder that holds its .icd file."""
+
+
+@functools.cache
+def list_devices() -> list[cl.Device]:
+    """In the drivers' order. A device's place in this list is its number."""
+    devices = []
+    with contextlib.suppress(cl.Error):  # no driver at all
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):  # a driver without its hardware
+                devices += [device for device in platform.get_devices() if device.available]
+    return devices
+
+
+def kind(device: cl.Device) -> str:
+    return "GPU" if device.type & cl.device_type.GPU else "CPU" if device.type & cl.device_type.CPU else "accelerator"
+
+
+def describe(device: cl.Device) -> str:
+    return f"{device.name.strip()} (OpenCL {kind(device)}, {device.platform.name} {device.driver_version})"
+
+
+def _rank(device: cl.Device) -> tuple[bool, bool, int]:
+    """A GPU before a CPU, one with its own memory before a built-in one, and then the largest."""
+    return kind(device) != "CPU", not device.host_unified_memory, device.max_compute_units * device.max_clock_frequency
+
+
+def choose_device(index: int | None) -> cl.Device:
+    if not (devices := list_devices()):
+        raise DarknetError(INSTALL)
+    if index is not None and not 0 <= index < len(devices):
+        listed = "".join(f"\n  {i}  {describe(device)}" for i, device in enumerate(devices))
+        raise DarknetError(f"there is no OpenCL device {index}. The devices are:{listed}")
+    device = max(devices, key=_rank) if index is None else devices[index]
+    name_unknown_cpu(device)
+    return device
