@@ -1,4 +1,4 @@
-"""The network struct."""
+"""The network struct, and what can be told from its layers."""
 
 import threading
 from typing import Any
@@ -40,3 +40,8 @@ class Network:
     adam_updates = 0  # those that Adam's moments have seen
     passes = 0  # that batch norm's rolling statistics have seen
     alexeyab = False  # whether its weights file was in that fork's order
+
+
+def class_layers(net: Network) -> list[tuple[Layer, int]]:
+    """The layers that have outputs for each class, and how many for each."""
+    return [(l, 1) for l in net.layers if l.multiplies and l.params][-1:]

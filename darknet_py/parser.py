@@ -14,7 +14,7 @@ from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.files import PathLike
 from darknet_py.layers import LAYER_TYPES
 from darknet_py.network import Network
-from darknet_py.resize import locate, nearest_sizes, resize_input, setup_for
+from darknet_py.resize import locate, nearest_sizes, resize_input, resize_network, setup_for
 from darknet_py.settings import read_augmentation, read_solver
 from darknet_py.weights import load_weights
 
@@ -60,13 +60,19 @@ def outline_network(sections: list[Section], train: bool) -> Network:
     return net
 
 
-def build_network(net: Network, weights: PathLike | None, gpu: bool | None, device: int | None, seed: int) -> None:
+def build_network(
+    net: Network, weights: PathLike | None, gpu: bool | None, device: int | None, seed: int,
+    size: tuple[int, int] | None = None, batch: int | None = None,
+) -> None:  # fmt: skip
     """Give an outline its device, buffers and weights."""
     if seed < 0:
         raise DarknetError(f"the seed must be 0 or more, not {seed}")
     net.dev, net.rng = open_device(net.section, gpu, device), np.random.default_rng(seed)
-    _make_layers(net, [l.section for l in net.layers], net.dev, net.shape)
+    batch, net.shape = batch or net.shape.n, net.shape._replace(n=1)
+    _make_layers(net, [l.section for l in net.layers], net.dev, net.shape)  # the cfg's own size shapes the weights
     resize_input(net, net.shape)
+    width, height = size or (None, None)
+    resize_network(net, width, height, batch)
     loaded = set() if weights is None else load_weights(net, Path(weights))
     for p in (p for l in net.layers for p in l.params):
         if p not in loaded and p.random:
@@ -80,10 +86,11 @@ def build_network(net: Network, weights: PathLike | None, gpu: bool | None, devi
 def load_network(
     cfg: PathLike, weights: PathLike | None = None, gpu: bool | None = None,
     *, train: bool = False, device: int | None = None, names: PathLike | None = None, seed: int = 0,
+    size: tuple[int, int] | None = None,
 ) -> Network:  # fmt: skip
     """Without `weights`, fresh ones are drawn from `seed`. Without `gpu` or `device`, the cfg chooses the device."""
     net = outline_network(read_cfg(cfg), train)
-    build_network(net, weights, gpu, device, seed)
+    build_network(net, weights, gpu, device, seed, size)
     if names := names or (weights and find_names(Path(weights), net.section.path)):
         net.names = read_names(Path(names))
     return net

@@ -59,7 +59,7 @@ def _learners(net: Network) -> list[Layer]:
 
 
 def backward_network(net: Network, after: Observer | None = None) -> None:
-    layers, wanted = _learners(net), set()
+    layers, wanted = _learners(net), set[int]()
     for l in layers:  # a delta is wanted only where it can reach something that learns
         if not l.onlyforward and (l.learns or wanted.intersection(l.sources)):
             wanted.add(l.index)

@@ -74,24 +74,36 @@ def resize_input(net: Network, shape: Shape) -> None:
     net.truth, net.truth_gpu = net.dev.mirror((shape.n, *truths) if truths else NOTHING)
 
 
+def _checked_shape(net: Network, width: int | None, height: int | None, batch: int | None) -> Shape:
+    try:
+        asked = zip((batch, height, width), net.shape[:3], strict=True)
+        n, h, w = (was if size is None else operator.index(size) for size, was in asked)
+    except TypeError:
+        n = h = w = 0
+    if min(n, h, w) < 1:
+        raise DarknetError(f"width, height and batch must be whole numbers above 0, not {width}, {height}, {batch}")
+    try:
+        if (shape := Shape(n, h, w, net.shape.c)) != net.shape:
+            activation_bytes(net, shape)
+    except ShapeError as error:
+        advice = nearest_sizes(lambda size: activation_bytes(net, size), shape, net.shape)
+        raise ShapeError(f"cannot resize to {w}x{h}: {error}{advice}") from None
+    return shape
+
+
+def resize_outline(net: Network, size: tuple[int, int] | None, batch: int | None) -> None:
+    """`resize_network` for a network that has no device."""
+    width, height = size or (None, None)
+    net.shape = _checked_shape(net, width, height, batch)
+    _resize_layers(net, net.layers, Tally(), net.shape)
+
+
 def resize_network(net: Network, width: int | None = None, height: int | None = None, batch: int | None = None) -> None:
     """What is left out stays as it is. A refused size raises ShapeError and leaves the network as it was."""
     with net.lock:
-        old = net.shape
-        try:
-            asked = zip((batch, height, width), old[:3], strict=True)
-            n, h, w = (was if size is None else operator.index(size) for size, was in asked)
-        except TypeError:
-            n = h = w = 0
-        if min(n, h, w) < 1:
-            raise DarknetError(f"width, height and batch must be whole numbers above 0, not {width}, {height}, {batch}")
-        if (shape := Shape(n, h, w, old.c)) == old:
+        old, shape = net.shape, _checked_shape(net, width, height, batch)
+        if shape == old:
             return
-        try:
-            activation_bytes(net, shape)
-        except ShapeError as error:
-            advice = nearest_sizes(lambda size: activation_bytes(net, size), shape, old)
-            raise ShapeError(f"cannot resize to {w}x{h}: {error}{advice}") from None
         try:
             _resize_layers(net, net.layers, net.dev, shape)
             resize_input(net, shape)

@@ -99,4 +99,7 @@ def save_weights(net: Network, path: PathLike, layers: int | None = None) -> Non
         file.write(struct.pack("<3iQ", 0, 2, 5 * alexeyab, net.seen if layers is None else 0))
         for p in (p for l in kept for p in _params(l, alexeyab)):
             for slab in _slabs(p.values, p.order):
-                file.write(np.ascontiguousarray(slab, "<f4").data)
+                values = np.ascontiguousarray(slab, "<f4")
+                if not np.isfinite(values).all():
+                    raise DarknetError(f"the weights hold NaN or infinity, so {path} is left as it was")
+                file.write(values.data)

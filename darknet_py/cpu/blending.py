@@ -7,7 +7,7 @@ from darknet_py.device import BLEND_EPSILON, Blend
 
 
 def _raised(weights: Host, kind: Blend) -> Host:
-    return np.maximum(weights, 0) if kind == Blend.RELU else np.exp(weights - weights.max(0))  # type: ignore[no-any-return]
+    return np.maximum(weights, 0) if kind == Blend.RELU else np.exp(weights - weights.max(0))
 
 
 def blend(weights: Host, shares: Host, sources: int, width: int, kind: Blend) -> None:

@@ -1,12 +1,11 @@
 """Convolution with one filter per channel. A vector spans channels, so no matrix product is needed."""
 
 from darknet_py.arrays import Host
-from darknet_py.cpu.activations import activate_rows
+from darknet_py.cpu.activations import NO_NEURONS, activate_rows
 from darknet_py.cpu.blas import clear_floats, sum_parts
 from darknet_py.cpu.jit import Floats
 from darknet_py.cpu.parallel import Kernel, Task, parts_for, span, workspace
 from darknet_py.cpu.simd import LANES, load, store
-from darknet_py.cpu.activations import NO_NEURONS
 from darknet_py.device import Conv, Neurons
 
 FORWARD, BACKWARD, UPDATES = range(3)

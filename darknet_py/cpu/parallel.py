@@ -68,7 +68,10 @@ def _fetch_add(pointer: Words, value: int) -> int: ...
 def _words(address: int) -> Words: ...
 
 
-_yield = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+if sys.platform == "win32":
+    _yield = ctypes.windll.kernel32.SwitchToThread
+else:
+    _yield = ctypes.CDLL(None).sched_yield
 llvmlite.binding.add_symbol("darknet_py_yield", ctypes.cast(_yield, ctypes.c_void_p).value)
 
 

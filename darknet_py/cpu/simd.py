@@ -16,7 +16,7 @@ from numba.extending import lower_cast, models, register_model
 
 from darknet_py.cpu.jit import NATIVE, Emitter, Floats, Ints, call, define, emits, inline
 
-_features = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+_features = numba.config.CPU_FEATURES
 FEATURES = (codegen.get_host_cpu_features() if _features is None else _features).split(",")
 LANES = 16 if "+avx512f" in FEATURES else 8 if "+avx" in FEATURES else 4
 REGISTERS = 32 if "+avx512f" in FEATURES or "+neon" in FEATURES else 16

@@ -62,7 +62,7 @@ class Runtime:
             raise DarknetError(f"{OUT_OF_MEMORY.format(self.describe())}: its largest buffer is {limit >> 20} MB")
         try:
             buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(size, 4))
-            cl.enqueue_fill_buffer(self.queue, buffer, np.int32(0), 0, max(size, 4))
+            cl.enqueue_fill_buffer(self.queue, buffer, bytes(4), 0, max(size, 4))
         except cl.Error as error:
             raise DarknetError(f"{OUT_OF_MEMORY.format(self.describe())} ({error})") from None
         return buffer

@@ -40,6 +40,16 @@ def batch_for(net: Network, rows: int) -> int:
     return ceil_div(rows, ceil_div(rows, max(1, BATCH_BYTES // row_bytes)))
 
 
+def predict_padded(net: Network, x: Host, batch: int, layers: list[Layer] | None = None) -> list[Host]:
+    """One pass at this batch, which x need not fill: a short last chunk is not worth a resize."""
+    with net.lock:
+        layers = layers or output_layers(net)
+        resize_network(net, batch=batch)
+        set_input(net, x)
+        forward_network(net, last=max(l.index for l in layers))
+        return [get_output(net, l)[: len(x)] for l in layers]
+
+
 def network_predict(net: Network, x: ArrayLike, layers: Sequence[int] | None = None) -> list[Host]:
     """The network's outputs for x, or those of the given layers, as new (N, C, H, W) arrays."""
     with net.lock:
@@ -47,10 +57,6 @@ def network_predict(net: Network, x: ArrayLike, layers: Sequence[int] | None = N
         if layers is not None and not (len(layers) and all(-count <= i < count for i in layers)):
             raise DarknetError(f"layers must be a list of numbers from 0 to {count - 1}, not {layers}")
         wanted = output_layers(net) if layers is None else [net.layers[i] for i in layers]
-        batch, chunks = batch_for(net, len(x)), []
-        resize_network(net, batch=batch)
-        for start in range(0, len(x), batch):
-            set_input(net, x[start : start + batch])
-            forward_network(net, last=max(l.index for l in wanted))
-            chunks.append([get_output(net, l)[: len(x) - start] for l in wanted])
+        batch = batch_for(net, len(x))
+        chunks = [predict_padded(net, x[start : start + batch], batch, wanted) for start in range(0, len(x), batch)]
         return chunks[0] if len(chunks) == 1 else [np.concatenate(parts) for parts in zip(*chunks, strict=True)]

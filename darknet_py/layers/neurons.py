@@ -31,6 +31,7 @@ def make_neurons(l: NeuronLayer, setup: Setup, channels: int, activation: Activa
     l.zero, l.mean, l.variance = (setup.dev.mirror((channels,)) for _ in range(3))
     l.gain = setup.dev.constant(np.broadcast_to(np.float32(1), channels))
     l.sums = setup.dev.mirror((2, channels))
+    l.prepared = {}
 
 
 def add_batchnorm(l: NeuronLayer, setup: Setup, channels: int) -> None:

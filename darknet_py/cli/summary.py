@@ -1,0 +1,35 @@
+from argparse import Namespace
+
+from darknet_py.cfg import read_cfg
+from darknet_py.cli.common import print_json, print_table
+from darknet_py.layer import Layer
+from darknet_py.parser import outline_network
+from darknet_py.resize import activation_bytes, resize_outline
+
+
+def _floats(l: Layer) -> int:
+    return sum(p.values.size for p in l.params)
+
+
+def summary(args: Namespace) -> None:
+    """Show a network's layers, shapes, parameters, arithmetic and memory."""
+    net = outline_network(read_cfg(args.cfg), args.train)
+    resize_outline(net, args.size, args.batch)
+    floats, (n, h, w, c) = sum(map(_floats, net.layers)), net.shape
+    if args.json:
+        layers = [{"type": l.type.names[0], "output": [l.out_shape.c, *l.out_shape[1:3]]} for l in net.layers]
+        print_json({"input": [c, h, w], "layers": layers, "weight_floats": floats})
+        return
+    rows: list[list[object]] = [
+        ["", "layer", "from", "output", "parameters", "MFLOP"],
+        ["", "input", "", net.shape, "", ""],
+    ]
+    for l in net.layers:
+        sources = ",".join(map(str, l.sources)) if l.sources != [l.index - 1] else ""
+        work = [f"{_floats(l):,}" if l.params else "", f"{l.multiplies / 5e5:,.1f}" if l.multiplies else ""]
+        rows.append([l.index, l.type.names[0], sources, l.out_shape, *work])
+    print_table(rows, left=(1, 2))
+    copies = 1 + args.train * (3 if net.solver.adam else 1)
+    memory = 4 * floats * copies + activation_bytes(net, net.shape) + 8 * net.shape.size
+    print(f"\n{floats:,} parameters, {sum(l.multiplies for l in net.layers) / 5e8:.3g} GFLOP per image")
+    print(f"{memory / 2**20:,.1f} MB of arrays for {'training' if args.train else 'inference'} at batch {n}")

@@ -1,0 +1,46 @@
+"""What every kind of data set is read into."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from darknet_py.arrays import Host
+from darknet_py.data.images import Picture
+
+VALID_FOLDERS = ("val", "valid", "validation", "test")  # the first one present is used
+
+
+class Split(NamedTuple):
+    """Image i is source[rows[i]], and is decoded only when it is needed."""
+
+    source: list[str] | Host
+    rows: Host
+    labels: Host  # a class for each image
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
+
+    def picture(self, i: int) -> Picture:
+        picture: Picture = self.source[self.rows[i]]
+        return picture
+
+    def subset(self, keep: Host) -> "Split":
+        return Split(self.source, self.rows[keep], self.labels[keep])
+
+
+def whole_split(source: list[str] | Host, labels: Host) -> Split:
+    return Split(source, np.arange(len(source)), labels)
+
+
+@dataclass
+class Dataset:
+    path: Path
+    train: Split | None
+    valid: Split | None
+    classes: int
+    names: list[str] = field(default_factory=list)  # empty if the classes are only numbers
+    sorted_names: bool = False  # the numbers mean nothing: they come from sorting the names
+    backup: Path | None = None

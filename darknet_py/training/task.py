@@ -1,0 +1,36 @@
+"""What a training run needs to know of a kind of network."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from darknet_py.arrays import Host
+from darknet_py.network import Network
+
+Passes = Generator[tuple[Host, Host]]
+
+
+class Task(Protocol):
+    names: list[str]  # of the classes
+    metrics: tuple[str, ...]  # the first one chooses the best weights
+    validation_rows: int
+    backup: Path | None  # where the data set says that runs go
+
+    def passes(self, net: Network, seed: int) -> Passes:
+        """The input and truth of every pass from where `net` has got to. They depend on the seed alone."""
+
+    def validate(self, net: Network) -> list[float]:
+        """The metrics, or none if there is nothing to validate on."""
+
+    def merit(self, score: float) -> float:
+        """The first metric, such that more is better."""
+
+
+@dataclass
+class Result:
+    weights: Path  # the final ones
+    best: Path
+    updates: int
+    loss: float  # per row, averaged over the last few updates
+    metrics: dict[str, float]  # of the final weights, on the validation set

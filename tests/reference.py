@@ -1,0 +1,194 @@
+"""Darknet's forward pass in plain float64 NumPy, in (N, C, H, W) order. It shares no code with the package."""
+
+import struct
+
+import numpy as np
+
+
+def logistic(x):
+    return 0.5 + 0.5 * np.tanh(x / 2)
+
+
+ACTIVATIONS = {
+    "linear": lambda x: x,
+    "relu": lambda x: np.maximum(x, 0),
+    "leaky": lambda x: np.maximum(x, 0.1 * x),
+    "revleaky": lambda x: np.maximum(x, 0.1 * x),
+    "relie": lambda x: np.maximum(x, 0.01 * x),
+    "ramp": lambda x: np.maximum(x, 0) + 0.1 * x,
+    "logistic": logistic,
+    "loggy": lambda x: 2 * logistic(x) - 1,
+    "tanh": np.tanh,
+    "swish": lambda x: x * logistic(x),
+    "mish": lambda x: x * np.tanh(np.logaddexp(0, x)),
+    "hard_mish": lambda x: np.select([x > 0, x > -2], [x, x * x / 2 + x]),
+    "gelu": lambda x: x / 2 * (1 + np.tanh(0.797885 * x + 0.035677 * x**3)),
+    "elu": lambda x: np.where(x < 0, np.expm1(np.minimum(x, 0)), x),
+    "selu": lambda x: 1.0507 * np.where(x < 0, 1.6732 * np.expm1(np.minimum(x, 0)), x),
+    "relu6": lambda x: np.clip(x, 0, 6),
+    "hardtan": lambda x: np.clip(x, -1, 1),
+    "lhtan": lambda x: np.select([x < 0, x > 1], [0.001 * x, 0.001 * (x - 1) + 1], x),
+    "plse": lambda x: np.select([x < -4, x > 4], [0.01 * (x + 4), 0.01 * (x - 4) + 1], x / 8 + 0.5),
+    "stair": lambda x: np.floor(x / 2) + np.floor(x) % 2 * (x - np.floor(x)),
+}
+
+
+def cells(x, size, stride, pad, out, dilation=1, fill=0.0):
+    """For each cell of a window, that cell of every window."""
+    far = size * dilation + max(stride)
+    x = np.pad(x, [(0, 0), (0, 0), (pad, pad + far), (pad, pad + far)], constant_values=fill)
+    return {
+        (i, j): x[:, :, i * dilation :: stride[0], j * dilation :: stride[1]][:, :, : out[0], : out[1]]
+        for i, j in np.ndindex(size, size)
+    }
+
+
+def convolve(x, w, stride=(1, 1), padding=0, dilation=1, groups=1):
+    """w is [filters][channels / groups][size][size]."""
+    filters, channels, size, _ = w.shape
+    out = [(side + 2 * padding - size) // step + 1 for side, step in zip(x.shape[2:], stride, strict=True)]
+    total = sum(
+        w[:, :, i, j].reshape(groups, -1, channels) @ cell.reshape(len(x), groups, channels, -1)
+        for (i, j), cell in cells(x, size, stride, padding * dilation, out, dilation).items()
+    )
+    return total.reshape(len(x), filters, *out)
+
+
+class Section(dict):
+    def __call__(self, key, default=None):
+        return type(default)(self.get(key, default)) if default is not None else int(self[key])
+
+
+class Model:
+    """A cfg, given as words. Its arrays are drawn as the first pass asks for them, which is in the file's order."""
+
+    def __init__(self, text, seed=0):
+        self.sections, self.arrays, self.rng = [], {}, np.random.default_rng(seed)
+        for word in text.split():
+            if word[0] == "[":
+                self.sections.append(Section(name=word[1:-1]))
+            else:
+                self.sections[-1].update([word.split("=")])
+        self.net = self.sections.pop(0)
+
+    def array(self, name, *shape):
+        key = f"{self.owner}.{name}"
+        if key not in self.arrays:
+            values = self.rng.normal(size=shape) * (np.prod(shape[1:]) ** -0.5 if name.endswith("weights") else 0.3)
+            values = np.exp(values) if name.endswith(("scales", "variance", "shares")) else values
+            self.arrays[key] = values.astype(np.float32).astype(float)
+        return self.arrays[key]
+
+    def save(self, path):
+        floats = [array.astype("<f4").tobytes() for array in self.arrays.values()]
+        path.write_bytes(struct.pack("<3iQ", 0, 2, 5, 0) + b"".join(floats))
+        return path
+
+    def read(self, path):
+        """Another file for this cfg, as a dict like `arrays`."""
+        ends = np.cumsum([array.size for array in self.arrays.values()])
+        parts = np.split(np.fromfile(path, "<f4", offset=20).astype(float), ends[:-1])
+        return {key: part.reshape(old.shape) for (key, old), part in zip(self.arrays.items(), parts, strict=True)}
+
+    def forward(self, x, train=False):
+        self.outputs, self.train, x = [], train, x.astype(float)
+        for index, section in enumerate(self.sections):
+            self.owner = section("share_index", index)
+            x = getattr(self, section["name"])(section, x)
+            self.outputs.append(x)
+        return self.outputs
+
+    def loss(self, x, truth):
+        """The function whose gradient training follows."""
+        y = self.forward(x, train=True)[-1].reshape(truth.shape)
+        last = self.sections[-1]
+        if last["name"] == "softmax":
+            return -(truth * np.log(y)).sum()
+        d = abs(truth - y) * (truth != -1234 if last.get("type") == "masked" else 1)
+        return last("scale", 1.0) * (np.where(d > 1, d - 0.5, d * d / 2) if last.get("type") == "smooth" else d * d / 2).sum()
+
+    def statistics(self, channels, name=""):
+        return [self.array(name + part, channels)[:, None, None] for part in ("scales", "mean", "variance")]
+
+    def normalize(self, x, scales, mean, variance):
+        if self.train:
+            mean, variance = x.mean((0, 2, 3), keepdims=True), x.var((0, 2, 3), keepdims=True)
+        return scales * (x - mean) / np.sqrt(variance + 1e-5)
+
+    def convolutional(self, s, x, name=""):
+        filters, size, groups, stride = s("filters", 1), s("size", 1), s("groups", 1), s("stride", 1)
+        biases = self.array(name + "biases", filters)[:, None, None]
+        statistics = s("batch_normalize", 0) and self.statistics(filters, name)
+        w = self.array(name + "weights", filters, x.shape[1] // groups, size, size)
+        padding, dilation = size // 2 if s("pad", 0) else s("padding", 0), s("dilation", 1) if size > 1 else 1
+        x = convolve(x, w, (s("stride_y", stride), s("stride_x", stride)), padding, dilation, groups)
+        return ACTIVATIONS[s("activation", "logistic")]((self.normalize(x, *statistics) if statistics else x) + biases)
+
+    def connected(self, s, x, name=""):
+        biases = self.array(name + "biases", s("output"))[:, None, None]
+        x = (x.reshape(len(x), -1) @ self.array(name + "weights", s("output"), x[0].size).T)[:, :, None, None]
+        x = self.normalize(x, *self.statistics(s("output"), name)) if s("batch_normalize", 0) else x
+        return ACTIVATIONS[s("activation", "logistic")](x + biases)
+
+    def batchnorm(self, s, x):
+        biases = self.array("biases", x.shape[1])[:, None, None]
+        return self.activation(s, self.normalize(x, *self.statistics(x.shape[1])) + biases)
+
+    def activation(self, s, x):
+        return ACTIVATIONS[s("activation", "linear")](x)
+
+    def windows(self, s, x, fill):
+        size = s("size", s("stride", 1))
+        padding, stride = s("padding", size - 1), (s("stride_y", s("stride", 1)), s("stride_x", s("stride", 1)))
+        out = [(side + padding - size) // step + 1 for side, step in zip(x.shape[2:], stride, strict=True)]
+        return list(cells(x, size, stride, padding // 2, out, fill=fill).values())
+
+    def maxpool(self, s, x):
+        return np.max(self.windows(s, x, -np.inf), 0)
+
+    def avgpool(self, s, x):
+        return x.mean((2, 3), keepdims=True)
+
+    def dropout(self, s, x):
+        return x
+
+    def crop(self, s, x):
+        h, w = s("crop_height"), s("crop_width")
+        x = x[:, :, (x.shape[2] - h) // 2 :, (x.shape[3] - w) // 2 :][:, :, :h, :w]
+        return x if s("noadjust", 0) else 2 * x - 1
+
+    def lrn(self, s, x):
+        """Darknet's gradient holds the divisor constant, so training keeps that of the first pass."""
+        size, k = s("size", 5), np.arange(x.shape[1])
+        near = (k >= k[:, None] - (size - 1) // 2) * (k <= k[:, None] + size // 2) - 1.0 * (k == size // 2)
+        factor = (s("kappa", 1.0) + s("alpha", 1e-4) * np.einsum("kj,njhw->nkhw", near, x * x)) ** -s("beta", 0.75)
+        return x * (s.setdefault("factor", factor) if self.train else factor)
+
+    def sources(self, text):
+        return [self.outputs[int(index)] for index in text.split(",")]
+
+    def route(self, s, x):
+        return np.concatenate([np.split(y, s("groups", 1), 1)[s("group_id", 0)] for y in self.sources(s["layers"])], 1)
+
+    def shortcut(self, s, x):
+        terms = [s("alpha", 1.0) * x]
+        for y in self.sources(s["from"]):
+            skip, spread, term = max(1, y.shape[3] // x.shape[3]), max(1, x.shape[3] // y.shape[3]), np.zeros_like(x)
+            part = np.s_[:, *(slice(side) for side in map(min, x.shape[1:], y.shape[1:]))]
+            term[:, :, ::spread, ::spread][part] = s("beta", 1.0) * y[:, :, ::skip, ::skip][part]
+            terms.append(term)
+        if "weights_type" in s:
+            w = self.array("shares", len(terms), x.shape[1] if s["weights_type"] == "per_channel" else 1)
+            if "weights_normalization" in s:
+                w = np.maximum(w, 0) if s["weights_normalization"] == "relu" else np.exp(w - w.max(0))
+                w = w / (w.sum(0) + 1e-4)
+            terms = [term * share[:, None, None] for term, share in zip(terms, w, strict=True)]
+        return self.activation(s, sum(terms))
+
+    def softmax(self, s, x):
+        z = x.reshape(len(x), s("groups", 1), -1) / s("temperature", 1.0)
+        e = np.exp(z - z.max(2, keepdims=True))
+        return (e / e.sum(2, keepdims=True)).reshape(len(x), -1, 1, 1)
+
+    def cost(self, s, x):
+        return x.reshape(len(x), -1, 1, 1)

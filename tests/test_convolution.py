@@ -1,0 +1,112 @@
+"""Every algorithm and tile, at sizes large enough to choose it, with each number of all three passes compared."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import reference
+from checks import close
+from hypothesis import given
+from hypothesis import strategies as st
+
+from darknet_py import cpu, set_threads, threads
+from darknet_py.arrays import Shape
+from darknet_py.cpu import strided, transforms, winograd
+from darknet_py.device import Conv, Window
+
+# n, h, w, channels, filters, size, stride, pad, groups
+CASES = [
+    (1, 7, 6, 130, 70, 3, 1, 1, 1),
+    (3, 16, 15, 40, 150, 3, 1, 1, 1),
+    (9, 13, 14, 150, 66, 3, 1, 1, 1),
+    (3, 36, 47, 33, 34, 3, 1, 2, 1),
+    (2, 20, 21, 96, 64, 3, 1, 0, 2),
+    (1, 6, 5, 70, 70, 5, 1, 2, 1),
+    (4, 19, 16, 35, 50, 5, 1, 2, 1),
+    (3, 67, 71, 3, 96, 11, 4, 0, 1),
+    (2, 61, 50, 16, 80, 5, 2, 2, 1),
+    (5, 31, 30, 3, 20, 3, 2, 1, 1),
+    (1, 1, 1, 700, 300, 1, 1, 0, 1),
+    (70, 1, 1, 600, 530, 1, 1, 0, 1),
+    (3, 40, 41, 24, 24, 3, 1, 1, 24),
+]
+
+
+def make_conv(n, h, w, channels, filters, size, stride, pad, groups):
+    out = [(side + 2 * pad - size) // stride + 1 for side in (h, w)]
+    return Conv(Shape(n, h, w, channels), Shape(n, *out, filters), Window(size, stride, stride, pad), groups)
+
+
+def check(dev, conv):
+    rng, (size, stride, _, pad, _), groups = np.random.default_rng(0), conv.window, conv.groups
+    shapes = conv.input, (size, size, conv.input.c // groups, conv.output.c), conv.output
+    x, w, delta = values = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
+    planes, d = x.transpose(0, 3, 1, 2).astype(float), delta.reshape(*conv.output[:3], groups, -1).astype(float)
+    y = reference.convolve(planes, w.transpose(3, 2, 0, 1), (stride, stride), pad, 1, groups).transpose(0, 2, 3, 1)
+    x_delta, updates = np.pad(np.zeros(x.shape), [(0, 0), (pad, pad), (pad, pad), (0, 0)]), np.zeros(w.shape)
+    for (i, j), cell in reference.cells(planes, size, (stride, stride), pad, conv.output[1:3]).items():
+        cell, tap = cell.reshape(len(x), groups, -1, *cell.shape[2:]), w[i, j].reshape(len(w[i, j]), groups, -1)
+        updates[i, j] = np.einsum("ngchw,nhwgf->cgf", cell, d, optimize=True).reshape(w[i, j].shape)
+        part = x_delta[:, i::stride, j::stride][:, : conv.output.h, : conv.output.w]
+        part += np.einsum("nhwgf,cgf->nhwgc", d, tap, optimize=True).reshape(part.shape)
+    x_delta = x_delta[:, pad : pad + conv.input.h, pad : pad + conv.input.w]
+
+    def run(kernel, first, second, old, *more):
+        pairs = [dev.constant(array) for array in (first, second, old)]
+        kernel(*(dev.pick(*pair) for pair in pairs), conv, *more)
+        return dev.pull(*pairs[2])
+
+    nan = [np.full_like(array, np.nan) for array in values]  # what is only written must not be read
+    close(run(dev.convolve, x, w, nan[2], None, {}), y)
+    close(run(dev.convolve_backward, delta, w, nan[0], False), x_delta)
+    close(run(dev.convolve_backward, delta, w, x, True), x_delta + x)
+    close(run(dev.convolve_updates, x, delta, w), updates + w)
+
+
+def test_the_cases_reach_every_algorithm():
+    convs = [make_conv(*case) for case in CASES]
+    assert {(winograd.choose(conv), conv.window.size) for conv in convs} >= set(transforms.VARIANTS)
+    assert sum(map(strided.suits, convs)) >= 2
+
+
+@pytest.mark.parametrize("count", [1, 3, 16])
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_cpu(case, count, monkeypatch):
+    monkeypatch.setattr(threads, "_count", 0)  # restored afterwards
+    set_threads(count)
+    check(cpu, make_conv(*case))
+
+
+@pytest.mark.parametrize("kind", ["CPU", "GPU"])
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_opencl_with_the_tiles_of_each_kind_of_device(case, kind, opencl, monkeypatch):
+    from darknet_py.gpu import convolution, open_gpu
+
+    monkeypatch.setattr(convolution, "kind", lambda _: kind)
+    check(open_gpu(None), make_conv(*case))
+
+
+@given(st.data())
+def test_random_shapes(gpu, data):
+    from darknet_py.gpu import open_gpu
+
+    n, size, stride, groups = (data.draw(st.integers(1, most)) for most in (4, 6, 3, 3))
+    h, w = (data.draw(st.integers(size, 24)) for _ in range(2))
+    channels, filters = (groups * data.draw(st.sampled_from([1, 3, 16, 37, 70])) for _ in range(2))
+    conv = make_conv(n, h, w, channels, filters, size, stride, data.draw(st.integers(0, size)), groups)
+    check(open_gpu(None) if gpu else cpu, conv)
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="the targets are x86's")
+@pytest.mark.parametrize(("lanes", "features"), [(4, "+sse2"), (8, "+sse2,+avx,+avx2,+fma")])
+def test_narrower_vectors(lanes, features):
+    if lanes >= cpu.LANES:
+        pytest.skip("this CPU's vectors are no wider")
+    tests = [f"{__file__}::test_cpu", __file__.replace("test_convolution", "test_golden"), "-k", "not opencl"]
+    script = f"from darknet_py import cpu; assert cpu.LANES == {lanes}; import pytest; exit(pytest.main({tests}))"
+    target = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features, "PYTHONPATH": os.pathsep.join(sys.path)}
+    result = subprocess.run([sys.executable, "-c", script], env=os.environ | target, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
