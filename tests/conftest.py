@@ -1,5 +1,9 @@
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from PIL import Image
+
+from darknet_py.cli import main
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -32,3 +36,37 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Runs the command line in an empty folder. Returns stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0):
+        code, output = main([str(word) for word in words]), capsys.readouterr()
+        assert code == status, output.err
+        return output
+
+    return run
+
+
+@pytest.fixture
+def colours(tmp_path):
+    """Class folders of noisy red, green and blue images."""
+    rng = np.random.default_rng(0)
+    for channel, name in enumerate(["red", "green", "blue"]):
+        (tmp_path / "colours" / name).mkdir(parents=True)
+        for i in range(10):
+            pixels = rng.integers(0, 120, (12 + i, 20 - i, 3), np.uint8)
+            pixels[:, :, channel] += 130
+            Image.fromarray(pixels).save(tmp_path / "colours" / name / f"{i}.png")
+    return tmp_path / "colours"
+
+
+@pytest.fixture
+def tiny(write):
+    """A classifier that learns `colours` in a moment."""
+    net = "[net] batch=8 subdivisions=2 width=8 height=8 channels=3 learning_rate=0.05 max_batches=40 angle=5 hue=.02"
+    layers = "[conv] filters=8 size=3 batch_normalize=1 activation=leaky [dropout] probability=.1 [avgpool]"
+    return write(f"{net} {layers} [connected] output=3 activation=linear [softmax]", "tiny.cfg")

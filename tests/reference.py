@@ -105,7 +105,10 @@ class Model:
         if last["name"] == "softmax":
             return -(truth * np.log(y)).sum()
         d = abs(truth - y) * (truth != -1234 if last.get("type") == "masked" else 1)
-        return last("scale", 1.0) * (np.where(d > 1, d - 0.5, d * d / 2) if last.get("type") == "smooth" else d * d / 2).sum()
+        return (
+            last("scale", 1.0)
+            * (np.where(d > 1, d - 0.5, d * d / 2) if last.get("type") == "smooth" else d * d / 2).sum()
+        )
 
     def statistics(self, channels, name=""):
         return [self.array(name + part, channels)[:, None, None] for part in ("scales", "mean", "variance")]

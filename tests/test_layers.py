@@ -12,7 +12,7 @@ import darknet_py as dn
 STEM = "[convolutional] filters=6 size=3 pad=1 activation=tanh"  # something upstream that learns
 CONV = "[convolutional] activation=leaky"
 LAYERS = {
-    "conv": f"{CONV} filters=19 size=3 pad=1",
+    "conv": f"{CONV} filters=21 size=3 pad=1",
     "conv_bn": f"{CONV} filters=5 size=3 batch_normalize=1",
     "conv_point": f"{CONV} filters=17 size=1",
     "conv_point_strided": f"{CONV} filters=4 size=1 stride=2",
@@ -40,7 +40,10 @@ LAYERS = {
     "shortcut_weighted": f"{CONV} filters=6 [shortcut] from=0 weights_type=per_feature",
     "shortcut_relu": f"{CONV} filters=8 [shortcut] from=0 weights_type=per_channel weights_normalization=relu",
     "shortcut_softmax": f"{CONV} filters=6 [shortcut] from=0 weights_type=per_feature weights_normalization=softmax",
-    **{name: f"{CONV} filters=6 [shortcut] from=0 alpha=5 beta=5 [activation] activation={name}" for name in ACTIVATIONS},
+    **{
+        name: f"{CONV} filters=6 [shortcut] from=0 alpha=5 beta=5 [activation] activation={name}"
+        for name in ACTIVATIONS
+    },
 }
 LOSSES = ["[softmax]", "[cost] type=smooth", "[cost] type=masked scale=0.5", "[connected] output=4 [softmax]"]
 SHAPE = (4, 3, 10, 12)
@@ -90,7 +93,9 @@ def test_activations_at_extremes(name, write, gpu):
 def train_through(write, gpu, layer, x, truth):
     """One pass of a layer between two others. Returns its output and its input's delta."""
     _, c, h, w = x.shape
-    text = f"[net] channels={c} height={h} width={w} learning_rate=0 [conv] filters={c} activation=linear {layer} [cost]"
+    text = (
+        f"[net] channels={c} height={h} width={w} learning_rate=0 [conv] filters={c} activation=linear {layer} [cost]"
+    )
     net = dn.load_network(write(text), gpu=gpu, train=True)
     first, l = net.layers[:2]
     first.weights[0, 0] = np.eye(c)
@@ -119,7 +124,9 @@ def test_crop_returns_each_delta_to_its_pixel(write, gpu):
 def test_a_window_without_a_maximum_stays_inside_the_input(value, write, gpu):
     from darknet_py.layer import Delta, State
 
-    net = dn.load_network(write("[net] batch=2 channels=3 height=5 width=4 [maxpool] size=3 [cost]"), gpu=gpu, train=True)
+    net = dn.load_network(
+        write("[net] batch=2 channels=3 height=5 width=4 [maxpool] size=3 [cost]"), gpu=gpu, train=True
+    )
     dev, l = net.dev, net.layers[0]
     x, x_delta = dev.constant(np.full(net.shape, value, np.float32)), dev.mirror(net.shape)
     state = State(dev, True, [dev.pick(*x)], [Delta(dev.pick(*x_delta), False)], None, net.rng, 0)

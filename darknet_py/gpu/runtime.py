@@ -104,11 +104,15 @@ class Runtime:
     def _build(self, file: str, defines: Defines) -> dict[str, Kernel]:
         lines = [f"#define {name} {value}" for name, value in COMMON + defines]
         lines += [(shipped("cl") / f"{name}.cl").read_text() for name in ("common", file)]
+        slow = threading.Timer(0.25, compiling)  # drivers do not say whether their cache has the program
+        slow.start()
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 kernels = cl.Program(self.context, "\n".join(lines)).build(["-cl-std=CL1.2"]).all_kernels()
         except cl.Error as error:
             raise DarknetError(f"{self.describe()} could not build {file}.cl:\n{error}") from None
+        finally:
+            slow.cancel()
         limit, most = cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.max_work_item_sizes[0]
         return {k.function_name: Kernel(k, min(most, k.get_work_group_info(limit, self.device))) for k in kernels}
 
@@ -117,7 +121,6 @@ class Runtime:
         file, function = name.split(".")
         with self.lock:
             if (file, defines) not in self.programs:
-                compiling()
                 self.programs[file, defines] = self._build(file, defines)
             return self.programs[file, defines][function]
 

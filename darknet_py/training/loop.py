@@ -3,9 +3,11 @@
 import contextlib
 import itertools
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -58,13 +60,13 @@ def run_updates(net: Network, task: Task, run: RunFolder, seed: int, progress: b
     best = max(map(task.merit, run.scores()), default=-np.inf)
     saved = drawn = now = time.monotonic()
     started = now - (run.rows[-1][2] if run.rows else 0)
-    layout = "{n}/{total} |{bar}| {desc} {remaining} left"
+    style: dict[str, Any] = {"bar_format": "{n}/{total} |{bar}| {desc} {remaining} left", "disable": not progress}
+    style["mininterval"] = 0.1 if progress and sys.stderr.isatty() else 10  # a log file keeps every redraw
     with (
         _held_signals() as stop,
         contextlib.closing(task.passes(net, seed)) as passes,
-        tqdm(initial=net.updates, total=solver.max_batches, bar_format=layout, disable=not progress) as bar,
+        tqdm(initial=net.updates, total=solver.max_batches, **style) as bar,
     ):
-        bar.mininterval = bar.mininterval if not progress or bar.fp.isatty() else 10
         while net.updates < solver.max_batches and not stop:
             net.rng, before, seen = np.random.default_rng([seed, net.updates, 2]), time.monotonic(), net.seen
             loss = train_passes(net, itertools.islice(passes, solver.subdivisions)) / (net.seen - seen)
