@@ -17,6 +17,13 @@ kernel void copy(IN x, OUT y, View source, View target, Shape block, float scale
     *y = keep != 0.0f ? value + keep * *y : value;
 }
 
+kernel void multiply(IN x, IN factors, OUT y, Shape shape, View view, int spread, int add)
+{
+    EACH(i, size_of(shape));
+    const Shape at = locate(i, shape);
+    put(y + i, x[i] * factors[place(view, at) - spread * at.c], add);
+}
+
 kernel void transpose(IN x, OUT y, int count, int rows, int columns, int add)
 {
     EACH(i, count * rows * columns);

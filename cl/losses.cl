@@ -21,8 +21,10 @@ kernel void loss(IN x, IN truth, OUT delta, OUT partial, int rows, int size, int
     const int row = item / parts, part = item % parts;
     float total = 0.0f;
     for (int i = row * size + part; i < (row + 1) * size; i += parts) {
-        float d = kind == LOSS_MASKED && truth[i] == MASKED_TRUTH ? 0.0f : truth[i] - x[i];
-        if (kind == LOSS_CROSS_ENTROPY) {
+        float d = truth[i] - x[i];
+        if (truth[i] == MASKED_TRUTH && (kind == LOSS_MASKED || kind == LOSS_CROSS_ENTROPY)) {
+            d = 0.0f;
+        } else if (kind == LOSS_CROSS_ENTROPY) {
             if (truth[i] != 0.0f)  // a probability that underflowed is no infinite loss
                 total -= truth[i] * log(x[i] < 1e-37f ? 1e-37f : x[i]);
         } else if (kind == LOSS_SMOOTH && fabs(d) > 1.0f) {

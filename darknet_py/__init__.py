@@ -1,8 +1,12 @@
 """Darknet in Python. See docs/python.md."""
 
+from darknet_py.data.video import read_video
 from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.inference.classifier import Prediction, classify
-from darknet_py.inference.predict import network_predict
+from darknet_py.inference.detector import Detection, detect, detect_many
+from darknet_py.inference.drawing import draw_detections
+from darknet_py.inference.predict import network_predict, reset_state
+from darknet_py.inference.text import generate
 from darknet_py.inference.valid import validate
 from darknet_py.network import Network
 from darknet_py.parser import load_network
@@ -10,9 +14,11 @@ from darknet_py.resize import resize_network
 from darknet_py.threads import set_threads
 from darknet_py.training.run import train
 from darknet_py.training.step import train_batch
+from darknet_py.training.template import new_cfg
 from darknet_py.weights import save_weights
 
 __all__ = [
-    "DarknetError", "Network", "Prediction", "ShapeError", "classify", "load_network", "network_predict",
+    "DarknetError", "Detection", "Network", "Prediction", "ShapeError", "classify", "detect", "detect_many",
+    "draw_detections", "generate", "load_network", "network_predict", "new_cfg", "read_video", "reset_state",
     "resize_network", "save_weights", "set_threads", "train", "train_batch", "validate",
 ]  # fmt: skip

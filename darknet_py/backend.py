@@ -15,9 +15,8 @@ SOLVER_MODES = {"cpu": False, "gpu": True, "0": False, "1": True}
 
 
 def read_gpu_flag(net: Section) -> tuple[bool, int | None]:
-    return net.choice("solver_mode", "cpu", SOLVER_MODES), net.integer("device_id", 0) if net.word(
-        "device_id"
-    ) else None
+    index = net.integer("device_id", 0) if net.word("device_id") else None
+    return net.choice("solver_mode", "cpu", SOLVER_MODES), index
 
 
 def open_device(net: Section, gpu: bool | None, index: int | None) -> Device[Any]:
@@ -29,6 +28,12 @@ def open_device(net: Section, gpu: bool | None, index: int | None) -> Device[Any
         from darknet_py.gpu import open_gpu
 
         return open_gpu(cfg_index if index is None else index)
+    dev: Device[Any] = host()
+    return dev
+
+
+def host() -> Any:
+    """The CPU device. Besides the table it has the routines on boxes, which run there whatever the flag says."""
     from darknet_py import cpu
 
     return cpu

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from darknet_py.arrays import A, Gpu, Host, Shape
 
 BATCHNORM_EPSILON = 1e-5
-MASKED_TRUTH = -1234.0  # Darknet's mark for a truth that does not count
+MASKED_TRUTH = -1234.0  # Darknet's mark for a truth that counts neither in a masked cost nor in cross-entropy
 BLEND_EPSILON = 1e-4
 
 Activation = IntEnum(
@@ -135,6 +135,9 @@ class Device(Memory, Protocol[A]):
     ) -> None:  # fmt: skip
         """y = scale * x + keep * y + shift over a block. With keep = 0, y is not read."""
 
+    def multiply(self, x: A, factors: A, y: A, shape: Shape, at: View, spread: bool, add: bool) -> None:
+        """y = x * the factors that lie `at`. With `spread`, one factor serves all the channels of a pixel."""
+
     def transpose(self, x: A, y: A, count: int, rows: int, columns: int, add: bool = False) -> None:
         """[count][rows][columns] to [count][columns][rows]."""
 
@@ -179,6 +182,31 @@ class Device(Memory, Protocol[A]):
 
     def lrn(self, x: A, values: A, y: A, shape: Shape, lrn: Lrn, add: bool) -> None:
         """y = values * (kappa + alpha * Darknet's sum of x * x over nearby channels) ** -beta."""
+
+    def lstm(self, gates: A, old_c: A, c: A, h: A, rows: int, size: int) -> None:
+        """One step. gates is [rows][f, i, g, o][size], before their activations."""
+
+    def lstm_backward(
+        self, gates: A, old_c: A, c: A, h_delta: A, c_delta: A, gates_delta: A, rows: int, size: int
+    ) -> None:
+        """c_delta, the delta of c, becomes that of old_c."""
+
+    def gru_reset(self, gates: A, old_h: A, reset: A, rows: int, size: int) -> None:
+        """reset = r * old_h. gates is [rows][z, r][size], before their activations."""
+
+    def gru_reset_backward(
+        self, gates: A, old_h: A, delta: A, gates_delta: A, h_delta: A, rows: int, size: int
+    ) -> None:
+        """Write the half of gates_delta that is r's, and add to h_delta."""
+
+    def gru(self, gates: A, candidate: A, old_h: A, h: A, rows: int, size: int, tanh: bool) -> None:
+        """h = z * old_h + (1 - z) * the logistic, or the tanh, of the candidate."""
+
+    def gru_backward(
+        self, gates: A, candidate: A, old_h: A, h_delta: A, gates_delta: A, candidate_delta: A,
+        rows: int, size: int, tanh: bool,
+    ) -> None:  # fmt: skip
+        """Write the half of gates_delta that is z's. h_delta, the delta of h, becomes that of old_h."""
 
     def softmax(self, x: A, starts: A, rows: int, size: int, groups: int, temperature: float) -> None:
         """In place. Group g of each row runs from starts[g] to starts[g + 1] (int32)."""

@@ -29,14 +29,19 @@ def reporting(path: PathLike, verb: str = "read") -> Iterator[None]:
         raise DarknetError(f"cannot {verb} {path}: {error.strerror or error}") from None
 
 
-def read_lines(path: Path, limit: int = 1 << 30, comment: str = "") -> list[tuple[int, str]]:
-    """The lines that are not blank, stripped and numbered, without what the pattern `comment` matches."""
+def read_text(path: Path, limit: int = 1 << 30) -> str:
+    """With plain line ends. What is not text becomes U+FFFD."""
     with reporting(path):
         if path.stat().st_size > limit:
             raise DarknetError(f"{path} is over {limit >> 20} MB, too large for this kind of text file")
         text, _ = webencodings.decode(path.read_bytes(), "utf-8")  # or UTF-16, if a byte-order mark says so
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def read_lines(path: Path, limit: int = 1 << 30, comment: str = "") -> list[tuple[int, str]]:
+    """The lines that are not blank, stripped and numbered, without what the pattern `comment` matches."""
     lines = []
-    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+    for number, line in enumerate(read_text(path, limit).split("\n"), 1):
         line = (re.sub(comment, "", line) if comment else line).strip()
         if "\ufffd" in line or "\0" in line:
             raise DarknetError(f"{path}:{number}: this is not UTF-8 text. If it is the right file, save it as UTF-8")
@@ -47,7 +52,7 @@ def read_lines(path: Path, limit: int = 1 << 30, comment: str = "") -> list[tupl
 
 def resolve(name: str, naming_file: Path) -> Path:
     """A path written in a file: from the working folder as in Darknet, else from that file's folder or one above."""
-    path = Path(name.strip('"').replace("\\", "/"))
+    path = Path(os.path.expanduser(name.strip('"').replace("\\", "/")))  # noqa: PTH111 (Path's raises for a stranger)
     if os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
         return path
     return next((folder / path for folder in naming_file.absolute().parents if os.path.exists(folder / path)), path)  # noqa: PTH110

@@ -1,6 +1,6 @@
 """What all layers share: the struct, its four functions, and what those are handed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
 from darknet_py.cfg import LARGEST, Section
-from darknet_py.device import Device, Memory, View
+from darknet_py.device import Device, Memory, View, Window, view
 from darknet_py.errors import ShapeError
 
 L = TypeVar("L", bound="Layer")
@@ -24,12 +24,15 @@ class Param:
     values_gpu: "Gpu | None"
     updates: Host  # the summed delta, plus momentum. Empty if the array does not learn
     updates_gpu: "Gpu | None"
-    fresh: float  # every value before training, or with `random` their standard deviation
+    fresh: float | Host  # every value before training, or with `random` their standard deviation
     random: bool
     decays: bool
     order: tuple[int, ...] | None  # values.transpose(order) is the file's order
     loads: bool = True
     moments: Sequence[tuple[Host, "Gpu | None"]] = ()  # Adam's
+
+
+Piece = tuple[Param, slice]  # some of its filters
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,14 @@ class Setup:
     train: bool
     net_input: Shape
     earlier: Sequence["Layer"]
+    net_steps: int = 1
 
     def shape(self, index: int) -> Shape:
         """The output of an earlier layer, or for -1 the network's input."""
         return self.earlier[index].out_shape if index >= 0 else self.net_input
+
+    def steps(self, index: int) -> int:
+        return self.earlier[index].steps if index >= 0 else self.net_steps
 
     @property
     def input(self) -> Shape:
@@ -58,6 +65,19 @@ class Delta(NamedTuple, Generic[A]):
 
 
 @dataclass
+class Current:
+    """What the layers of one pass have in common."""
+
+    rng: np.random.Generator
+    rolling_rate: float = 0.0  # the share of this pass in batch norm's rolling statistics
+    seen: int = 0  # rows trained on, with these
+    truth: Any = None  # for [softmax] and [cost], on the device
+    boxes: Host | None = None  # for detection heads: [n][boxes][x, y, w, h, class], ended by a width of 0
+    lengths: Host | None = None  # of the sequences, if some are padded
+    present: Any = None  # then, on the device, 1 for each row that is a step of its sequence and 0 for padding
+
+
+@dataclass
 class State(Generic[A]):
     """For one pass through one layer."""
 
@@ -65,9 +85,7 @@ class State(Generic[A]):
     train: bool
     inputs: list[A]  # one for each of l.sources
     deltas: list[Delta[A] | None]  # likewise, going backward. None if nothing upstream learns
-    truth: A | None
-    rng: np.random.Generator
-    rolling_rate: float  # the share of this pass in batch norm's rolling statistics
+    current: "Current"
 
     @property
     def input(self) -> A:
@@ -102,11 +120,13 @@ class Layer:
     output_gpu: "Gpu | None"
     delta: Host
     delta_gpu: "Gpu | None"
-    cost: Host  # of each row, in a layer with a loss
+    cost: Host  # the terms of the loss
     cost_gpu: "Gpu | None"
 
     multiplies = 0  # in a forward pass of one image, by the textbook algorithm
-    truths = 0  # floats of truth per row. Above zero, a training pass leaves the loss's delta in `delta`
+    steps = 1  # in time. Row `step * (n / steps) + i` of the output belongs to sequence i
+    has_loss = False  # then a training pass fills `cost`, and leaves the loss's delta in `delta`
+    truths = 0  # floats of truth per row that the loss takes, unless it takes boxes
     learns = False
 
     def __init__(self, type: LayerType[Any], section: Section, setup: Setup) -> None:
@@ -114,8 +134,8 @@ class Layer:
         self.section = section
         self.index = len(setup.earlier)
         self.sources = [self.index - 1]  # the layers it reads. -1 is the network's input
-        self.params: list[Param] = []  # in the order of AlexeyAB's files
-        self.pjreddie_params = self.params  # and of pjreddie's
+        self.params: list[Param] = []  # in the order of a weights file
+        self.stored: dict[bool, list[Piece]] = {}  # where files differ from that: AlexeyAB's (True) and pjreddie's
         self.prepared: dict[str, Any] = {}  # derived from the params, and emptied when they change
         self.learning_rate = section.number("learning_rate", 1, minimum=0)
         self.stopbackward = section.integer("stopbackward", 0)
@@ -149,12 +169,19 @@ def add_param(
     return l.params[-1]
 
 
+def inner_section(l: Layer, name: str, **options: object) -> Section:
+    """For a layer that is part of `l`. Its mistakes are reported at the line of `l`."""
+    options |= {key: l.section.word(key) for key in ("dontload", "dontloadscales", "dont_update")}
+    line = l.section.line
+    return Section(name, l.section.path, line, {key: (str(value), line) for key, value in options.items()})
+
+
 def resize_output(l: Layer, setup: Setup, shape: Shape) -> None:
     if min(shape) < 1:
         raise ShapeError(f"has no output left from an input of {setup.input}")
     if shape.size > MAX_FLOATS:
         raise ShapeError(f"would put out {shape.n} x {shape} floats, and the limit is 2^31")
-    l.in_shape, l.out_shape = setup.input, shape
+    l.in_shape, l.out_shape, l.steps = setup.input, shape, setup.steps(l.sources[0])
     l.output, l.output_gpu = setup.dev.mirror(shape)
     l.delta, l.delta_gpu = setup.dev.mirror(shape if setup.train else NOTHING)
 
@@ -173,3 +200,19 @@ def clear_rest(dev: Device[A], delta: Delta[A], shape: Shape, block: Shape) -> b
     if block != shape and not delta.add:
         dev.fill(delta.array, shape.size, 0.0)
     return delta.add
+
+
+def window_cells(big: Shape, small: Shape, win: Window, pixel: int) -> Iterator[tuple[int, View, View, Shape]]:
+    """Each cell of a window, for all the windows at once: its number, where it lies in `big`, where its window lies
+    in `small`, and the block that is inside both. The pixels of `small` are `pixel` floats apart."""
+
+    def inside(stride: int, extent: int, count: int) -> list[tuple[int, int, int, int]]:
+        spans = [(k, max(0, -((k - win.pad) // stride)), -((k - win.pad - extent) // stride)) for k in range(win.size)]
+        return [(k, a, a * stride + k - win.pad, min(b, count) - a) for k, a, b in spans if a < min(b, count)]
+
+    for ky, top, y, rows in inside(win.stride_y, big.h, small.h):
+        for kx, left, x, columns in inside(win.stride_x, big.w, small.w):
+            cell = view(big, (y * big.w + x) * big.c)
+            cell = cell._replace(row=cell.row * win.stride_y, pixel=cell.pixel * win.stride_x)
+            window = view(small._replace(c=pixel), (top * small.w + left) * pixel)
+            yield ky * win.size + kx, cell, window, Shape(big.n, rows, columns, big.c)

@@ -1,15 +1,21 @@
 """The network struct, and what can be told from its layers."""
 
 import threading
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from darknet_py.arrays import Gpu, Host, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Device
+from darknet_py.errors import DarknetError
 from darknet_py.layer import Layer
+from darknet_py.layers.convolutional import ConvolutionalLayer
+from darknet_py.layers.head import HeadLayer
+from darknet_py.layers.recurrent import RecurrentLayer
 from darknet_py.settings import Augmentation, Solver
+
+Purpose = Literal["classifier", "detector", "autoencoder", "text model"]
 
 
 class Network:
@@ -23,6 +29,7 @@ class Network:
     frozen: int  # so many layers, up to a stopbackward=1, always run as in inference
     layers: list[Layer]
     shape: Shape  # of the input
+    time_steps: int  # that the input's rows are cut into, if they can be
 
     dev: Device[Any]
     lock: threading.RLock  # a network has one set of buffers, so it serves one caller at a time
@@ -32,6 +39,8 @@ class Network:
     planes_gpu: "Gpu | None"
     truth: Host
     truth_gpu: "Gpu | None"
+    present: Host  # 1 for each row of the input, or 0 if it pads a sequence
+    present_gpu: "Gpu | None"
 
     names: list[str]  # of the classes, where known
     rng: np.random.Generator
@@ -42,6 +51,40 @@ class Network:
     alexeyab = False  # whether its weights file was in that fork's order
 
 
-def class_layers(net: Network) -> list[tuple[Layer, int]]:
+def heads(net: Network) -> list[HeadLayer]:
+    return [l for l in net.layers if isinstance(l, HeadLayer)]
+
+
+def stateful_layers(net: Network) -> list[RecurrentLayer]:
+    return [l for l in net.layers if isinstance(l, RecurrentLayer) and l.carries]
+
+
+def output_layers(net: Network) -> list[Layer]:
+    last = next((l for l in reversed(net.layers) if l.type.names[0] != "cost"), net.layers[0])
+    return [*heads(net)] or [last]
+
+
+def class_layers(net: Network) -> list[tuple[ConvolutionalLayer, int]]:
     """The layers that have outputs for each class, and how many for each."""
-    return [(l, 1) for l in net.layers if l.multiplies and l.params][-1:]
+    found = [(net.layers[head.index - 1], head.per_class) for head in heads(net)]
+    found = found or [(l, 1) for l in net.layers if l.multiplies][-1:]
+    return [(l, count) for l, count in found if isinstance(l, ConvolutionalLayer) and l.params]
+
+
+def purpose(net: Network) -> Purpose:
+    """What the network is for, as its ends tell."""
+    last, (_, h, w, c) = output_layers(net)[0], net.shape
+    if isinstance(last, HeadLayer):
+        return "detector"
+    if h == w == 1 and stateful_layers(net) and last.out_shape.flat.c == c and last.out_shape.n == net.shape.n:
+        return "text model"
+    if last.type.names[0] != "softmax" and last is not net.layers[-1] and last.out_shape.flat.c == h * w * c:
+        return "autoencoder"
+    return "classifier"
+
+
+def require(net: Network, wanted: Purpose) -> None:
+    if (found := purpose(net)) != wanted:
+        verbs = {"classifier": "classify", "detector": "detect", "text model": "generate"}
+        verb = verbs.get(found, "network_predict")
+        raise DarknetError(f"{net.section.path} is no {wanted}. By its last layer, it is for `{verb}`")

@@ -12,13 +12,14 @@ from darknet_py.data.names import find_names, read_names
 from darknet_py.device import Memory
 from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.files import PathLike
-from darknet_py.layers import LAYER_TYPES
-from darknet_py.network import Network
+from darknet_py.layers import LAYER_TYPES, UNSUPPORTED
+from darknet_py.network import Network, heads, output_layers
 from darknet_py.resize import locate, nearest_sizes, resize_input, resize_network, setup_for
 from darknet_py.settings import read_augmentation, read_solver
 from darknet_py.weights import load_weights
 
 MAX_LAYERS = 5000
+MAX_STEPS = 10_000
 
 
 def _input_shape(net: Section) -> Shape:
@@ -31,6 +32,8 @@ def _input_shape(net: Section) -> Shape:
 def _make_layers(net: Network, sections: list[Section], dev: Memory, shape: Shape) -> None:
     net.layers = []
     for index, section in enumerate(sections):
+        if section.name in UNSUPPORTED:
+            raise section.error("", "is not supported")
         if section.name not in LAYER_TYPES:
             raise section.error("", f"is not a known section{suggest(section.name, LAYER_TYPES)}")
         try:
@@ -46,7 +49,9 @@ def outline_network(sections: list[Section], train: bool) -> Network:
         raise DarknetError(f"{options.path} has {len(layers)} layers, and the limit is {MAX_LAYERS}")
     net.section, net.train, net.lock, net.names = options, train, threading.RLock(), []
     net.solver, net.letter_box = read_solver(options), options.flag("letter_box")
-    net.shape = _input_shape(options)._replace(n=net.solver.rows if train else 1)
+    net.time_steps = options.integer("time_steps", 1, 1, MAX_STEPS)
+    net.shape = _input_shape(options)._replace(n=(net.solver.rows if train else 1) * net.time_steps)
+    options.among("seen", "max_epochs", "try_fix_nan")  # in stock cfgs, and of no effect on a sound run
     net.augmentation = read_augmentation(options, net.shape.w)
     net.frozen = max((i + 1 for i, section in enumerate(layers) if section.integer("stopbackward", 0) == 1), default=0)
     read_gpu_flag(options)
@@ -68,7 +73,7 @@ def build_network(
     if seed < 0:
         raise DarknetError(f"the seed must be 0 or more, not {seed}")
     net.dev, net.rng = open_device(net.section, gpu, device), np.random.default_rng(seed)
-    batch, net.shape = batch or net.shape.n, net.shape._replace(n=1)
+    batch, net.shape = batch * net.time_steps if batch else net.shape.n, net.shape._replace(n=1)
     _make_layers(net, [l.section for l in net.layers], net.dev, net.shape)  # the cfg's own size shapes the weights
     resize_input(net, net.shape)
     width, height = size or (None, None)
@@ -91,6 +96,7 @@ def load_network(
     """Without `weights`, fresh ones are drawn from `seed`. Without `gpu` or `device`, the cfg chooses the device."""
     net = outline_network(read_cfg(cfg), train)
     build_network(net, weights, gpu, device, seed, size)
-    if names := names or (weights and find_names(Path(weights), net.section.path)):
+    classes = heads(net)[0].classes if heads(net) else output_layers(net)[0].out_shape.flat.c
+    if names := names or (weights and find_names(Path(weights), net.section.path, classes)):
         net.names = read_names(Path(names))
     return net

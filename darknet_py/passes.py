@@ -7,8 +7,8 @@ import numpy as np
 
 from darknet_py.arrays import Host
 from darknet_py.device import Adam
-from darknet_py.layer import Delta, Layer, State
-from darknet_py.network import Network
+from darknet_py.layer import Current, Delta, Layer, State
+from darknet_py.network import Network, heads
 from darknet_py.settings import learning_rate
 
 Observer = Callable[[Layer], None]  # called after each layer, by benchmarks
@@ -32,21 +32,37 @@ def get_output(net: Network, l: Layer) -> Host:
     return net.dev.pull(l.output, l.output_gpu).transpose(0, 3, 1, 2).copy()
 
 
-def _state(net: Network, l: Layer, train: bool) -> State[Any]:
+def begin_pass(net: Network, truth: Host | None = None, lengths: Host | None = None) -> Current:
+    """Put what a pass needs besides its input on the device."""
+    # Darknet rolls at 0.01 from the start, and is wrong for hundreds of updates. Ours cover the last tenth of a run.
+    current = Current(net.rng, max(0.01, 10 / (net.passes + 10)), net.seen, lengths=lengths)
+    if truth is not None and heads(net):
+        current.boxes = truth
+    elif truth is not None:
+        net.truth[...] = truth
+        net.dev.push(net.truth, net.truth_gpu)
+        current.truth = net.dev.pick(net.truth, net.truth_gpu)
+    if lengths is not None:
+        net.present[...] = (np.arange(net.time_steps)[:, None] < lengths).ravel()
+        net.dev.push(net.present, net.present_gpu)
+        current.present = net.dev.pick(net.present, net.present_gpu)
+    return current
+
+
+def _state(net: Network, l: Layer, train: bool, current: Current) -> State[Any]:
     dev, layers = net.dev, net.layers
     inputs = [
         dev.pick(layers[i].output, layers[i].output_gpu) if i >= 0 else dev.pick(net.input, net.input_gpu)
         for i in l.sources
     ]
-    # Darknet rolls at 0.01 from the start, and is wrong for hundreds of updates. Ours cover the last tenth of a run.
-    rolling_rate = max(0.01, 10 / (net.passes + 10))
-    truth = dev.pick(net.truth, net.truth_gpu) if l.truths else None
-    return State(dev, train and l.index >= net.frozen, inputs, [], truth, net.rng, rolling_rate)
+    return State(dev, train and l.index >= net.frozen, inputs, [], current)
 
 
-def forward_network(net: Network, train: bool = False, last: int | None = None, after: Observer | None = None) -> None:
+def forward_network(
+    net: Network, current: Current, train: bool = False, last: int | None = None, after: Observer | None = None
+) -> None:
     for l in net.layers[: None if last is None else last + 1]:
-        l.type.forward(l, _state(net, l, train))
+        l.type.forward(l, _state(net, l, train, current))
         if after:
             after(l)
     net.passes += train
@@ -58,15 +74,15 @@ def _learners(net: Network) -> list[Layer]:
     return net.layers[max(stops, default=-1) + 1 :]
 
 
-def backward_network(net: Network, after: Observer | None = None) -> None:
+def backward_network(net: Network, current: Current, after: Observer | None = None) -> None:
     layers, wanted = _learners(net), set[int]()
     for l in layers:  # a delta is wanted only where it can reach something that learns
         if not l.onlyforward and (l.learns or wanted.intersection(l.sources)):
             wanted.add(l.index)
-    written = {l.index for l in layers if l.truths}
+    written = {l.index for l in layers if l.has_loss}
     for l in reversed(layers):
         if l.index in wanted and l.index in written:
-            s = _state(net, l, True)
+            s = _state(net, l, True, current)
             for i in l.sources:
                 source = net.layers[i]
                 s.deltas.append(
@@ -80,7 +96,7 @@ def backward_network(net: Network, after: Observer | None = None) -> None:
 
 def network_cost(net: Network) -> float:
     """Of the latest training pass: the mean over the loss layers of the sum over the rows."""
-    return float(np.mean([net.dev.pull(l.cost, l.cost_gpu).sum(dtype=float) for l in net.layers if l.truths]))
+    return float(np.mean([net.dev.pull(l.cost, l.cost_gpu).sum(dtype=float) for l in net.layers if l.has_loss]))
 
 
 def update_network(net: Network, rows: int, after: Observer | None = None) -> None:

@@ -3,6 +3,7 @@
 import copy
 import operator
 from collections.abc import Callable
+from numbers import Integral
 
 from darknet_py.arrays import NOTHING, Shape
 from darknet_py.backend import Tally
@@ -18,7 +19,8 @@ SEARCH = 130  # pixels to look each way for a size that works: past any stock ne
 def setup_for(net: Network, dev: Memory, shape: Shape, earlier: list[Layer]) -> Setup:
     if shape.size > MAX_FLOATS:
         raise DarknetError(f"an input of {shape.n} x {shape} floats is over the limit of 2^31")
-    return Setup(dev, net.train and len(earlier) >= net.frozen, shape, earlier)
+    steps = 1 if shape.n % net.time_steps else net.time_steps
+    return Setup(dev, net.train and len(earlier) >= net.frozen, shape, earlier, steps)
 
 
 def locate(error: ShapeError, section: Section, index: int) -> ShapeError:
@@ -65,13 +67,14 @@ def activation_bytes(net: Network, shape: Shape) -> int:
 
 
 def resize_input(net: Network, shape: Shape) -> None:
-    truths = {l.truths for l in net.layers if l.truths}
+    truths = {(l.out_shape.n, l.truths) for l in net.layers if l.has_loss}
     if len(truths) > 1:
-        raise DarknetError(f"{net.section.path}: the losses need truths of different sizes: {sorted(truths)}")
+        raise DarknetError(f"{net.section.path}: its losses need truths of different kinds or sizes")
     net.shape = shape
     net.input, net.input_gpu = net.dev.mirror(shape)
     net.planes, net.planes_gpu = net.dev.mirror((shape.n, shape.c, shape.h, shape.w))
-    net.truth, net.truth_gpu = net.dev.mirror((shape.n, *truths) if truths else NOTHING)
+    net.truth, net.truth_gpu = net.dev.mirror(truths.pop() if truths else NOTHING)
+    net.present, net.present_gpu = net.dev.mirror((shape.n,))
 
 
 def _checked_shape(net: Network, width: int | None, height: int | None, batch: int | None) -> Shape:
@@ -92,22 +95,29 @@ def _checked_shape(net: Network, width: int | None, height: int | None, batch: i
 
 
 def resize_outline(net: Network, size: tuple[int, int] | None, batch: int | None) -> None:
-    """`resize_network` for a network that has no device."""
+    """`resize_network` for a network that has no device. Here the batch counts sequences, as a cfg's does."""
     width, height = size or (None, None)
-    net.shape = _checked_shape(net, width, height, batch)
+    net.shape = _checked_shape(net, width, height, batch and batch * net.time_steps)
     _resize_layers(net, net.layers, Tally(), net.shape)
 
 
-def resize_network(net: Network, width: int | None = None, height: int | None = None, batch: int | None = None) -> None:
+def resize_network(
+    net: Network, width: int | None = None, height: int | None = None, batch: int | None = None,
+    time_steps: int | None = None,
+) -> None:  # fmt: skip
     """What is left out stays as it is. A refused size raises ShapeError and leaves the network as it was."""
     with net.lock:
-        old, shape = net.shape, _checked_shape(net, width, height, batch)
-        if shape == old:
+        old, old_steps, shape = net.shape, net.time_steps, _checked_shape(net, width, height, batch)
+        if time_steps is not None and not (isinstance(time_steps, Integral) and time_steps > 0):
+            raise DarknetError(f"time_steps must be a whole number above 0, not {time_steps}")
+        net.time_steps = int(time_steps or old_steps)
+        if (shape, net.time_steps) == (old, old_steps):
             return
         try:
             _resize_layers(net, net.layers, net.dev, shape)
             resize_input(net, shape)
         except BaseException:  # out of memory, or Ctrl-C
+            net.time_steps = old_steps
             _resize_layers(net, net.layers, net.dev, old)
             resize_input(net, old)
             raise

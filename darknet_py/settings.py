@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from darknet_py.cfg import Section
 
 POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "random", "sgdr")
+MISSING = "cutmix mixup blur gaussian_noise ema_alpha adversarial_lr mosaic_bound track augment_speed contrastive"
 
 
 @dataclass
 class Solver:
-    rows: int  # in one pass
+    rows: int  # in one pass, at each time step
     subdivisions: int  # passes in one update
     max_batches: int
     learning_rate: float
@@ -102,6 +103,7 @@ class Augmentation:
     saturation: float
     exposure: float
     label_smooth_eps: float
+    mosaic: bool
     missing: list[str]  # keys that ask for something not implemented
 
 
@@ -117,5 +119,6 @@ def read_augmentation(net: Section, width: int) -> Augmentation:
         saturation=net.number("saturation", 1, 0, 100) or 1,
         exposure=net.number("exposure", 1, 0, 100) or 1,
         label_smooth_eps=net.number("label_smooth_eps", 0, 0, 1),
-        missing=net.among("mosaic", "cutmix", "mixup", "blur", "gaussian_noise", "ema_alpha", "adversarial_lr"),
+        mosaic=net.flag("mosaic"),
+        missing=net.among(*MISSING.split()),
     )

@@ -7,6 +7,7 @@ import numpy as np
 
 from darknet_py.arrays import Host
 from darknet_py.cfg import Section
+from darknet_py.device import MASKED_TRUTH
 from darknet_py.errors import DarknetError
 from darknet_py.files import read_lines
 
@@ -37,3 +38,19 @@ def path_products(tree: Tree, scores: Host) -> Host:
         if tree.parents[start] >= 0:
             scores[..., start:end] *= scores[..., tree.parents[start], None]
     return scores
+
+
+def families(tree: Tree) -> Host:
+    """int32 [class][its parent, its first sibling, the end of its siblings]."""
+    sizes = np.diff(tree.starts)
+    return np.stack([tree.parents, tree.starts[:-1].repeat(sizes), tree.starts[1:].repeat(sizes)], 1).astype(np.int32)
+
+
+def tree_truth(tree: Tree, labels: Host) -> Host:
+    """[label][class]: 1 along the path to the label, 0 for that path's siblings, and masked elsewhere."""
+    truth, table = np.full((len(labels), len(tree.parents)), MASKED_TRUTH, np.float32), families(tree)
+    for row, node in zip(truth, labels, strict=True):
+        while node >= 0:
+            row[table[node, 1] : table[node, 2]], row[node] = 0, 1
+            node = table[node, 0]
+    return truth

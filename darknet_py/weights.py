@@ -1,6 +1,8 @@
 """Darknet's .weights files: a header, then bare float32 arrays in the order of the layers."""
 
 import itertools
+import math
+import os
 import struct
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -10,8 +12,8 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, replacing, reporting
-from darknet_py.layer import Layer, Param
-from darknet_py.network import Network
+from darknet_py.layer import Layer, Param, Piece
+from darknet_py.network import Network, class_layers, heads
 from darknet_py.notices import log
 
 SLAB = 1 << 18  # floats reordered at a time, so that both orders stay in the cache
@@ -35,8 +37,8 @@ def _read_header(file: BinaryIO, path: Path) -> Header:
     return Header(seen, revision == 5, max(major, minor) > 1000)
 
 
-def _params(l: Layer, alexeyab: bool) -> list[Param]:
-    return l.params if alexeyab else l.pjreddie_params
+def _pieces(l: Layer, alexeyab: bool) -> list[Piece]:
+    return l.stored.get(alexeyab) or [(p, slice(None)) for p in l.params]
 
 
 def _slabs(values: Host, order: tuple[int, ...] | None) -> list[Host]:
@@ -46,16 +48,28 @@ def _slabs(values: Host, order: tuple[int, ...] | None) -> list[Host]:
     return [values[i : i + step] for i in range(0, len(values), step)]
 
 
-def _whole_layers(net: Network, path: Path, size: int, alexeyab: bool) -> int:
-    """How many layers a file with `size` bytes after its header holds."""
-    sizes = [sum(p.values.nbytes for p in _params(l, alexeyab) if p.loads) for l in net.layers]
+def _other_classes(net: Network, surplus: int, sizes: list[int]) -> dict[int, int]:
+    """If another number of classes explains a file's length: the bytes that it has for each layer that differs."""
+    layers = {l.index: (sizes[l.index] // l.filters * count, l.filters // count) for l, count in class_layers(net)}
+    more, rest = divmod(surplus, sum(step for step, _ in layers.values()) or math.inf)
+    fewest = min([head.classes for head in heads(net)] + [outputs for _, outputs in layers.values()], default=0)
+    return {} if rest or fewest + more < 1 else {i: sizes[i] + int(more) * step for i, (step, _) in layers.items()}
+
+
+def _match(net: Network, path: Path, size: int, alexeyab: bool) -> tuple[int, dict[int, int]]:
+    """How many layers a file with `size` bytes after its header holds, and the bytes of those that do not fit."""
+    sizes = [sum(p.values[..., part].nbytes for p, part in _pieces(l, alexeyab) if p.loads) for l in net.layers]
     ends = list(itertools.accumulate(sizes))
     count = sum(end <= size for end in ends)
     if size == ends[-1] or (net.train and size and size in ends):
-        return count
+        return count, {}
     problem = f"{path} has {size:,} bytes of weights, but {net.section.path} needs {ends[-1]:,}"
+    if size not in ends and (unfit := _other_classes(net, size - ends[-1], sizes)):
+        if net.train:
+            return len(sizes), unfit
+        raise DarknetError(f"{problem}. They are for another number of classes, and can only start a training run")
     if size > ends[-1]:
-        raise DarknetError(f"{problem}. They belong to another cfg, or to another number of classes")
+        raise DarknetError(f"{problem}. They belong to another cfg")
     l = net.layers[count]
     where = f"{l.section.where()}, layer {count}, [{l.section.name}]"
     if size in ends and size:
@@ -63,27 +77,35 @@ def _whole_layers(net: Network, path: Path, size: int, alexeyab: bool) -> int:
     raise DarknetError(f"{problem}. They stop inside {where}: the file is cut off, or belongs to another cfg")
 
 
+def _read_layer(file: BinaryIO, path: Path, l: Layer, header: Header) -> list[Param]:
+    pieces = [(p, part) for p, part in _pieces(l, header.alexeyab) if p.loads]
+    for p, part in pieces:
+        turned = header.transposed and p.order and l.type.names[0] not in ("convolutional", "crnn", "local")
+        for slab in _slabs(p.values[..., part], (2, 0, 1, 3) if turned else p.order):
+            values = np.frombuffer(file.read(slab.nbytes), "<f4")
+            if not np.isfinite(values).all():
+                raise DarknetError(f"{path} is damaged: the weights of {l.section.where()} hold NaN or infinity")
+            slab[...] = values.reshape(slab.shape)
+    return [p for p, _ in pieces]
+
+
 def load_weights(net: Network, path: Path) -> set[Param]:
     """Read the host's arrays, and return those that the file held."""
     with reporting(path), path.open("rb") as file:
-        header = _read_header(file, path)
-        count = _whole_layers(net, path, path.stat().st_size - file.tell(), header.alexeyab)
-        loaded = set()
+        header, loaded, last = _read_header(file, path), set[Param](), len(net.layers) - 1
+        count, unfit = _match(net, path, path.stat().st_size - file.tell(), header.alexeyab)
         for l in net.layers[:count]:
-            for p in (p for p in _params(l, header.alexeyab) if p.loads):
-                turned = header.transposed and p.order and l.type.names[0] != "convolutional"
-                for slab in _slabs(p.values, (2, 0, 1, 3) if turned else p.order):
-                    values = np.frombuffer(file.read(slab.nbytes), "<f4")
-                    if not np.isfinite(values).all():
-                        raise DarknetError(
-                            f"{path} is damaged: the weights of {l.section.where()} hold NaN or infinity"
-                        )
-                    slab[...] = values.reshape(slab.shape)
-                loaded.add(p)
-    if count < len(net.layers):
-        log.info("%s fills layers 0 to %d. Layers %d to %d start fresh.", path, count - 1, count, len(net.layers) - 1)
+            if l.index in unfit:
+                file.seek(unfit[l.index], os.SEEK_CUR)
+            else:
+                loaded.update(_read_layer(file, path, l, header))
+    if unfit:
+        fresh = f"layer{'s' * (len(unfit) > 1)} {', '.join(map(str, unfit))}"
+        log.info("%s is for another number of classes. Fresh: %s. Loaded: the rest of 0 to %d.", path, fresh, last)
+    elif count <= last:
+        log.info("%s fills layers 0 to %d. Layers %d to %d start fresh.", path, count - 1, count, last)
     else:
-        net.seen, net.updates, net.passes = header.seen, header.seen // net.solver.batch, 1000
+        net.seen, net.updates, net.passes = header.seen, header.seen // (net.solver.batch * net.time_steps), 1000
     net.alexeyab = header.alexeyab
     return loaded
 
@@ -95,10 +117,11 @@ def save_weights(net: Network, path: PathLike, layers: int | None = None) -> Non
         for p in (p for l in kept for p in l.params):
             net.dev.pull(p.values, p.values_gpu)
         # Only AlexeyAB's order has room for the biases of a [batchnorm] layer.
-        alexeyab = net.alexeyab or any(p.values.any() for l in kept for p in l.params if p not in l.pjreddie_params)
+        unstored = (p for l in kept for p in set(l.params) - {p for p, _ in _pieces(l, False)})
+        alexeyab = net.alexeyab or any(p.values.any() for p in unstored)
         file.write(struct.pack("<3iQ", 0, 2, 5 * alexeyab, net.seen if layers is None else 0))
-        for p in (p for l in kept for p in _params(l, alexeyab)):
-            for slab in _slabs(p.values, p.order):
+        for p, part in (piece for l in kept for piece in _pieces(l, alexeyab)):
+            for slab in _slabs(p.values[..., part], p.order):
                 values = np.ascontiguousarray(slab, "<f4")
                 if not np.isfinite(values).all():
                     raise DarknetError(f"the weights hold NaN or infinity, so {path} is left as it was")

@@ -84,6 +84,7 @@ def test_ctrl_c_saves_and_resume_goes_on(run, tiny, colours, monkeypatch):
         return step(net, passes)
 
     monkeypatch.setattr(loop, "train_passes", interrupted)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     assert "no run to resume" in run("train", tiny, "--data", colours, "--resume", status=2).err
     assert "Stopped after update 7" in run("train", tiny, "--data", colours, "--batch", 6, status=130).err
     assert not Path("backup/tiny_final.weights").exists()

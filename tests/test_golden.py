@@ -1,21 +1,18 @@
 """Against the numbers that C Darknet gives. See golden/README.md."""
 
 import json
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import darknet_py as dn
-from darknet_py.layers import LAYER_TYPES
+from darknet_py.data.prepare import place
+from darknet_py.inference.batches import Shown
+from darknet_py.inference.detector import finder
 
 GOLDEN = Path(__file__).parent / "golden"
-CASES = [
-    cfg.parent.name
-    for cfg in sorted(GOLDEN.glob("*/net.cfg"))
-    if set(re.findall(r"\[ *(\w+) *\]", cfg.read_text())[1:]) <= LAYER_TYPES.keys()
-]
+CASES = [cfg.parent.name for cfg in sorted(GOLDEN.glob("*/net.cfg"))]
 
 
 def open_case(name, gpu, train=False):
@@ -52,3 +49,18 @@ def test_training(name, gpu, tmp_path):
 def test_weights_are_written_back_byte_for_byte(name, tmp_path):
     dn.save_weights(open_case(name, False)[0], tmp_path / "ours.weights")
     assert (tmp_path / "ours.weights").read_bytes() == (GOLDEN / name / "net.weights").read_bytes()
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "detections" in np.load(GOLDEN / name / "case.npz")])
+def test_detections(name, gpu):
+    net, case, meta = open_case(name, gpu)
+    w, h, thresh, letterbox, nms, tolerance = meta["detections"].values()
+    shown = Shown(w, h, place(w, h, net.shape.w, net.shape.h, "letterbox" if letterbox else "stretch"))
+    outputs = [output[0].transpose(1, 2, 0) for output in dn.network_predict(net, case["input"])]
+    found = finder(net, thresh, nms)(outputs, case["input"][0].transpose(1, 2, 0), shown)
+    ours, golden = np.column_stack([found.boxes, found.classes, found.scores]), case["detections"]
+    assert ours.shape == golden.shape and abs(ours - golden).max() <= tolerance * abs(golden).max()
+
+
+def test_all_cases_are_there():
+    assert len(CASES) == 59

@@ -16,7 +16,7 @@ from darknet_py.settings import Augmentation
 
 GOLDEN = np.load(Path(__file__).parent / "golden" / "preprocess.npz")
 FITS = {"resize": "stretch", "letterbox": "letterbox", "mincrop": "crop"}
-OFF = Augmentation((1, 1), 1, 0, False, 0, 1, 1, 0, [])
+OFF = Augmentation((1, 1), 1, 0, False, 0, 1, 1, 0, False, [])
 PIXELS = np.random.default_rng(0).integers(0, 256, (9, 9, 3), np.uint8)
 
 

@@ -122,14 +122,14 @@ def test_crop_returns_each_delta_to_its_pixel(write, gpu):
 
 @pytest.mark.parametrize("value", [-np.inf, np.nan])
 def test_a_window_without_a_maximum_stays_inside_the_input(value, write, gpu):
-    from darknet_py.layer import Delta, State
+    from darknet_py.layer import Current, Delta, State
 
     net = dn.load_network(
         write("[net] batch=2 channels=3 height=5 width=4 [maxpool] size=3 [cost]"), gpu=gpu, train=True
     )
     dev, l = net.dev, net.layers[0]
     x, x_delta = dev.constant(np.full(net.shape, value, np.float32)), dev.mirror(net.shape)
-    state = State(dev, True, [dev.pick(*x)], [Delta(dev.pick(*x_delta), False)], None, net.rng, 0)
+    state = State(dev, True, [dev.pick(*x)], [Delta(dev.pick(*x_delta), False)], Current(net.rng))
     l.type.forward(l, state)
     dev.fill(dev.pick(l.delta, l.delta_gpu), l.delta.size, 1.0)
     l.type.backward(l, state)

@@ -5,7 +5,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from darknet_py.cli import bench, classify, devices, summary, train, valid
+from darknet_py.cli import bench, classify, detect, devices, generate, new, summary, train, valid
+from darknet_py.cli.darknet_forms import is_darknet_form, parse_darknet_form
+from darknet_py.inference.detector import NMS, THRESH
 
 
 def _positive(text: str) -> int:
@@ -25,8 +27,19 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "weights": {"metavar": "WEIGHTS", "help": "a .weights file"},
     "start": {"metavar": "WEIGHTS", "nargs": "?", "help": "weights to start a new run from"},
     "images": {"metavar": "IMAGE", "nargs": "+", "help": "image files, folders, or .txt lists of images"},
-    "--data": {"metavar": "D", "help": "class folders, a .data file or a folder of IDX files (default: the sample)"},
+    "sources": {"metavar": "SOURCE", "nargs": "+", "help": "image files, folders, .txt lists of images, or videos"},
+    "template": {"metavar": "TEMPLATE", "help": "a classifier's or detector's .cfg file, or a shipped one's name"},
+    "--data": {"metavar": "D", "help": "a folder of images, a .data file or a text (default: the sample)"},
     "--out": {"metavar": "DIR", "help": "the folder to write into"},
+    "--out:cfg": {"metavar": "CFG", "required": True, "help": "the file to write"},
+    "--freeze": {"metavar": "N", "type": _positive, "help": "keep the first N layers from learning"},
+    "--thresh": {"metavar": "T", "type": float, "default": THRESH, "help": "the lowest score (default: %(default)s)"},
+    "--nms": {"metavar": "T", "type": float, "default": NMS, "help": "the most overlap (default: %(default)s)"},
+    "--letterbox": {"action": argparse.BooleanOptionalAction, "help": "keep the aspect ratio (default: the cfg's)"},
+    "--labels": {"action": "store_true", "help": "also write Darknet label files into DIR"},
+    "--prompt": {"metavar": "TEXT", "default": "", "help": "the text to go on from"},
+    "--length": {"metavar": "N", "type": _positive, "default": 1000, "help": "bytes to write (default: 1000)"},
+    "--temperature": {"metavar": "T", "type": float, "default": 0.7, "help": "0 is the likeliest text (default: 0.7)"},
     "--max-batches": {"metavar": "N", "type": _positive, "help": "updates, in place of the cfg's"},
     "--batch": {"metavar": "N", "type": _positive, "help": "images at a time, in place of the cfg's"},
     "--seed": {"metavar": "N", "type": int, "default": 0, "help": "for all random choices (default: 0)"},
@@ -45,6 +58,12 @@ RUNNING = "--size --gpu --cpu --device --threads --json"
 VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
     "train": (train.train, f"cfg start --data --out --max-batches --batch --seed --resume {RUNNING}"),
     "classify": (classify.classify, f"cfg weights images --top --names {RUNNING}"),
+    "detect": (detect.detect, f"cfg weights sources --thresh --nms --letterbox --names --out --labels {RUNNING}"),
+    "generate": (
+        generate.generate,
+        "cfg weights --prompt --length --temperature --seed --gpu --cpu --device --threads",
+    ),
+    "new": (new.new, "template --data --out:cfg --size --batch --max-batches --freeze"),
     "valid": (valid.valid, f"cfg weights --data --names {RUNNING}"),
     "summary": (summary.summary, "cfg --train --batch --size --json"),
     "bench": (bench.bench, f"cfg --train --batch {RUNNING}"),
@@ -53,13 +72,19 @@ VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser("darknet-py", description="Train and run Darknet networks on a CPU or OpenCL GPU.")
+    if is_darknet_form(argv):
+        return parse_darknet_form(argv)
+    parser = argparse.ArgumentParser(
+        "darknet-py",
+        description="Train and run Darknet networks on a CPU or OpenCL GPU.",
+        epilog="Darknet's own commands work too: detector, classifier, rnn and partial.",
+    )
     verbs = parser.add_subparsers(required=True, metavar="VERB")
     for name, (function, arguments) in VERBS.items():
         verb = verbs.add_parser(name, help=function.__doc__, description=function.__doc__)
         verb.set_defaults(verb=function)
         for argument in arguments.split():
-            verb.add_argument(argument, **ARGUMENTS[argument])
+            verb.add_argument(argument.partition(":")[0], **ARGUMENTS[argument])
         if argv[:1] == [name]:
             return verb.parse_intermixed_args(argv[1:])  # options may stand between the files
     return parser.parse_args(argv)

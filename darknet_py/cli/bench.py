@@ -7,17 +7,20 @@ from darknet_py.arrays import Host
 from darknet_py.cfg import read_cfg
 from darknet_py.cli.common import print_json, print_table
 from darknet_py.layer import Layer
-from darknet_py.network import Network
+from darknet_py.network import Network, heads
 from darknet_py.parser import build_network, outline_network
-from darknet_py.passes import Observer, backward_network, forward_network, set_input, update_network
+from darknet_py.passes import Observer, backward_network, begin_pass, forward_network, set_input, update_network
 from darknet_py.training.step import check_trainable
 
 SECONDS, RUNS = 2.0, 3  # at least, after one run to warm up
+BOX = 0.5, 0.5, 0.3, 0.3, 0  # a detector's truth
 PASSES = "forward", "backward", "update"
 
 
 def _time_layers(net: Network) -> Host:
     """Seconds of one run, as [layer][pass]."""
+    truth = np.tile(np.array(BOX, np.float32), (net.shape.n, 1, 1)) if heads(net) else net.truth
+    current = begin_pass(net, truth if net.train else None)
     seconds, last = np.zeros((len(net.layers), 3 if net.train else 1)), time.perf_counter()
 
     def clock(column: int) -> Observer:
@@ -28,9 +31,9 @@ def _time_layers(net: Network) -> Host:
 
         return after
 
-    forward_network(net, net.train, after=clock(0))
+    forward_network(net, current, net.train, after=clock(0))
     if net.train:
-        backward_network(net, clock(1))
+        backward_network(net, current, clock(1))
         update_network(net, net.shape.n, clock(2))
     return seconds
 

@@ -9,7 +9,7 @@ from darknet_py.inference.classifier import predictions, score_images
 def classify(args: Namespace) -> None:
     """Name the best classes of images."""
     files, net, problems = expand(args.images), open_network(args), []
-    for file, scores in zip(files, score_images(net, files.__getitem__, len(files)), strict=True):
+    for file, scores in zip(files, score_images(net, files, len(files)), strict=True):
         if isinstance(scores, DarknetError):
             problems.append(str(scores))  # the other images still get their answers
         elif args.json:

@@ -11,7 +11,8 @@ from darknet_py.parser import load_network
 
 
 def open_network(args: Namespace) -> Network:
-    net = load_network(args.cfg, args.weights, args.gpu, device=args.device, names=args.names, size=args.size)
+    options = {name: getattr(args, name, None) for name in ("device", "names", "size")}
+    net = load_network(args.cfg, args.weights, args.gpu, **options)  # type: ignore[arg-type]
     if net.input_gpu is not None:
         log.info("Running on %s.", net.dev.describe())
     return net

@@ -12,7 +12,7 @@ NO_NEURONS = Neurons(None, None, None, 0)
 
 
 @inline
-def _logistic(x: Vec) -> Vec:
+def logistic(x: Vec) -> Vec:
     return 1 / (1 + exp(0 - x))
 
 
@@ -34,19 +34,19 @@ def _curve(x: Vec, kind: int) -> tuple[Vec, Vec]:
     """The value and the slope at x, for the other kinds. The compiler drops the one that is not used."""
     if kind == Act.MISH:
         t = _tanh_softplus(x)
-        return x * t, t + x * (1 - t * t) * _logistic(x)
+        return x * t, t + x * (1 - t * t) * logistic(x)
     if kind == Act.SWISH:
-        s = _logistic(x)
+        s = logistic(x)
         return x * s, s * (1 + x * (1 - s))
     if kind == Act.LOGISTIC:
-        s = _logistic(x)
+        s = logistic(x)
         return s, s * (1 - s)
     if kind == Act.LOGGY or kind == Act.TANH:
         steep = 2.0 if kind == Act.TANH else 1.0
-        s = _logistic(x * steep)
+        s = logistic(x * steep)
         return 2 * s - 1, 2 * steep * s * (1 - s)
     if kind == Act.GELU:
-        s = _logistic(2 * x * (0.797885 + 0.035677 * x * x))
+        s = logistic(2 * x * (0.797885 + 0.035677 * x * x))
         return x * s, s * (1 + 2 * x * (1 - s) * (0.797885 + 3 * 0.035677 * x * x))
     if kind == Act.ELU or kind == Act.SELU:
         above, below = (1.0507, 1.0507 * 1.6732) if kind == Act.SELU else (1.0, 1.0)

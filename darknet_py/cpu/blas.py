@@ -69,6 +69,23 @@ def copy(
 
 
 @Kernel
+def _multiply(task: Task, x: Floats, factors: Floats, y: Floats, shape: Shape, at: View, spread: int, add: int) -> None:
+    first, last = span(shape.n * shape.h, task.part, task.parts)
+    for line in range(first, last):
+        n, row = divmod(line, shape.h)
+        for column in range(shape.w):
+            i, factor = (line * shape.w + column) * shape.c, factors + at.start + n * at.image + row * at.row
+            factor = factor + column * at.pixel
+            for c in range(0, shape.c, LANES):
+                value = load(x + i + c) * (splat(factor[0]) if spread else load(factor + c))
+                store(y + i + c, value + load(y + i + c) if add else value, shape.c - c)
+
+
+def multiply(x: Host, factors: Host, y: Host, shape: Shape, at: View, spread: bool, add: bool) -> None:
+    _multiply(parts_for(shape.size, shape.n * shape.h), x, factors, y, shape, at, spread, add)
+
+
+@Kernel
 def _transpose(task: Task, x: Floats, y: Floats, count: int, rows: int, columns: int) -> None:
     down, across = (rows + LANES - 1) // LANES, (columns + LANES - 1) // LANES
     first, last = span(count * down * across, task.part, task.parts)

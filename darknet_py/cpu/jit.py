@@ -57,7 +57,7 @@ OPTIONS = {"error_model": "numpy", "_nrt": False}  # no exceptions and no refere
 
 # numba's cache watches one file per function, but ours are built from several.
 _package = Path(__file__).parents[1]
-_sources = [*sorted(_package.glob("cpu/*.py")), _package / "device.py", _package / "arrays.py"]
+_sources = [*sorted(_package.glob("cpu/*.py")), *(_package / f"{name}.py" for name in ("device", "arrays", "boxes"))]
 _VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _sources)).hexdigest()[:12]
 _lock = threading.RLock()
 _routines: list[Callable[[], Any]] = []

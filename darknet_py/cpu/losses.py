@@ -36,8 +36,10 @@ def _loss(task: Task, x: Floats, truth: Floats, delta: Floats, cost: Floats, row
     for row in range(first, last):
         total = 0.0
         for i in range(row * size, (row + 1) * size):
-            d = 0.0 if kind == Loss.MASKED and truth[i] == MASKED_TRUTH else truth[i] - x[i]
-            if kind == Loss.CROSS_ENTROPY:
+            d = truth[i] - x[i]
+            if truth[i] == MASKED_TRUTH and (kind == Loss.MASKED or kind == Loss.CROSS_ENTROPY):
+                d = 0.0
+            elif kind == Loss.CROSS_ENTROPY:
                 if truth[i] != 0:  # a probability that underflowed is no infinite loss
                     total -= truth[i] * math.log(1e-37 if x[i] < 1e-37 else x[i])
             elif kind == Loss.SMOOTH and abs(d) > 1:

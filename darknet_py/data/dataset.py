@@ -1,8 +1,9 @@
 """What every kind of data set is read into."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,12 +13,17 @@ from darknet_py.data.images import Picture
 VALID_FOLDERS = ("val", "valid", "validation", "test")  # the first one present is used
 
 
+class Pictures(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
 class Split(NamedTuple):
     """Image i is source[rows[i]], and is decoded only when it is needed."""
 
-    source: list[str] | Host
+    source: Pictures
     rows: Host
-    labels: Host  # a class for each image
+    labels: Host  # for each image a class, or as an object its array of boxes
 
     @property
     def size(self) -> int:
@@ -27,12 +33,19 @@ class Split(NamedTuple):
         picture: Picture = self.source[self.rows[i]]
         return picture
 
+    def pictures(self) -> Iterator[Picture]:
+        return map(self.picture, range(self.size))
+
     def subset(self, keep: Host) -> "Split":
         return Split(self.source, self.rows[keep], self.labels[keep])
 
 
-def whole_split(source: list[str] | Host, labels: Host) -> Split:
+def whole_split(source: Pictures, labels: Host) -> Split:
     return Split(source, np.arange(len(source)), labels)
+
+
+def box_split(source: Pictures, boxes: list[Host]) -> Split:
+    return whole_split(source, np.fromiter(boxes, object, len(boxes)))
 
 
 @dataclass

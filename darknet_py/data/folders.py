@@ -1,5 +1,6 @@
 """A folder for each class, with or without train/ and val/ above them."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -32,3 +33,14 @@ def read_class_folders(folder: Path) -> Dataset:
     if strangers := sorted(valid.keys() - names):
         raise DarknetError(f"{valid_folder} has classes that {splits['train']} lacks: {', '.join(strangers)}")
     return Dataset(folder, _split(train, names), _split(valid, names), len(names), names, sorted_names=True)
+
+
+def split_folder(folder: Path) -> tuple[list[str], list[str]]:
+    """The training and the validation images at any depth, as the names of the folders on their way tell."""
+    groups, skip = defaultdict[str, list[str]](list), len(folder.parts)
+    for file in images_in(folder):
+        names = (part.lower().rstrip("0123456789") for part in Path(file).parts[skip:-1])
+        groups[next((name for name in names if name in ("train", *VALID_FOLDERS)), "")].append(file)
+    if not groups:
+        raise DarknetError(f"there are no images in {folder}")
+    return groups["train"] or groups[""], next((groups[name] for name in VALID_FOLDERS if name in groups), [])

@@ -38,6 +38,15 @@ def data_names(options: Section, *keys: str) -> list[str]:
     return []
 
 
+def split_lists(options: Section, training: bool) -> tuple[list[str], list[str]]:
+    """The training and the validation images. Scoring needs the first only if there are none of the second."""
+    paths = named_file(options, "train") if training or not options.raw("valid") else None, named_file(options, "valid")
+    if not any(paths):
+        raise options.error("", "needs train= or valid=, a list of images")
+    train, valid = ([file for _, file in read_list(path)] if path else [] for path in paths)
+    return train, valid
+
+
 def _words(text: str) -> Words:
     return tuple(re.findall(r"\d+|[^\W\d_]+", text.casefold())) or (text,)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from darknet_py.arrays import Host
-from darknet_py.data.warp import PLAIN, Affine, Colour, warp
+from darknet_py.data.warp import PLAIN, Affine, Colour, Rect, warp
 from darknet_py.settings import Augmentation
 
 Fit = Literal["crop", "letterbox", "stretch"]
@@ -37,13 +37,20 @@ def affine(image: Host, p: Placement) -> Affine:
     return across, 0.0, -p.left * across, 0.0, down, -p.top * down
 
 
+def paint(image: Host, out: Host, p: Placement, within: Rect, colour: Colour = PLAIN, mirror: bool = False) -> None:
+    """Draw the part of a placed image that lies within a rectangle. The rest of that becomes grey."""
+    left, top = max(within[0], math.ceil(p.left)), max(within[1], math.ceil(p.top))
+    rect = left, top, min(within[2], int(p.left + p.width)), min(within[3], int(p.top + p.height))
+    if rect != within:
+        out[within[1] : within[3], within[0] : within[2]] = GREY
+    across, _, x0, *down = affine(image, p)
+    across, x0 = (-across, image.shape[1] - 1 - x0) if mirror else (across, x0)
+    warp(image, out, (across, 0.0, x0, down[0], down[1], down[2]), GREY, colour, rect)
+
+
 def prepare(image: Host, out: Host, fit: Fit) -> Placement:
     p = place(image.shape[1], image.shape[0], out.shape[1], out.shape[0], fit)
-    left, top = max(0, int(p.left)), max(0, int(p.top))
-    if fit == "letterbox":
-        out[...] = GREY
-    rect = left, top, min(out.shape[1], left + p.width), min(out.shape[0], top + p.height)
-    warp(image, out, affine(image, p), GREY, PLAIN, rect)
+    paint(image, out, p, (0, 0, out.shape[1], out.shape[0]))
     return p
 
 

@@ -4,22 +4,57 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet_py.data.dataset import Dataset, Split
-from darknet_py.data.folders import read_class_folders
+from darknet_py.arrays import Host
+from darknet_py.data.dataset import Dataset, Split, whole_split
+from darknet_py.data.folders import read_class_folders, split_folder
 from darknet_py.data.idx import find_idx, read_idx_folder
-from darknet_py.data.lists import read_classifier_lists
+from darknet_py.data.labels import read_box_folder, read_box_lists
+from darknet_py.data.lists import read_classifier_lists, read_data_file, split_lists
+from darknet_py.data.scenes import scenes
 from darknet_py.errors import DarknetError
-from darknet_py.files import PathLike, shipped
+from darknet_py.files import PathLike, read_text, shipped
 from darknet_py.notices import log
 
 
+def _sample() -> Dataset:
+    log.info("No data set was given, so this uses the Fashion-MNIST sample in %s.", shipped("data"))
+    return read_idx_folder(shipped("data"))
+
+
 def read_dataset(data: PathLike | None, training: bool) -> Dataset:
+    """Images with a class each."""
     if data is None:
-        data = shipped("data")
-        log.info("No data set was given, so this uses the Fashion-MNIST sample in %s.", data)
+        return _sample()
     if (path := Path(data)).is_dir():
         return read_idx_folder(path) if find_idx(path) else read_class_folders(path)
     return read_classifier_lists(path, training)
+
+
+def read_box_dataset(data: PathLike | None, training: bool) -> Dataset:
+    """Images with boxes."""
+    if data is None:
+        return scenes(_sample())
+    return read_box_folder(path) if (path := Path(data)).is_dir() else read_box_lists(path, training)
+
+
+def read_pictures(data: PathLike | None, training: bool) -> Dataset:
+    """Images, whether they have labels or not."""
+    if data is None or (Path(data).is_dir() and find_idx(Path(data))):
+        return read_dataset(data, training)
+    found = split_folder(path) if (path := Path(data)).is_dir() else split_lists(read_data_file(path), training)
+    train, valid = (whole_split(files, np.zeros(len(files), int)) if files else None for files in found)
+    return Dataset(path, train, valid, 0)
+
+
+def read_bytes(data: PathLike | None) -> Host:
+    """A text, in UTF-8."""
+    if data is None:
+        sample = _sample()
+        assert sample.train
+        text = " ".join(sample.names[label] for label in sample.train.labels)
+    elif "\ufffd" in (text := read_text(Path(data))) or "\0" in text:
+        raise DarknetError(f"{data} is not UTF-8 text. If it is the right file, save it as UTF-8")
+    return np.frombuffer(text.encode(), np.uint8)
 
 
 def training_splits(data: Dataset) -> tuple[Split, Split | None]:
@@ -28,7 +63,8 @@ def training_splits(data: Dataset) -> tuple[Split, Split | None]:
     if data.valid or data.train.size < 10:
         return data.train, data.valid
     # Counting in the order of the classes gives each its share, however the images were listed.
-    order = np.argsort(data.train.labels, kind="stable") if data.train.labels.ndim == 1 else np.arange(data.train.size)
+    labels = data.train.labels
+    order = np.argsort(labels, kind="stable") if labels.dtype != object else np.arange(len(labels))
     log.info("%s has no validation set, so every tenth image is held out.", data.path)
     return data.train.subset(np.delete(order, np.s_[9::10])), data.train.subset(order[9::10])
 

@@ -9,6 +9,16 @@ from darknet_py.gpu.reduction import parts_for, sum_parts
 from darknet_py.gpu.runtime import Runtime
 
 
+def _cell(name: str) -> Any:
+    """These all take arrays, then rows and size, and run a work-item for each value of the state."""
+
+    def launch(rt: Runtime, *arguments: Any) -> None:
+        rows, size = (value for value in arguments if type(value) is int)
+        rt.each(f"cells.{name}", rows * size, *arguments)
+
+    return launch
+
+
 class OpenCL(Runtime):
     def fill(self, y: Gpu, count: int, value: float) -> None:
         self.each("blas.fill", count, y, count, float(value))
@@ -18,6 +28,9 @@ class OpenCL(Runtime):
         scale: float = 1.0, keep: float = 0.0, shift: float = 0.0,
     ) -> None:  # fmt: skip
         self.each("blas.copy", block.size, x, y, source, target, block, *map(float, (scale, keep, shift)))
+
+    def multiply(self, x: Gpu, factors: Gpu, y: Gpu, shape: Shape, at: View, spread: bool, add: bool) -> None:
+        self.each("blas.multiply", shape.size, x, factors, y, shape, at, spread, add)
 
     def transpose(self, x: Gpu, y: Gpu, count: int, rows: int, columns: int, add: bool = False) -> None:
         self.each("blas.transpose", count * rows * columns, x, y, count, rows, columns, add)
@@ -74,6 +87,10 @@ class OpenCL(Runtime):
 
     def lrn(self, x: Gpu, values: Gpu, y: Gpu, shape: Shape, lrn: Lrn, add: bool) -> None:
         self.each("lrn.lrn", shape.size, x, values, y, shape.size, shape.c, lrn.size, *map(float, lrn[1:]), add)
+
+    lstm, lstm_backward, gru, gru_backward, gru_reset, gru_reset_backward = map(
+        _cell, ("lstm", "lstm_backward", "gru", "gru_backward", "gru_reset", "gru_reset_backward")
+    )
 
     def softmax(self, x: Gpu, starts: Gpu, rows: int, size: int, groups: int, temperature: float) -> None:
         self.each("losses.softmax", rows * groups, x, starts, rows, size, groups, float(temperature))

@@ -9,9 +9,9 @@ from darknet_py.data.dataset import Dataset, Split
 from darknet_py.data.reader import read_dataset, validation_split
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike
+from darknet_py.inference.batches import readable
 from darknet_py.inference.classifier import best_classes, score_images
-from darknet_py.inference.predict import output_layers
-from darknet_py.network import Network, class_layers
+from darknet_py.network import Network, class_layers, output_layers
 from darknet_py.notices import log
 
 
@@ -25,24 +25,20 @@ class Accuracy(NamedTuple):
 def check_outputs(net: Network, data: Dataset) -> None:
     last = output_layers(net)[0]
     if last.out_shape.flat.c < data.classes:
-        l = next((l for l, _ in class_layers(net)), last)
+        l = next((l for l, _ in class_layers(net)), None) or last
         key = "output" if "output" in l.section.options else "filters"
         raise l.section.error(
             key, f"is too few for the {data.classes} classes of {data.path}. Set {key}={data.classes}"
         )
 
 
-def measure_accuracy(net: Network, split: Split) -> Accuracy:
+def measure_accuracy(net: Network, split: Split, top: int = 5) -> Accuracy:
     confusion, top5 = Counter[tuple[int, int]](), 0
-    for label, scores in zip(split.labels.tolist(), score_images(net, split.picture, split.size), strict=True):
-        if isinstance(scores, DarknetError):
-            log.warning("Skipped: %s", scores)
-            continue
-        best = best_classes(scores, 5)
+    for i, scores in readable(score_images(net, split.pictures(), split.size)):
+        best, label = best_classes(scores, top), int(split.labels[i])
         confusion[label, best[0]] += 1
         top5 += label in best
-    if not (images := confusion.total()):
-        raise DarknetError("none of the validation images could be read")
+    images = confusion.total()
     right = sum(count for (truth, best), count in confusion.items() if truth == best)
     return Accuracy(images, right / images, top5 / images, confusion)
 
@@ -60,11 +56,11 @@ def _renumber(split: Split, data: Dataset, names: list[str]) -> Split:
     raise DarknetError(f"{data.path} has classes that the network does not know: {strangers}")
 
 
-def validate_classifier(net: Network, data: PathLike | None) -> Accuracy:
+def validate_classifier(net: Network, data: PathLike | None, top: int = 5) -> Accuracy:
     dataset = read_dataset(data, training=False)
     split = validation_split(dataset)
     check_outputs(net, dataset)
     if dataset.sorted_names and net.names:
         split = _renumber(split, dataset, net.names)
     net.names = net.names or dataset.names
-    return measure_accuracy(net, split)
+    return measure_accuracy(net, split, top)

@@ -1,19 +1,18 @@
 """Naming images."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from darknet_py.arrays import Host
-from darknet_py.data.images import Picture, open_image
-from darknet_py.data.loader import Batch, load_ahead
-from darknet_py.data.prepare import Fit, prepare
+from darknet_py.data.images import Picture
+from darknet_py.data.prepare import Fit
 from darknet_py.errors import DarknetError
-from darknet_py.inference.predict import batch_for, output_layers, predict_padded
+from darknet_py.inference.batches import Shown, run_image, run_images
 from darknet_py.layers.softmax import SoftmaxLayer
-from darknet_py.network import Network
+from darknet_py.network import Network, output_layers, require
 from darknet_py.tree import path_products
 
 
@@ -31,29 +30,15 @@ def classifier_fit(net: Network) -> Fit:
     return "letterbox" if net.letter_box else "crop"
 
 
-def _scores(net: Network, x: Host, batch: int) -> Host:
-    l, scores = output_layers(net)[0], predict_padded(net, x, batch)[0].reshape(len(x), -1)
+def _scores(net: Network, outputs: Sequence[Host], x: Host, shown: Shown) -> Host:
+    l, scores = output_layers(net)[0], outputs[0].transpose(2, 0, 1).flatten()
     return path_products(l.tree, scores) if isinstance(l, SoftmaxLayer) and l.tree else scores
 
 
-def score_images(net: Network, picture: Callable[[int], Picture], count: int) -> Iterator[Host | DarknetError]:
+def score_images(net: Network, pictures: Iterable[Picture], count: int) -> Iterator[Host | DarknetError]:
     """The scores of each of `count` images, or why it could not be read."""
-    shape, fit = net.shape._replace(n=batch_for(net, count)), classifier_fit(net)
-
-    def batch(start: int) -> Batch[DarknetError | None]:
-        def fill(i: int, out: Host) -> DarknetError | None:
-            try:
-                prepare(open_image(picture(start + i), shape.c), out, fit)
-            except DarknetError as error:
-                out[...] = 0
-                return error
-            return None
-
-        return Batch(shape._replace(n=min(shape.n, count - start)), fill)
-
-    with closing(load_ahead(map(batch, range(0, count, shape.n)))) as batches:
-        for x, errors in batches:
-            yield from (error or row for row, error in zip(_scores(net, x, shape.n), errors, strict=True))
+    require(net, "classifier")
+    return run_images(net, pictures, count, classifier_fit(net), functools.partial(_scores, net))
 
 
 def best_classes(scores: Host, top: int) -> list[int]:
@@ -68,7 +53,5 @@ def predictions(net: Network, scores: Host, top: int) -> list[Prediction]:
 
 def classify(net: Network, image: Picture, top: int = 5) -> list[Prediction]:
     """The best classes of a path, a PIL image or an RGB uint8 (H, W, 3) array, best first."""
-    with net.lock:
-        x = np.empty(net.shape._replace(n=1), np.float32)
-        prepare(open_image(image, net.shape.c), x[0], classifier_fit(net))
-        return predictions(net, _scores(net, x.transpose(0, 3, 1, 2), 1)[0], top)
+    require(net, "classifier")
+    return predictions(net, run_image(net, image, classifier_fit(net), functools.partial(_scores, net)), top)

@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 from darknet_py.arrays import Host, ceil_div
 from darknet_py.errors import DarknetError
 from darknet_py.layer import Layer
-from darknet_py.network import Network
-from darknet_py.passes import forward_network, get_output, set_input
+from darknet_py.layers.recurrent import clear_state
+from darknet_py.network import Network, output_layers, stateful_layers
+from darknet_py.passes import begin_pass, forward_network, get_output, set_input
 from darknet_py.resize import resize_network
 
 BATCH_BYTES = 256 << 20  # of activations. A larger batch gains little speed
@@ -28,8 +29,23 @@ def check_input(net: Network, x: ArrayLike) -> Host:
     return x
 
 
-def output_layers(net: Network) -> list[Layer]:
-    return [next((l for l in reversed(net.layers) if l.type.names[0] != "cost"), net.layers[0])]
+def check_lengths(net: Network, rows: int, lengths: ArrayLike | None) -> Host | None:
+    """The rows must make whole sequences, and `lengths` say how many steps of each are not padding."""
+    sequences, rest = divmod(rows, net.time_steps)
+    if rest:
+        raise DarknetError(
+            f"{rows} rows are not whole sequences of time_steps={net.time_steps}. resize_network changes time_steps"
+        )
+    if lengths is None:
+        return None
+    steps = np.asarray(lengths)
+    if (
+        steps.dtype.kind not in "iu"
+        or steps.shape != (sequences,)
+        or not 1 <= steps.min() <= steps.max() <= net.time_steps
+    ):
+        raise DarknetError(f"lengths must be {sequences} whole numbers from 1 to time_steps={net.time_steps}")
+    return steps.astype(int) if net.time_steps > 1 else None
 
 
 def batch_for(net: Network, rows: int) -> int:
@@ -40,23 +56,35 @@ def batch_for(net: Network, rows: int) -> int:
     return ceil_div(rows, ceil_div(rows, max(1, BATCH_BYTES // row_bytes)))
 
 
-def predict_padded(net: Network, x: Host, batch: int, layers: list[Layer] | None = None) -> list[Host]:
-    """One pass at this batch, which x need not fill: a short last chunk is not worth a resize."""
-    with net.lock:
-        layers = layers or output_layers(net)
-        resize_network(net, batch=batch)
-        set_input(net, x)
-        forward_network(net, last=max(l.index for l in layers))
-        return [get_output(net, l)[: len(x)] for l in layers]
+def run_network(net: Network, x: Host, batch: int, layers: Sequence[Layer], lengths: Host | None = None) -> None:
+    """One pass as far as these layers at this batch, which x need not fill: a short chunk is not worth a resize."""
+    resize_network(net, batch=batch)
+    set_input(net, x)
+    forward_network(net, begin_pass(net, lengths=lengths), last=max(l.index for l in layers))
 
 
-def network_predict(net: Network, x: ArrayLike, layers: Sequence[int] | None = None) -> list[Host]:
+def network_predict(
+    net: Network, x: ArrayLike, layers: Sequence[int] | None = None, *, lengths: ArrayLike | None = None
+) -> list[Host]:
     """The network's outputs for x, or those of the given layers, as new (N, C, H, W) arrays."""
     with net.lock:
         x, count = check_input(net, x), len(net.layers)
+        steps = check_lengths(net, len(x), lengths)
         if layers is not None and not (len(layers) and all(-count <= i < count for i in layers)):
             raise DarknetError(f"layers must be a list of numbers from 0 to {count - 1}, not {layers}")
         wanted = output_layers(net) if layers is None else [net.layers[i] for i in layers]
-        batch = batch_for(net, len(x))
-        chunks = [predict_padded(net, x[start : start + batch], batch, wanted) for start in range(0, len(x), batch)]
+        if net.time_steps > 1 or stateful_layers(net) or any(l.steps > 1 for l in wanted):  # the rows belong together
+            run_network(net, x, len(x), wanted, steps)
+            return [get_output(net, l) for l in wanted]
+        batch, chunks = batch_for(net, len(x)), []
+        for start in range(0, len(x), batch):
+            run_network(net, x[start : start + batch], batch, wanted)
+            chunks.append([get_output(net, l)[: len(x) - start] for l in wanted])
         return chunks[0] if len(chunks) == 1 else [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+
+def reset_state(net: Network) -> None:
+    """Forget what the recurrent layers carry from one `network_predict` to the next."""
+    with net.lock:
+        for l in stateful_layers(net):
+            clear_state(l, net.dev)

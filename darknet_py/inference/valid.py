@@ -1,11 +1,52 @@
 """Scoring a network in the way that suits its last layer."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from darknet_py.arrays import Host
+from darknet_py.data.dataset import Split
+from darknet_py.data.reader import read_box_dataset, read_bytes, read_pictures, validation_split
 from darknet_py.files import PathLike
 from darknet_py.inference.accuracy import Accuracy, validate_classifier
-from darknet_py.network import Network
+from darknet_py.inference.batches import Shown, readable, run_images
+from darknet_py.inference.classifier import classifier_fit
+from darknet_py.inference.precision import Precision, check_classes, measure_precision
+from darknet_py.inference.text import Surprise, check_bytes, measure_surprise
+from darknet_py.network import Network, purpose
 
 
-def validate(net: Network, data: PathLike | None = None) -> Accuracy:
-    """Score the network on the validation images of a data set."""
+class Likeness(NamedTuple):
+    images: int
+    mse: float  # between an autoencoder's input and output, per value
+
+
+def measure_likeness(net: Network, split: Split) -> Likeness:
+    def error(outputs: Sequence[Host], x: Host, shown: Shown) -> float:
+        return float(np.square(outputs[0].transpose(2, 0, 1).ravel() - x.transpose(2, 0, 1).ravel()).mean())
+
+    errors = [e for _, e in readable(run_images(net, split.pictures(), split.size, classifier_fit(net), error))]
+    return Likeness(len(errors), sum(errors) / len(errors))
+
+
+def detector_split(net: Network, data: PathLike | None) -> Split:
+    dataset = read_box_dataset(data, training=False)
+    check_classes(net, dataset)
+    net.names = dataset.names or net.names
+    return validation_split(dataset)
+
+
+def validate(net: Network, data: PathLike | None = None) -> Accuracy | Precision | Likeness | Surprise:
+    """Score the network on the validation images of a data set, or on a text."""
     with net.lock:
-        return validate_classifier(net, data)
+        match purpose(net):
+            case "classifier":
+                return validate_classifier(net, data)
+            case "detector":
+                return measure_precision(net, detector_split(net, data))
+            case "autoencoder":
+                return measure_likeness(net, validation_split(read_pictures(data, training=False)))
+            case "text model":
+                check_bytes(net, text := read_bytes(data), data)
+                return measure_surprise(net, text)

@@ -29,7 +29,7 @@ def make_batchnorm_layer(section: Section, setup: Setup) -> NeuronLayer:
     l = NeuronLayer(BATCHNORM, section, setup)
     l.biases = add_param(l, setup, (setup.input.c,), 0)
     add_batchnorm(l, setup, setup.input.c)
-    l.pjreddie_params = l.params[1:]
+    l.stored[False] = [(p, slice(None)) for p in l.params[1:]]
     resize_batchnorm_layer(l, setup)
     return l
 

@@ -2,7 +2,7 @@
 
 from darknet_py.arrays import A
 from darknet_py.cfg import Section
-from darknet_py.device import Loss
+from darknet_py.device import Loss, View
 from darknet_py.layer import Layer, LayerType, Setup, State, mix, resize_output
 
 LOSSES = {"sse": Loss.SSE, "masked": Loss.MASKED, "smooth": Loss.SMOOTH}
@@ -23,7 +23,8 @@ def make_cost_layer(section: Section, setup: Setup) -> CostLayer:
 def resize_cost_layer(l: CostLayer, setup: Setup) -> None:
     resize_output(l, setup, setup.input.flat)
     l.cost, l.cost_gpu = setup.dev.mirror((setup.input.n,))
-    l.truths = l.out_shape.c if setup.train and l.loss is not None else 0
+    l.has_loss = setup.train and l.loss is not None
+    l.truths = l.out_shape.c * l.has_loss
 
 
 def flatten(l: Layer, s: State[A]) -> A:
@@ -34,21 +35,30 @@ def flatten(l: Layer, s: State[A]) -> A:
 
 
 def measure_loss(l: CostLayer, s: State[A], output: A) -> None:
-    if s.train and s.truth is not None and l.loss is not None:
+    if s.train and l.loss is not None:
         delta, cost = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(l.cost, l.cost_gpu)
-        s.dev.loss(output, s.truth, delta, cost, l.out_shape.n, l.out_shape.c, l.loss)
+        s.dev.loss(output, s.current.truth, delta, cost, l.out_shape.n, l.out_shape.c, l.loss)
+        if s.current.present is not None and l.steps > 1:  # padding does not count
+            for array, shape in ((delta, l.out_shape), (cost, l.out_shape._replace(c=1))):
+                s.dev.multiply(array, s.current.present, array, shape, View(image=1), True, False)
 
 
 def forward_cost_layer(l: CostLayer, s: State[A]) -> None:
     measure_loss(l, s, flatten(l, s))
 
 
-def backward_cost_layer(l: CostLayer, s: State[A]) -> None:
+def unflatten(l: Layer, s: State[A]) -> None:
+    """The backward pass of `flatten`."""
     if s.delta:
-        (n, h, w, c), delta = l.in_shape, s.dev.pick(l.delta, l.delta_gpu)
-        if l.scale != 1:
-            mix(s.dev, delta, delta, l.out_shape.size, l.scale)
-        s.dev.transpose(delta, s.delta.array, n, c, h * w, s.delta.add)
+        n, h, w, c = l.in_shape
+        s.dev.transpose(s.dev.pick(l.delta, l.delta_gpu), s.delta.array, n, c, h * w, s.delta.add)
+
+
+def backward_cost_layer(l: CostLayer, s: State[A]) -> None:
+    if l.scale != 1:
+        delta = s.dev.pick(l.delta, l.delta_gpu)
+        mix(s.dev, delta, delta, l.out_shape.size, l.scale)
+    unflatten(l, s)
 
 
 COST: LayerType[CostLayer] = LayerType(

@@ -38,7 +38,7 @@ def forward_crop_layer(l: CropLayer, s: State[A]) -> None:
     _, h, w, c = l.in_shape
     top, left, mirrored = (h - l.height) // 2, (w - l.width) // 2, 0
     if s.train:
-        top, left, mirrored = map(int, s.rng.integers([h - l.height + 1, w - l.width + 1, 1 + l.flip]))
+        top, left, mirrored = map(int, s.current.rng.integers([h - l.height + 1, w - l.width + 1, 1 + l.flip]))
     l.part = view(l.in_shape, (top * w + left + mirrored * (l.width - 1)) * c)._replace(pixel=-c if mirrored else c)
     output = s.dev.pick(l.output, l.output_gpu)
     s.dev.copy(s.input, output, l.part, view(l.out_shape), l.out_shape, l.scale, shift=1 - l.scale)

@@ -23,7 +23,7 @@ def make_dropout_layer(section: Section, setup: Setup) -> DropoutLayer:
 def forward_dropout_layer(l: DropoutLayer, s: State[A]) -> None:
     output = s.dev.pick(l.output, l.output_gpu)
     if s.train:
-        l.seed = int(s.rng.integers(2**31))
+        l.seed = int(s.current.rng.integers(2**31))
         s.dev.dropout(s.input, output, l.out_shape.size, l.probability, l.seed, False)
     else:
         mix(s.dev, s.input, output, l.out_shape.size)

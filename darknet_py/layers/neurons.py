@@ -79,7 +79,7 @@ def fusable(l: NeuronLayer, s: State[A]) -> bool:
 def forward_neurons(l: NeuronLayer, s: State[A], x: A) -> None:
     dev, shape, output = s.dev, l.out_shape, s.dev.pick(l.output, l.output_gpu)
     if l.batch_normalize and s.train:
-        mean, variance, rate = dev.pick(*l.mean), dev.pick(*l.variance), s.rolling_rate
+        mean, variance, rate = dev.pick(*l.mean), dev.pick(*l.variance), s.current.rolling_rate
         dev.moments(x, mean, variance, shape)
         mix(dev, mean, _values(l.rolling_mean, s), shape.c, rate, 1 - rate)
         unbias = shape.pixels / max(shape.pixels - 1, 1)

@@ -30,32 +30,32 @@ class Term(NamedTuple):
 
 
 class ShortcutLayer(NeuronLayer):
-    steps: list[tuple[int, int, bool]]  # of each input: its step, the output's, and whether they are the same size
+    strides: list[tuple[int, int, bool]]  # of each input: its stride, the output's, and whether they are the same size
     terms: list[Term]
     weighting: Weighting | None
 
 
-def _steps(shape: Shape, out: Shape) -> tuple[int, int, bool]:
+def _strides(shape: Shape, out: Shape) -> tuple[int, int, bool]:
     return max(1, shape.w // out.w), max(1, out.w // shape.w), shape[:3] == out[:3]
 
 
 def make_shortcut_layer(section: Section, setup: Setup) -> ShortcutLayer:
     l = ShortcutLayer(SHORTCUT, section, setup)
     l.sources += earlier_layers(section, "from", setup)
-    l.steps = [_steps(setup.shape(source), setup.input) for source in l.sources]
+    l.strides = [_strides(setup.shape(source), setup.input) for source in l.sources]
     l.weighting = make_weighting(l, setup)
     resize_shortcut_layer(l, setup)
     return l
 
 
 def resize_shortcut_layer(l: ShortcutLayer, setup: Setup) -> None:
-    """The steps stay as the cfg's own size made them: others would pair up the wrong pixels."""
+    """The strides stay as the cfg's own size made them: others would pair up the wrong pixels."""
     out, alpha, beta = setup.input, l.section.number("alpha", 1), l.section.number("beta", 1)
     resize_output(l, setup, out)
     make_neurons(l, setup, out.c, l.section.choice("activation", "linear", ACTIVATIONS))
     resize_neurons(l, setup)
     l.terms = []
-    for source, (skip, spread, same) in zip(l.sources, l.steps, strict=True):
+    for source, (skip, spread, same) in zip(l.sources, l.strides, strict=True):
         shape = setup.shape(source)
         block = Shape(*map(min, shape, out))
         for theirs, ours, count in zip(shape[1:3], out[1:3], block[1:3], strict=True):

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from pathlib import Path
 
 from darknet_py.errors import DarknetError
@@ -24,7 +25,10 @@ class RunFolder:
         """Make the folder, and move an earlier run out of the way."""
         with reporting(self.folder, "write to"):
             self.folder.mkdir(parents=True, exist_ok=True)
-            if earlier := [path for path in self.files if path.exists()]:
+            numbered = [
+                p for p in self.folder.iterdir() if re.fullmatch(rf"{re.escape(self.name)}_\d+000\.weights", p.name)
+            ]
+            if earlier := [path for path in self.files if path.exists()] + numbered:
                 aside = next(p for i in itertools.count(1) if not (p := self.folder / f"{self.name}_run{i}").exists())
                 aside.mkdir()
                 for path in earlier:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import operator
 import signal
 import sys
 import threading
@@ -18,7 +19,7 @@ from darknet_py.settings import learning_rate
 from darknet_py.training.chart import draw_chart
 from darknet_py.training.folder import RunFolder
 from darknet_py.training.step import train_passes
-from darknet_py.training.task import Result, Task
+from darknet_py.training.task import Callback, Result, Task, Update
 from darknet_py.weights import save_weights
 
 SAVE_SECONDS = 120
@@ -51,12 +52,14 @@ def _held_signals() -> Iterator[list[int]]:
         signal.raise_signal(caught[0])
 
 
-def run_updates(net: Network, task: Task, run: RunFolder, seed: int, progress: bool) -> Result:
+def run_updates(
+    net: Network, task: Task, run: RunFolder, seed: int, progress: bool, callback: Callback | None
+) -> Result:
     from tqdm import tqdm
 
     solver, scores, shown, average = net.solver, list[float](), "", 0.0
     # A forward pass costs about a third of a step, so this keeps validation to a tenth of the run.
-    interval = max(ceil_div(3 * task.validation_rows, solver.batch), solver.max_batches // 50, 20)
+    interval = max(ceil_div(3 * task.validation_rows, solver.batch * net.time_steps), solver.max_batches // 50, 20)
     best = max(map(task.merit, run.scores()), default=-np.inf)
     saved = drawn = now = time.monotonic()
     started = now - (run.rows[-1][2] if run.rows else 0)
@@ -69,15 +72,18 @@ def run_updates(net: Network, task: Task, run: RunFolder, seed: int, progress: b
     ):
         while net.updates < solver.max_batches and not stop:
             net.rng, before, seen = np.random.default_rng([seed, net.updates, 2]), time.monotonic(), net.seen
-            loss = train_passes(net, itertools.islice(passes, solver.subdivisions)) / (net.seen - seen)
+            loss = operator.truediv(*train_passes(net, itertools.islice(passes, solver.subdivisions)))
             now, rate, done = time.monotonic(), learning_rate(solver, net.updates), net.updates == solver.max_batches
             average = 0.9 * average + 0.1 * loss if average else loss
             scores = task.validate(net) if done or net.updates % interval == 0 else []
             run.record([net.updates, net.seen, now - started, rate, loss, *scores])
             shown = f" {task.metrics[0]} {scores[0]:.3f}," if scores else shown
             speed = (net.seen - seen) / (now - before)
-            bar.set_description_str(f"loss {average:.4g}, rate {rate:.2g},{shown} {speed:.0f} images/s,", False)
+            bar.set_description_str(f"loss {average:.4g}, rate {rate:.2g},{shown} {speed:.0f} {task.unit}/s,", False)
             bar.update()
+            if callback:
+                metrics = dict(zip(task.metrics, scores, strict=False))
+                callback(net, Update(net.updates, loss, average, rate, now - before, metrics, run.folder))
             if scores and task.merit(scores[0]) > best:
                 best = task.merit(scores[0])
                 save_weights(net, run.best)

@@ -1,30 +1,31 @@
 """Setting up a training run."""
 
+from collections.abc import Callable
 from pathlib import Path
 
-from darknet_py.arrays import ceil_div
 from darknet_py.cfg import Section, read_cfg
 from darknet_py.data.names import read_names, write_names
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike
-from darknet_py.network import Network
+from darknet_py.network import Network, Purpose, purpose
 from darknet_py.notices import log
 from darknet_py.parser import build_network, outline_network
 from darknet_py.settings import Solver
-from darknet_py.training.classifier import Classification
+from darknet_py.training.batch import set_batch
+from darknet_py.training.classifier import Autoencoding, Classification
+from darknet_py.training.detector import BoxTask
 from darknet_py.training.folder import RunFolder
 from darknet_py.training.loop import run_updates
 from darknet_py.training.step import check_trainable
-from darknet_py.training.task import Result, Task
+from darknet_py.training.task import Callback, Result, Task
+from darknet_py.training.text import TextTask
 
-
-def set_batch(solver: Solver, batch: int) -> None:
-    """A cfg with subdivisions keeps about as many rows in a pass, since its author chose them to fit memory."""
-    if batch < 1:
-        raise DarknetError(f"the batch must be at least 1, not {batch}")
-    most = ceil_div(batch, solver.rows) if solver.subdivisions > 1 else 1
-    solver.subdivisions = next(count for count in range(most, 0, -1) if batch % count == 0)
-    solver.rows = batch // solver.subdivisions
+TASKS: dict[Purpose, Callable[[Network, PathLike | None], Task]] = {
+    "classifier": Classification,
+    "detector": BoxTask,
+    "autoencoder": Autoencoding,
+    "text model": TextTask,
+}
 
 
 def _check_schedule(solver: Solver, net: Section) -> None:
@@ -45,21 +46,41 @@ def _resume(net: Network, task: Task, run: RunFolder) -> None:
     log.info("Resuming after update %d.", net.updates)
 
 
+def _start(net: Network, task: Task, run: RunFolder, weights: PathLike | None, go_on: bool) -> None:
+    if go_on and 0 < net.updates < net.solver.max_batches:
+        assert weights
+        if run.last.exists() and run.last.samefile(weights):
+            return _resume(net, task, run)
+        log.info("%s has had %d updates, and goes on from there. -clear starts again at 0.", weights, net.updates)
+    else:
+        if go_on and net.updates:
+            log.info(
+                "%s has had all %d updates already, so this is a new run from it.", weights, net.solver.max_batches
+            )
+        net.seen = net.updates = net.passes = 0
+    run.start()
+    if task.names:
+        write_names(run.names, task.names)
+
+
 def train(
     cfg: PathLike, weights: PathLike | None = None, *, data: PathLike | None = None, out: PathLike | None = None,
     max_batches: int | None = None, batch: int | None = None, size: tuple[int, int] | None = None, seed: int = 0,
     resume: bool = False, gpu: bool | None = None, device: int | None = None, progress: bool = False,
+    callback: Callback | None = None, keep_seen: bool = False,
 ) -> Result:  # fmt: skip
-    """All that the `train` verb does. `weights` start a new run; `resume` goes on with the run in `out`."""
+    """All that the `train` verb does. `weights` start a new run; `resume` goes on with the run in `out`.
+
+    With `keep_seen`, weights that have not finished the schedule go on where they were, as in Darknet.
+    """
     net = outline_network(read_cfg(cfg), train=True)
     check_trainable(net)
     net.solver.max_batches = net.solver.max_batches if max_batches is None else max_batches
-    if batch is not None:
-        set_batch(net.solver, batch)
     _check_schedule(net.solver, net.section)
-    for key in net.augmentation.missing:
+    set_batch(net, batch)
+    for key in net.augmentation.missing + ["mosaic"] * (net.augmentation.mosaic and purpose(net) != "detector"):
         log.warning("%s: %s is not implemented, so training goes without it", net.section.where(key), key)
-    task: Task = Classification(net, data)
+    task = TASKS[purpose(net)](net, data)
     run = RunFolder(Path(out or task.backup or "backup"), net.section.path.stem, task.metrics)
     if resume and weights:
         raise DarknetError(f"weights start a new run, and --resume goes on from {run.last}. Give only one of them")
@@ -69,9 +90,6 @@ def train(
     if resume:
         _resume(net, task, run)
     else:
-        net.seen = net.updates = net.passes = 0
-        run.start()
-        if task.names:
-            write_names(run.names, task.names)
+        _start(net, task, run, weights, keep_seen)
     log.info("Training %s on %s, into %s.", net.section.path, net.dev.describe(), run.folder)
-    return run_updates(net, task, run, seed, progress)
+    return run_updates(net, task, run, seed, progress, callback)

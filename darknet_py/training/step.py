@@ -2,56 +2,94 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from darknet_py.arrays import Host
+from darknet_py.boxes import NO_BOXES, TRUTH, pad_boxes
 from darknet_py.errors import DarknetError
-from darknet_py.inference.predict import check_input
-from darknet_py.network import Network
-from darknet_py.passes import backward_network, forward_network, network_cost, set_input, update_network
+from darknet_py.inference.predict import check_input, check_lengths
+from darknet_py.network import Network, heads
+from darknet_py.passes import backward_network, begin_pass, forward_network, network_cost, set_input, update_network
 from darknet_py.resize import resize_network
+from darknet_py.training.task import Sample
 
 
 def check_trainable(net: Network) -> None:
     if not net.train:
         raise DarknetError("this network was loaded for inference. Load it with train=True")
-    if not any(l.truths for l in net.layers):
+    if not any(l.has_loss for l in net.layers):
         raise net.layers[-1].section.error(
-            "", "is the last layer, and training needs a loss such as [softmax] or [cost]"
+            "", "is the last layer, and training needs a loss such as [softmax], [cost] or [yolo]"
         )
 
 
-def train_passes(net: Network, passes: Iterable[tuple[Host, Host]]) -> float:
-    """Sum the deltas of these inputs and truths, then update. Returns the summed loss."""
+def train_passes(net: Network, passes: Iterable[Sample]) -> tuple[float, int]:
+    """Sum the deltas of these samples, then update. Returns the summed loss, and of how many rows it is the sum."""
     loss, rows = 0.0, 0
-    for x, truth in passes:
-        resize_network(net, batch=len(x))
+    for x, truth, lengths in passes:
+        resize_network(net, x.shape[3], x.shape[2], len(x))
         set_input(net, x)
-        net.truth[...] = truth
-        net.dev.push(net.truth, net.truth_gpu)
-        forward_network(net, train=True)
-        backward_network(net)
-        loss, rows = loss + network_cost(net), rows + len(x)
+        net.seen += len(x)
+        current = begin_pass(net, truth, lengths)
+        forward_network(net, current, train=True)
+        backward_network(net, current)
+        loss += network_cost(net)
+        rows += int(lengths.sum()) if lengths is not None and len(truth) == len(x) else len(truth)
     if not math.isfinite(loss):
         raise DarknetError(
             f"the loss became {loss} in update {net.updates + 1}. Try a lower learning_rate, or a burn_in"
         )
-    net.seen += rows
     update_network(net, rows)
-    return loss
+    return loss, rows
 
 
-def train_batch(net: Network, x: ArrayLike, truth: ArrayLike) -> float:
-    """One update from x (N, C, H, W) and truth (N, outputs), in the cfg's subdivisions. Returns the summed loss."""
+def _check_boxes(net: Network, rows: int, truth: Any) -> Host:
+    """From one array padded with zero rows, or a list of each image's boxes."""
+    problem = f"the truth must have, for each of the {rows} images, rows of (x, y, w, h, class)"
+    try:
+        images = [np.asarray(boxes, np.float32) for boxes in truth]
+    except (TypeError, ValueError):
+        raise DarknetError(problem) from None
+    if len(images) != rows or any(boxes.size and boxes.shape[1:] != (TRUTH,) for boxes in images):
+        raise DarknetError(problem)
+    images = [boxes[boxes.any(1)] if boxes.size else NO_BOXES for boxes in images]
+    boxes, classes = np.concatenate(images), min(head.classes for head in heads(net))
+    if not ((boxes[:, :4] >= 0).all() and (boxes[:, :4] <= 1).all() and boxes[:, 2:4].all()):
+        raise DarknetError(f"{problem}, where x, y, w and h are fractions of the image, and w and h are above 0")
+    if not np.isin(boxes[:, 4], np.arange(classes)).all():
+        raise DarknetError(f"{problem}, where the class is a whole number from 0 to {classes - 1}")
+    return pad_boxes(images)
+
+
+def _check_truth(net: Network, rows: int, truth: Any) -> Host:
+    if heads(net):
+        return _check_boxes(net, rows, truth)
+    rows = rows // net.time_steps * next(l.steps for l in net.layers if l.has_loss)
+    values, size = np.asarray(truth), net.truth.shape[1]
+    if values.dtype.kind not in "fiub" or values.shape[:1] != (rows,) or values.size != rows * size:
+        raise DarknetError(f"the truth must be numbers of shape ({rows}, {size}), not {values.dtype} {values.shape}")
+    return values.reshape(rows, size)
+
+
+def train_batch(net: Network, x: ArrayLike, truth: Any, *, lengths: ArrayLike | None = None) -> float:
+    """One update from x (N, C, H, W), in the cfg's subdivisions. Returns the summed loss.
+
+    The truth is (N, outputs), or for a detector each image's rows of (x, y, w, h, class).
+    """
     with net.lock:
         check_trainable(net)
-        x, truth, size = check_input(net, x), np.asarray(truth), net.truth.shape[1]
-        if truth.dtype.kind not in "fiub" or truth.shape[:1] != x.shape[:1] or truth.size != len(x) * size:
-            raise DarknetError(
-                f"the truth must be numbers of shape ({len(x)}, {size}), not {truth.dtype} {truth.shape}"
-            )
-        count = min(net.solver.subdivisions, len(x))
-        parts = zip(np.array_split(x, count), np.array_split(truth.reshape(len(x), size), count), strict=True)
-        return train_passes(net, parts)
+        x = check_input(net, x)
+        steps, sequences = check_lengths(net, len(x), lengths), len(x) // net.time_steps
+        if steps is not None and any(
+            l.section.flag("batch_normalize") or l.section.name == "batchnorm" for l in net.layers
+        ):
+            raise DarknetError("lengths cannot be used to train batch norm, whose statistics would count the padding")
+        if net.shape.n % net.time_steps:  # the layers know their steps only once whole sequences fit
+            resize_network(net, batch=net.time_steps)
+        truth, count = _check_truth(net, len(x), truth), min(net.solver.subdivisions, sequences)
+        cuts = np.arange(1, count) * sequences // count
+        parts = [[None] * count if a is None else np.split(a, cuts * (len(a) // sequences)) for a in (x, truth, steps)]
+        return train_passes(net, map(Sample, *parts))[0]

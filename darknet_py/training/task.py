@@ -1,19 +1,29 @@
 """What a training run needs to know of a kind of network."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from darknet_py.arrays import Host
 from darknet_py.network import Network
 
-Passes = Generator[tuple[Host, Host]]
+
+class Sample(NamedTuple):
+    """The data of one pass."""
+
+    x: Host
+    truth: Host
+    lengths: Host | None = None
+
+
+Passes = Generator[Sample]
 
 
 class Task(Protocol):
     names: list[str]  # of the classes
     metrics: tuple[str, ...]  # the first one chooses the best weights
+    unit: str  # what a row is
     validation_rows: int
     backup: Path | None  # where the data set says that runs go
 
@@ -34,3 +44,18 @@ class Result:
     updates: int
     loss: float  # per row, averaged over the last few updates
     metrics: dict[str, float]  # of the final weights, on the validation set
+
+
+class Update(NamedTuple):
+    """What a run tells its callback after each update."""
+
+    number: int
+    loss: float  # per row
+    average: float  # of the last few updates' losses
+    rate: float
+    seconds: float
+    metrics: dict[str, float]  # empty unless this update was validated
+    folder: Path  # of the run
+
+
+Callback = Callable[[Network, Update], None]

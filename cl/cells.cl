@@ -1,0 +1,58 @@
+// One time step of an LSTM or a GRU, after its matrix products. A work-item takes one value of the state.
+
+// The work-item's place in the first of `count` gates. The others follow `size` apart.
+#define GATE(count) EACH(i, rows * size); const int at = i + i / size * ((count) - 1) * size
+
+kernel void lstm(IN gates, IN old_c, OUT c, OUT h, int rows, int size)
+{
+    GATE(4);
+    const float cell = logistic(gates[at]) * old_c[i] + logistic(gates[at + size]) * tanh(gates[at + 2 * size]);
+    c[i] = cell;
+    h[i] = logistic(gates[at + 3 * size]) * tanh(cell);
+}
+
+kernel void lstm_backward(IN gates, IN old_c, IN c, IN h_delta, OUT c_delta, OUT gates_delta, int rows, int size)
+{
+    GATE(4);
+    const float f = logistic(gates[at]), in = logistic(gates[at + size]), g = tanh(gates[at + 2 * size]);
+    const float o = logistic(gates[at + 3 * size]), t = tanh(c[i]);
+    const float d = c_delta[i] + h_delta[i] * o * (1.0f - t * t);
+    gates_delta[at] = d * old_c[i] * f * (1.0f - f);
+    gates_delta[at + size] = d * g * in * (1.0f - in);
+    gates_delta[at + 2 * size] = d * in * (1.0f - g * g);
+    gates_delta[at + 3 * size] = h_delta[i] * t * o * (1.0f - o);
+    c_delta[i] = d * f;
+}
+
+kernel void gru_reset(IN gates, IN old_h, OUT reset, int rows, int size)
+{
+    GATE(2);
+    reset[i] = logistic(gates[at + size]) * old_h[i];
+}
+
+kernel void gru_reset_backward(IN gates, IN old_h, IN delta, OUT gates_delta, OUT h_delta, int rows, int size)
+{
+    GATE(2);
+    const float r = logistic(gates[at + size]);
+    gates_delta[at + size] = delta[i] * old_h[i] * r * (1.0f - r);
+    h_delta[i] += delta[i] * r;
+}
+
+kernel void gru(IN gates, IN candidate, IN old_h, OUT h, int rows, int size, int hyperbolic)
+{
+    GATE(2);
+    const float n = curve(candidate[i], hyperbolic ? ACTIVATION_TANH : ACTIVATION_LOGISTIC).x;
+    h[i] = n + logistic(gates[at]) * (old_h[i] - n);
+}
+
+kernel void gru_backward(
+    IN gates, IN candidate, IN old_h, OUT h_delta, OUT gates_delta, OUT candidate_delta, int rows, int size,
+    int hyperbolic)
+{
+    GATE(2);
+    const float2 n = curve(candidate[i], hyperbolic ? ACTIVATION_TANH : ACTIVATION_LOGISTIC);
+    const float z = logistic(gates[at]), d = h_delta[i];
+    gates_delta[at] = d * (old_h[i] - n.x) * z * (1.0f - z);
+    candidate_delta[i] = d * (1.0f - z) * n.y;
+    h_delta[i] = d * z;
+}

@@ -1,0 +1,76 @@
+"""[sam] and [scale_channels]: an earlier layer times the previous one, which has a factor for each of its values,
+for each channel, or with `scale_wh` for each pixel."""
+
+from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
+from darknet_py.cfg import Section
+from darknet_py.device import View, view
+from darknet_py.errors import ShapeError
+from darknet_py.layer import LayerType, Setup, State, earlier_layers, mix, resize_output
+from darknet_py.layers.neurons import (
+    ACTIVATIONS,
+    NeuronLayer,
+    backward_neurons,
+    forward_neurons,
+    make_neurons,
+    neurons_input,
+    resize_neurons,
+)
+
+
+class AttentionLayer(NeuronLayer):
+    spread: bool  # one factor for each pixel
+    factors: View
+    terms: Shape  # the output, such that each factor's share is one channel of one image
+    products: tuple[Host, "Gpu | None"]  # scratch, for the factors' delta
+    means: tuple[Host, "Gpu | None"]
+
+
+def make_attention_layer(section: Section, setup: Setup) -> AttentionLayer:
+    l = AttentionLayer(SAM if section.name == "sam" else SCALE_CHANNELS, section, setup)
+    l.sources.append(earlier_layers(section, "from", setup)[0])
+    l.spread = l.type is SCALE_CHANNELS and section.flag("scale_wh")
+    resize_attention_layer(l, setup)
+    return l
+
+
+def resize_attention_layer(l: AttentionLayer, setup: Setup) -> None:
+    shape = setup.shape(l.sources[1])
+    if l.type is SAM:
+        needed, l.factors, l.terms = shape, view(shape), NOTHING
+    elif l.spread:
+        needed, l.factors, l.terms = shape._replace(c=1), view(shape._replace(c=1)), Shape(shape.pixels, 1, shape.c, 1)
+    else:
+        needed, l.factors, l.terms = shape._replace(h=1, w=1), View(image=shape.c), shape
+    if setup.input != needed:
+        raise ShapeError(f"needs factors of {needed} for the {shape} of layer {l.sources[1]}, not {setup.input}")
+    resize_output(l, setup, shape)
+    make_neurons(l, setup, shape.c, l.section.choice("activation", "linear", ACTIVATIONS))
+    resize_neurons(l, setup)
+    l.products, l.means = (setup.dev.mirror(s if setup.train and l.terms.n else NOTHING) for s in (shape, needed))
+
+
+def forward_attention_layer(l: AttentionLayer, s: State[A]) -> None:
+    product = neurons_input(l, s)
+    s.dev.multiply(s.inputs[1], s.input, product, l.out_shape, l.factors, l.spread, False)
+    forward_neurons(l, s, product)
+
+
+def backward_attention_layer(l: AttentionLayer, s: State[A]) -> None:
+    dev, shape, delta = s.dev, l.out_shape, backward_neurons(l, s, neurons_input(l, s))
+    if s.delta and l.type is SAM:
+        dev.multiply(delta, s.inputs[1], s.delta.array, shape, view(shape), False, s.delta.add)
+    elif s.delta:
+        products, means = dev.pick(*l.products), dev.pick(*l.means)
+        dev.multiply(delta, s.inputs[1], products, shape, view(shape), False, False)
+        dev.avgpool(products, means, l.terms)
+        mix(dev, means, s.delta.array, l.in_shape.size, l.terms.h * l.terms.w, s.delta.add)
+    if source := s.deltas[1]:
+        dev.multiply(delta, s.input, source.array, shape, l.factors, l.spread, source.add)
+
+
+SAM: LayerType[AttentionLayer] = LayerType(
+    ("sam",), make_attention_layer, resize_attention_layer, forward_attention_layer, backward_attention_layer
+)
+SCALE_CHANNELS: LayerType[AttentionLayer] = LayerType(
+    ("scale_channels",), make_attention_layer, resize_attention_layer, forward_attention_layer, backward_attention_layer
+)

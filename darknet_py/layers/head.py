@@ -1,0 +1,139 @@
+"""What the detection heads share. A head's output is its input, activated; `decode` makes boxes of that."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from darknet_py.arrays import NOTHING, A, Host, Shape
+from darknet_py.boxes import Grid
+from darknet_py.cfg import Section
+from darknet_py.device import Activation, Neurons, View
+from darknet_py.layer import Layer, Setup, State, mix, resize_output
+from darknet_py.layers.convolutional import ConvolutionalLayer
+from darknet_py.notices import log
+
+RARITY = -4.0  # the fresh bias of an objectness: nearly every prediction has no object
+
+
+class HeadLayer(Layer):
+    classes: int
+    per_class: int  # channels of the input
+    anchors: Host  # [anchors][w, h], as the cfg gives them
+    anchor_sizes: Host  # and as fractions of the image
+    mask: Host  # those that this head predicts for
+    grid: Grid
+    nms_power = 0.0
+    jitter: float
+    resize: float
+    random: float
+    constants: list[tuple[Host, Any]]  # zeros and ones, one for each channel
+    # (the layer, one image's output, a threshold) -> the boxes whose objectness is above it, and their classes' scores
+    decode: Callable[[Any, Host, float], tuple[Host, Host]]
+
+
+def read_head(l: HeadLayer, section: Section, setup: Setup, classes: int) -> None:
+    if section.integer("coords", 4) != 4:
+        raise section.error("coords", "is not supported: a box has 4")
+    if setup.train:
+        section.refuse("focal_loss", "map", "classfix")
+    section.among("focal_loss", "map", "classfix", "max", "absolute", "show_details")  # `max`: any number will do
+    l.classes = section.integer("classes", classes, 1, 1 << 20)
+    l.jitter, l.resize = section.number("jitter", 0.2, 0, 0.49), section.number("resize", 1, 0.1, 10)
+    l.random = section.number("random", 0, 0, 10)
+
+
+def read_anchors(l: HeadLayer, section: Section, mask: list[int]) -> None:
+    """Two slips that stock cfgs have are mended where the list itself shows what was meant."""
+    count, sizes = section.integer("num", 1, 1, 1024), section.numbers("anchors", minimum=1e-6)
+    spaced = re.sub(r"(?<=\d)\s+(?=\d)", ",", section.raw("anchors"))
+    if len(sizes) < 2 * count and spaced != section.raw("anchors"):
+        log.warning("%s: anchors lacks a comma between two numbers, and is read with it", section.where("anchors"))
+        section.options["anchors"] = spaced, section.options["anchors"][1]
+        sizes = section.numbers("anchors", minimum=1e-6)
+    if count <= max(mask, default=0) < len(sizes) // 2:
+        count = len(sizes) // 2
+        log.warning("%s: num is too low for the mask, and is read as %d", section.where("num"), count)
+        section.options["num"] = str(count), section.options.get("num", ("", section.line))[1]
+    if 0 < len(sizes) < 2 * count:
+        raise section.error("anchors", f"has {len(sizes)} numbers, and num={count} needs {2 * count}")
+    if max(mask, default=0) >= count:
+        raise section.error("mask", f"names an anchor past the {count} that there are")
+    l.anchors = np.reshape(sizes[: 2 * count] or [0.5] * (2 * count), (count, 2))
+    l.mask = np.array(mask or range(count), np.int32)
+    l.per_class = len(l.mask)
+
+
+def check_inputs(l: HeadLayer, setup: Setup, found: int, needed: int, why: str) -> None:
+    before = setup.earlier[-1] if setup.earlier else None
+    if found != needed and isinstance(before, ConvolutionalLayer) and before.filters == found:
+        key = "output" if before.type.names[0] == "connected" else "filters"
+        raise before.section.error(key, f"does not fit the head after it. Set {key}={needed}, which is {why}")
+    if found != needed:
+        raise l.section.error("", f"has {found} inputs, and needs {needed}, which is {why}")
+
+
+def resize_head(l: HeadLayer, setup: Setup, coords: int, unit: tuple[int, int]) -> None:
+    """The cfg's anchors count in `unit`: the width and height of the image, in pixels or in cells."""
+    (n, h, w, c), entries = setup.input, coords + 1 + l.classes
+    check_inputs(l, setup, c, len(l.mask) * entries, f"(classes + {coords + 1}) x {len(l.mask)} anchors")
+    resize_output(l, setup, setup.input)
+    l.grid, l.anchor_sizes = Grid(n, h, w, len(l.mask), entries, l.classes), (l.anchors / unit).astype(np.float32)
+    l.constants = [setup.dev.constant(np.broadcast_to(np.float32(value), c)) for value in (0, 1)]
+    add_loss(l, setup)
+
+
+def add_loss(l: HeadLayer, setup: Setup) -> None:
+    l.has_loss = setup.train
+    l.cost, l.cost_gpu = setup.dev.mirror((1,) if setup.train else NOTHING)
+
+
+def start_quietly(l: HeadLayer, setup: Setup) -> None:
+    """A fresh layer before the head predicts its anchors, and hardly any object. That spares a long burn-in."""
+    before = setup.earlier[-1] if setup.earlier else None
+    if isinstance(before, ConvolutionalLayer) and before.params and not before.batch_normalize:
+        biases, weights = before.params
+        biases.fresh = RARITY * (np.arange(before.filters) % l.grid.entries == l.grid.entries - l.classes - 1)
+        weights.fresh /= 10
+
+
+def squash(l: HeadLayer, s: State[A]) -> A:
+    """Set the output to the logistic function of the input."""
+    output, (zero, one) = s.dev.pick(l.output, l.output_gpu), (s.dev.pick(*pair) for pair in l.constants)
+    s.dev.activate(s.input, Neurons(zero, one, zero, Activation.LOGISTIC), output, l.out_shape)
+    return output
+
+
+def copy_entries(l: HeadLayer, s: State[A], x: A, first: int, count: int, scale: float = 1.0) -> None:
+    """Set some entries of every prediction to those of x, stretched about 0.5."""
+    g = l.grid
+    at, block = View(first, 0, g.w * g.anchors * g.entries, g.entries), Shape(1, g.n * g.h, g.w * g.anchors, count)
+    s.dev.copy(x, s.dev.pick(l.output, l.output_gpu), at, at, block, scale, shift=(1 - scale) / 2)
+
+
+def measure_head(l: HeadLayer, s: State[A], loss: Callable[[Host, Host], float]) -> None:
+    """`loss` takes the output and the true boxes on the host, fills l.delta and returns the cost."""
+    if s.train and s.current.boxes is not None:
+        l.cost[0] = loss(s.dev.pull(l.output, l.output_gpu), s.current.boxes)
+        s.dev.push(l.delta, l.delta_gpu)
+        s.dev.push(l.cost, l.cost_gpu)
+
+
+def backward_head_layer(l: HeadLayer, s: State[A]) -> None:
+    """As in Darknet, the delta goes to the input as it is, without the slope of the activations."""
+    if s.delta:
+        mix(s.dev, s.dev.pick(l.delta, l.delta_gpu), s.delta.array, l.out_shape.size, keep=s.delta.add)
+
+
+def decode_grid(l: HeadLayer, output: Host, thresh: float, squared: bool = False) -> tuple[Host, Host]:
+    """The boxes whose objectness is above the threshold, and their entries."""
+    g, obj = l.grid, l.grid.entries - l.classes - 1
+    entries = output.reshape(-1, g.entries)
+    found = np.flatnonzero(entries[:, obj] > thresh)
+    entries, (cell, anchor) = entries[found], np.divmod(found, g.anchors)
+    boxes = entries[:, : obj : obj // 4].copy()
+    boxes[:, 0], boxes[:, 1] = (boxes[:, 0] + cell % g.w) / g.w, (boxes[:, 1] + cell // g.w) / g.h
+    sizes = 4 * boxes[:, 2:] ** 2 if squared else np.exp(np.minimum(boxes[:, 2:], 30))
+    boxes[:, 2:] = sizes * l.anchor_sizes[l.mask[anchor]]
+    return boxes, entries

@@ -1,0 +1,67 @@
+"""[reorg]: YOLOv2's shuffle, which has the shape of space to depth but not its order.
+
+In Darknet's memory order an image is read as [rows][stride][w][stride], and written as [stride][stride][rows][w].
+With `extra`, the layer only flattens its input and adds so many zeros.
+"""
+
+from darknet_py.arrays import A, Gpu, Host, Shape
+from darknet_py.cfg import Section
+from darknet_py.device import View
+from darknet_py.errors import ShapeError
+from darknet_py.layer import Layer, LayerType, Setup, State, resize_output
+from darknet_py.layers.upsample import MAX_STRIDE, folded
+
+
+class ReorgLayer(Layer):
+    stride: int
+    extra: int
+    moves: list[tuple[View, View, Shape]]  # from `before`, to `after`, the block
+    before: tuple[Host, "Gpu | None"]  # the input and the output, or their deltas, in Darknet's order
+    after: tuple[Host, "Gpu | None"]
+
+
+def make_reorg_layer(section: Section, setup: Setup) -> ReorgLayer:
+    section.refuse("reverse", "flatten")
+    l = ReorgLayer(REORG, section, setup)
+    l.stride, l.extra = section.integer("stride", 1, 1, MAX_STRIDE), section.integer("extra", 0)
+    resize_reorg_layer(l, setup)
+    return l
+
+
+def resize_reorg_layer(l: ReorgLayer, setup: Setup) -> None:
+    (n, h, w, c), size, stride = setup.input, setup.input.flat.c, l.stride
+    if l.extra:
+        resize_output(l, setup, Shape(n, 1, 1, size + l.extra))
+        l.moves = [(View(image=size), View(image=size + l.extra), setup.input.flat)]
+    elif c % stride**2:
+        raise ShapeError(f"needs a multiple of {stride**2} channels, not {c}")
+    else:
+        resize_output(l, setup, folded(setup.input, stride))
+        block = Shape(n, c // stride**2 * h, w, 1)
+        sources = [View(y * w * stride + x, size, w * stride**2, stride) for y in range(stride) for x in range(stride)]
+        l.moves = [(source, View(i * block.flat.c, size, w, 1), block) for i, source in enumerate(sources)]
+    l.before, l.after = setup.dev.mirror(l.in_shape), setup.dev.mirror(l.out_shape)
+
+
+def forward_reorg_layer(l: ReorgLayer, s: State[A]) -> None:
+    (n, h, w, c), out, before, after = l.in_shape, l.out_shape, s.dev.pick(*l.before), s.dev.pick(*l.after)
+    s.dev.transpose(s.input, before, n, h * w, c)
+    if l.extra:
+        s.dev.fill(after, out.size, 0.0)
+    for source, target, block in l.moves:
+        s.dev.copy(before, after, source, target, block)
+    s.dev.transpose(after, s.dev.pick(l.output, l.output_gpu), n, out.c, out.h * out.w)
+
+
+def backward_reorg_layer(l: ReorgLayer, s: State[A]) -> None:
+    if s.delta:
+        (n, h, w, c), out, before, after = l.in_shape, l.out_shape, s.dev.pick(*l.before), s.dev.pick(*l.after)
+        s.dev.transpose(s.dev.pick(l.delta, l.delta_gpu), after, n, out.h * out.w, out.c)
+        for source, target, block in l.moves:
+            s.dev.copy(after, before, target, source, block)
+        s.dev.transpose(before, s.delta.array, n, c, h * w, s.delta.add)
+
+
+REORG: LayerType[ReorgLayer] = LayerType(
+    ("reorg",), make_reorg_layer, resize_reorg_layer, forward_reorg_layer, backward_reorg_layer
+)

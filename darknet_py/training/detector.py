@@ -1,0 +1,79 @@
+"""Training a detector."""
+
+import itertools
+from contextlib import closing
+
+import numpy as np
+
+from darknet_py.arrays import Host, Shape
+from darknet_py.boxes import pad_boxes
+from darknet_py.data.jitter import Jitter, augment_boxes
+from darknet_py.data.loader import Batch, load_ahead, shuffled
+from darknet_py.data.reader import read_box_dataset
+from darknet_py.files import PathLike
+from darknet_py.inference.detector import detector_fit
+from darknet_py.inference.precision import check_classes, measure_precision
+from darknet_py.network import Network, heads
+from darknet_py.resize import resize_network
+from darknet_py.training.images import ImageTask
+from darknet_py.training.task import Passes, Sample
+
+HOLD = 10  # updates at one random size
+SETTLE = 100  # the last updates, or the last tenth, are at the cfg's size, so that batch norm's statistics fit that
+
+
+def random_shape(shape: Shape, random: float, stride: int, rng: np.random.Generator) -> Shape:
+    """Darknet's `random`: the size times or over a factor of up to 1.4, or up to that number, plus one stride."""
+    factor = (1 + rng.random() * (0.4 if random == 1 else random - 1)) ** rng.choice([-1, 1])
+    h, w = (round(side * factor / stride + 1) * stride for side in (shape.h, shape.w))
+    return shape._replace(h=h, w=w)
+
+
+class BoxTask(ImageTask):
+    metrics: tuple[str, ...] = "map50", "map50_95"
+
+    def __init__(self, net: Network, data: PathLike | None) -> None:
+        check_classes(net, dataset := read_box_dataset(data, training=True))
+        super().__init__(dataset)
+
+    def passes(self, net: Network, seed: int) -> Passes:
+        solver, head, fit, steps = net.solver, heads(net)[-1], detector_fit(net), net.time_steps
+        self.shape = shape = net.shape._replace(n=solver.rows * steps)
+        stride = max((round(shape.w / l.out_shape.w) for l in net.layers if l.out_shape.w > 1), default=1)
+        jitter, settled = Jitter(head.jitter, head.resize), solver.max_batches - min(SETTLE, solver.max_batches // 10)
+        first, seen = net.updates, net.seen
+
+        def batch(number: int) -> Batch[Host]:
+            start, update = seen + number * shape.n, first + number // solver.subdivisions
+            # The steps of one sequence are neighbours in the list, as frames of a video would be.
+            firsts = shuffled(self.train.size, seed, start // steps, solver.rows)
+            rows = (np.arange(steps)[:, None] + firsts).ravel().tolist()
+
+            def fill(i: int, out: Host) -> Host:
+                rng = np.random.default_rng([seed, start + i % solver.rows, 1])
+                others = rng.integers(self.train.size, size=4) + i // solver.rows
+
+                def fetch(part: int) -> tuple[Host, Host]:
+                    row, image = self.readable_image(others[part] if part else rows[i], shape.c)
+                    return image, self.train.labels[row]
+
+                return augment_boxes(fetch, out, fit, net.augmentation, jitter, rng)
+
+            if not head.random or update >= settled:
+                return Batch(shape, fill)
+            return Batch(
+                random_shape(shape, head.random, stride, np.random.default_rng([seed, update // HOLD, 3])), fill
+            )
+
+        with closing(load_ahead(map(batch, itertools.count()))) as batches:
+            for x, boxes in batches:
+                yield Sample(x, pad_boxes(boxes))
+
+    def validate(self, net: Network) -> list[float]:
+        if not self.valid:
+            return []
+        steps = net.time_steps
+        resize_network(net, self.shape.w, self.shape.h)
+        scores = measure_precision(net, self.valid)
+        resize_network(net, time_steps=steps)
+        return [scores.map50, scores.map50_95]

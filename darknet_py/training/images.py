@@ -1,0 +1,65 @@
+"""What the tasks on images share."""
+
+import itertools
+from collections.abc import Generator
+from contextlib import closing
+
+import numpy as np
+
+from darknet_py.arrays import Host
+from darknet_py.data.dataset import Dataset
+from darknet_py.data.images import open_image
+from darknet_py.data.loader import Batch, load_ahead, shuffled
+from darknet_py.data.prepare import DRAWS, augment
+from darknet_py.data.reader import training_splits
+from darknet_py.errors import DarknetError
+from darknet_py.inference.classifier import classifier_fit
+from darknet_py.network import Network
+from darknet_py.notices import log
+
+
+class ImageTask:
+    unit = "images"
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.train, self.valid = training_splits(dataset)
+        self.classes, self.names, self.backup = dataset.classes, dataset.names, dataset.backup
+        self.validation_rows, self.broken = self.valid.size if self.valid else 0, set[int]()
+        classes = f"{self.classes} classes, " * bool(self.classes)
+        log.info("%s%d images to train on and %d to validate.", classes, self.train.size, self.validation_rows)
+
+    def merit(self, score: float) -> float:
+        return score
+
+    def readable_image(self, first: int, channels: int) -> tuple[int, Host]:
+        """Image `first`, or the next one that can be read: one bad file must not end a long run."""
+        for step in range(self.train.size):
+            if (i := (first + step) % self.train.size) not in self.broken:
+                try:
+                    return i, open_image(self.train.picture(i), channels)
+                except DarknetError as error:
+                    self.broken.add(i)
+                    if len(self.broken) > self.train.size // 2:
+                        raise DarknetError(f"most of the training images are unreadable. The latest: {error}") from None
+                    log.warning("Skipped: %s", error)
+        raise DarknetError("none of the training images could be read")
+
+    def crops(self, net: Network, seed: int) -> Generator[tuple[Host, list[int]]]:
+        """The input of every pass, with a classifier's augmentation, and the images that it shows."""
+        shape, fit = net.shape._replace(n=net.solver.rows), classifier_fit(net)
+        if net.time_steps > 1:
+            raise net.section.error("time_steps", "needs sequences. [rows] makes one of an image; or use train_batch")
+
+        def batch(start: int) -> Batch[int]:
+            rows = shuffled(self.train.size, seed, start, shape.n)
+            draws = np.random.default_rng([seed, start, 1]).random((shape.n, DRAWS)).tolist()
+
+            def fill(i: int, out: Host) -> int:
+                row, image = self.readable_image(rows[i], shape.c)
+                augment(image, out, fit, net.augmentation, draws[i])
+                return row
+
+            return Batch(shape, fill)
+
+        with closing(load_ahead(map(batch, itertools.count(net.seen, shape.n)))) as batches:
+            yield from batches
