@@ -31,9 +31,9 @@ def check_forward(model, net, x):
 def check_gradients(model, net, x):
     """One step at rate 1 moves the weights by the gradient. Compare it with the reference's finite differences."""
     rng = np.random.default_rng(2)
-    truth = rng.normal(size=(len(x), model.forward(x)[-1][0].size))
+    truth = rng.normal(size=model.forward(x)[-1].shape[:2])
     if model.sections[-1]["name"] == "softmax":
-        truth = rng.dirichlet(np.ones(truth.shape[1]), len(x))
+        truth = rng.dirichlet(np.ones(truth.shape[1]), len(truth))
     if model.sections[-1].get("type") == "masked":
         truth[:, ::2] = -1234
     model.loss(x, truth)
@@ -41,7 +41,7 @@ def check_gradients(model, net, x):
     path = net.section.path.with_name("after.weights")
     dn.save_weights(net, path)
     learnt = {key: new for key, new in model.read(path).items() if not key.endswith(("mean", "variance"))}
-    gradients = {key: (model.arrays[key] - new) * len(x) for key, new in learnt.items()}
+    gradients = {key: (model.arrays[key] - new) * len(truth) for key, new in learnt.items()}
     floor = 1e-5 * max(map(np.linalg.norm, gradients.values())) + 1e-5  # some gradients are zero but for rounding
     for key, gradient in gradients.items():
         old = model.arrays[key]

@@ -92,6 +92,7 @@ class Model:
 
     def forward(self, x, train=False):
         self.outputs, self.train, x = [], train, x.astype(float)
+        self.steps = self.net("time_steps", 1)
         for index, section in enumerate(self.sections):
             self.owner = section("share_index", index)
             x = getattr(self, section["name"])(section, x)
@@ -187,6 +188,108 @@ class Model:
                 w = w / (w.sum(0) + 1e-4)
             terms = [term * share[:, None, None] for term, share in zip(terms, w, strict=True)]
         return self.activation(s, sum(terms))
+
+    def upsample(self, s, x):
+        stride, (n, c, h, w) = s("stride", 2), x.shape
+        if stride > 0:
+            return s("scale", 1.0) * x.repeat(stride, 2).repeat(stride, 3)
+        h, w, k = h // -stride, w // -stride, -stride
+        return s("scale", 1.0) * x[:, :, : h * k, : w * k].reshape(n, c, h, k, w, k).sum((3, 5))
+
+    def reorg(self, s, x):
+        k, (n, c, h, w) = s("stride", 1), x.shape
+        if s("extra", 0):
+            return np.pad(x.reshape(n, -1), [(0, 0), (0, s("extra"))])[:, :, None, None]
+        return x.reshape(n, c // k**2, h, k, w, k).transpose(0, 3, 5, 1, 2, 4).reshape(n, -1, h // k, w // k)
+
+    def reorg3d(self, s, x):
+        k = s("stride")
+        return np.concatenate([x[:, :, i::k, j::k] for i, j in np.ndindex(k, k)], 1)
+
+    def sam(self, s, x):
+        return self.activation(s, x * self.sources(s["from"])[0])
+
+    scale_channels = sam
+
+    def local_avgpool(self, s, x):
+        return np.nanmean(self.windows(s, x, np.nan), 0)
+
+    def local(self, s, x):
+        size, stride, pad, filters = s("size"), s("stride", 1), s("pad", 0), s("filters")
+        out = [(side - (1 if pad else size)) // stride + 1 for side in x.shape[2:]]
+        biases, w = (
+            self.array("biases", filters, *out),
+            self.array("weights", np.prod(out) * filters, x.shape[1], size**2),
+        )
+        patches = np.stack(list(cells(x, size, (stride, stride), pad, out).values()), 2)
+        y = np.einsum("nckhw,hwfck->nfhw", patches, w.reshape(*out, filters, *w.shape[1:]))
+        return ACTIVATIONS[s("activation", "logistic")](y + biases)
+
+    def rows(self, s, x):
+        self.steps = x.shape[2]
+        return x.transpose(2, 0, 3, 1).reshape(len(x) * self.steps, -1, 1, 1)
+
+    def timepool(self, s, x):
+        sequences, self.steps = x.reshape(self.steps, -1, *x.shape[1:]), 1
+        return sequences[-1] if s("type", "mean") == "last" else sequences.mean(0)
+
+    def directions(self, s, x, run):
+        """`run` maps a name and a list of steps to the outputs of the steps."""
+        steps = np.split(x, self.steps)
+        outputs = [run("forward", steps)] + [run("back", steps[::-1])[::-1] for _ in range(s("bidirectional", 0))]
+        return np.concatenate([np.concatenate(ys) for ys in outputs], 1)
+
+    def rnn(self, s, x):
+        layer, hidden = self.convolutional if s["name"] == "crnn" else self.connected, s("hidden", s("output"))
+
+        def block(name, x, size, **more):
+            return layer(Section(s, output=size, filters=size, size=s("size", 3), **more), x, name)
+
+        def run(name, steps):
+            inputs = np.split(block(name + "input", np.concatenate(steps), hidden), len(steps))
+            states, own = [0 * inputs[0]], {"activation": "logistic"} if s("logistic", 0) else {}
+            for u in inputs:
+                states.append(u + block(name + "self", states[-1], hidden, **own) + s("shortcut", 0) * states[-1])
+            return np.split(block(name + "output", np.concatenate(states[1:]), s("output")), len(steps))
+
+        return self.directions(s, x, run)
+
+    crnn = rnn
+
+    def lstm(self, s, x):
+        linear = Section(s, activation="linear")
+
+        def run(name, steps):
+            h = c = np.zeros((len(steps[0]), s("output"), 1, 1))
+            for gate in "figo":  # the file has the state's blocks first
+                self.connected(linear, h, f"{name}W{gate}")
+            u, hs = (
+                [np.split(self.connected(linear, np.concatenate(steps), f"{name}U{k}"), len(steps)) for k in "figo"],
+                [],
+            )
+            for inputs in zip(*u, strict=True):
+                f, i, g, o = (x + self.connected(linear, h, f"{name}W{k}") for x, k in zip(inputs, "figo", strict=True))
+                c = logistic(f) * c + logistic(i) * np.tanh(g)
+                hs.append(h := logistic(o) * np.tanh(c))
+            return hs
+
+        return self.directions(s, x, run)
+
+    def gru(self, s, x):
+        linear, squash = Section(s, activation="linear"), np.tanh if s("tanh", 0) else logistic
+
+        def run(name, steps):
+            h, hs = np.zeros((len(steps[0]), s("output"), 1, 1)), []
+            u = [np.split(self.connected(linear, np.concatenate(steps), f"{name}U{k}"), len(steps)) for k in "zrh"]
+            for uz, ur, uh in zip(*u, strict=True):
+                z, r = (
+                    logistic(uz + self.connected(linear, h, name + "Wz")),
+                    logistic(ur + self.connected(linear, h, name + "Wr")),
+                )
+                hs.append(h := z * h + (1 - z) * squash(uh + self.connected(linear, r * h, name + "Wh")))
+            return hs
+
+        return self.directions(s, x, run)
 
     def softmax(self, s, x):
         z = x.reshape(len(x), s("groups", 1), -1) / s("temperature", 1.0)

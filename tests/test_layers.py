@@ -40,12 +40,25 @@ LAYERS = {
     "shortcut_weighted": f"{CONV} filters=6 [shortcut] from=0 weights_type=per_feature",
     "shortcut_relu": f"{CONV} filters=8 [shortcut] from=0 weights_type=per_channel weights_normalization=relu",
     "shortcut_softmax": f"{CONV} filters=6 [shortcut] from=0 weights_type=per_feature weights_normalization=softmax",
+    "upsample": "[upsample] stride=3 scale=0.5",
+    "downsample": "[upsample] stride=-4",
+    "upsample_branch": "[upsample] [upsample] stride=-2 [shortcut] from=0",
+    "reorg": f"{CONV} filters=8 [reorg] stride=2",
+    "reorg_extra": "[reorg] extra=2",
+    "reorg3d": "[reorg3d] stride=2",
+    "sam": f"{CONV} filters=6 [sam] from=0 activation=tanh",
+    "sam_square": "[sam] from=-1",
+    "scale_channels": f"[avgpool] {CONV} filters=6 [scale_channels] from=0 activation=leaky",
+    "scale_pixels": f"{CONV} filters=1 [scale_channels] from=0 scale_wh=1",
+    "local_avgpool": "[local_avgpool] size=3 stride=2",
+    "local_avgpool_branch": "[local_avgpool] size=4 stride=1 [route] layers=0,1",
     **{
         name: f"{CONV} filters=6 [shortcut] from=0 alpha=5 beta=5 [activation] activation={name}"
         for name in ACTIVATIONS
     },
 }
 LOSSES = ["[softmax]", "[cost] type=smooth", "[cost] type=masked scale=0.5", "[connected] output=4 [softmax]"]
+LOSSES += [f"[local] filters=3 size=3 activation=elu {options} [cost]" for options in ("pad=1", "stride=2")]
 SHAPE = (4, 3, 10, 12)
 
 

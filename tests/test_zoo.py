@@ -71,7 +71,9 @@ def test_pretrained_detectors(model, photo, expected, gpu, tmp_path):
     small = cv2.resize(np.asarray(picture), (net.shape.w, net.shape.h))
     found, zoom = dn.detect(net, small, 0.3), np.tile(np.divide(picture.size, small.shape[1::-1]), 2)
     for name, (score, *box) in expected.items():
-        assert any(d.name == name and abs(d.score - score) < 0.011 and abs(d.box * zoom - box).max() < 1.5 for d in found)
+        assert any(
+            d.name == name and abs(d.score - score) < 0.011 and abs(d.box * zoom - box).max() < 1.5 for d in found
+        )
     assert expected.keys() <= {d.name for d in dn.detect(net, picture)}
     # OpenCV's batch norm adds 1e-6 to the variance, where Darknet's adds 1e-5. Its copy of the weights makes that up.
     shifted = dn.load_network(*files)
