@@ -1,6 +1,7 @@
 """One of our networks as a PyTorch module with the same weights."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -9,11 +10,18 @@ from torch.nn import functional as F
 
 from darknet_py import Network
 from darknet_py.device import Activation
+from darknet_py.network import output_layers
 
+ENDS = "softmax", "cost", "yolo", "region"
+SETTINGS = {
+    "index", "sources", "in_shape", "out_shape", "activation", "window", "padding", "probability", "height", "width",
+    "scale", "stride", "groups", "group_id", "terms", "steps",
+}  # fmt: skip
 ACTIVATIONS: dict[Activation, Callable[[Any], Any]] = {
     Activation.LINEAR: lambda x: x,
     Activation.RELU: F.relu_,
     Activation.LEAKY: lambda x: F.leaky_relu_(x, 0.1),
+    Activation.RELU6: F.relu6,
     Activation.LOGISTIC: torch.sigmoid,
     Activation.MISH: F.mish,
     Activation.SWISH: F.silu,
@@ -40,39 +48,74 @@ def _weighted(l: Any) -> Any:
     return nn.Sequential(module, norm)
 
 
-class TorchModel(nn.Module):  # type: ignore[misc]
-    """Stops before the softmax, which PyTorch's loss includes."""
+def _lstm(l: Any) -> Any:
+    module, d = nn.LSTM(l.in_shape.flat.c, l.hidden), l.directions[0]
+    for name, block in (("ih", d.input), ("hh", d.blocks[0])):
+        for kind, values in (("weight", block.weights[0, 0].T), ("bias", block.biases.values)):
+            f, i, g, o = torch.tensor(values).chunk(4)
+            getattr(module, f"{kind}_{name}_l0").data = torch.cat([i, f, g, o])
+    return module
 
+
+def raw_outputs(net: Network) -> list[int]:
+    """The layers before the heads or the softmax. The peers stop there."""
+    return [l.index - (l.type.names[0] in ENDS) for l in output_layers(net)]
+
+
+def describe(l: Any) -> Any:
+    """A layer's settings, without its arrays."""
+    kinds = int, float, tuple, list
+    settings = {name: value for name, value in vars(l).items() if isinstance(value, kinds) and name in SETTINGS}
+    return SimpleNamespace(kind=l.type.names[0], **settings)
+
+
+class TorchModel(nn.Module):  # type: ignore[misc]
     def __init__(self, net: Network) -> None:
         super().__init__()
-        self.layers: list[Any] = [l for l in net.layers if l.type.names[0] not in ("softmax", "cost")]
-        self.weighted = nn.ModuleDict({str(l.index): _weighted(l) for l in self.layers if l.multiplies})
+        self.layers, self.ends = [describe(l) for l in net.layers if l.type.names[0] not in ENDS], raw_outputs(net)
+        makers = {"convolutional": _weighted, "connected": _weighted, "lstm": _lstm}
+        self.weighted = nn.ModuleDict({str(l.index): makers[l.type.names[0]](l) for l in net.layers if l.multiplies})
 
     def layer(self, l: Any, x: Any, *more: Any) -> Any:
-        match l.type.names[0]:
+        match l.kind:
             case "convolutional":
                 return ACTIVATIONS[l.activation](self.weighted[str(l.index)](x))
             case "connected":
                 return ACTIVATIONS[l.activation](self.weighted[str(l.index)](x.flatten(1)))
+            case "lstm":
+                return self.weighted[str(l.index)](x.reshape(l.steps, len(x) // l.steps, -1))[0].flatten(0, 1)
             case "maxpool":
-                pooled = F.max_pool2d(x, l.window.size, l.window[1:3], l.window.pad, ceil_mode=l.padding % 2 == 1)
-                return pooled[:, :, : l.out_shape.h, : l.out_shape.w]
+                size, stride, _, pad, _ = l.window
+                if stride == 1 and l.padding % 2:
+                    return F.max_pool2d(F.pad(x, (pad, pad + 1) * 2, value=-1e30), size, 1)
+                ceil = (l.in_shape.h + 2 * pad - size) // stride + 1 < l.out_shape.h
+                ceil |= (l.in_shape.w + 2 * pad - size) // stride + 1 < l.out_shape.w
+                return F.max_pool2d(x, size, stride, pad, ceil_mode=ceil)
             case "avgpool":
-                return x.mean((2, 3), keepdim=True)
+                return F.adaptive_avg_pool2d(x, 1)
             case "dropout":
-                return F.dropout(x, l.probability, self.training)
+                return F.dropout(x, l.probability) if self.training else x
             case "crop":
-                top, left = (x.shape[2] - l.height) // 2, (x.shape[3] - l.width) // 2
+                top, left = (l.in_shape.h - l.height) // 2, (l.in_shape.w - l.width) // 2
                 return x[:, :, top : top + l.height, left : left + l.width] * l.scale + (1 - l.scale)
+            case "upsample":
+                return F.interpolate(x, scale_factor=l.stride)
+            case "scale_channels" | "sam":
+                return x * more[0]
             case "route":
-                parts = [y.chunk(l.groups, 1)[l.group_id] for y in (x, *more)]
+                parts = [y.chunk(l.groups, 1)[l.group_id] if l.groups > 1 else y for y in (x, *more)]
                 return torch.cat(parts, 1) if more else parts[0]
             case "shortcut":
-                return ACTIVATIONS[l.activation](x + more[0])
-        raise NotImplementedError(l.type.names[0])
+                shape, block, source, _, _ = l.terms[1]
+                y, step = more[0], source.pixel // shape.c
+                if shape != l.out_shape:
+                    y = F.pad(y[:, : block.c, ::step, ::step], (0, 0, 0, 0, 0, l.out_shape.c - block.c))
+                return ACTIVATIONS[l.activation](x + y)
+        raise NotImplementedError(l.kind)
 
     def forward(self, x: Any) -> Any:
-        outputs = {-1: x}
+        outputs, last_use = {-1: x}, {i: l.index for l in self.layers for i in l.sources}
         for l in self.layers:
-            outputs[l.index] = x = self.layer(l, *(outputs[i] for i in l.sources))
-        return x.flatten(1)
+            outputs[l.index] = self.layer(l, *(outputs[i] for i in l.sources))
+            outputs = {i: y for i, y in outputs.items() if i in self.ends or last_use.get(i, -1) > l.index}
+        return tuple(outputs[i] for i in self.ends)

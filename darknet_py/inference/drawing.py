@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from darknet_py.data.images import Picture, open_image
 from darknet_py.inference.detector import Detection
 
+MAX_STACK, MAX_NAMES = 3, 100  # how far a name moves, and how many others it keeps clear of
 GOLDEN_RATIO = 0.618034  # of a turn between hues, which keeps any number of classes apart
 
 
@@ -23,7 +24,7 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
 
 
 def draw_detections(picture: Picture, found: Sequence[Detection]) -> Image.Image:
-    """A new RGB image. The best detections lie on top."""
+    """A new RGB image."""
     pixels = open_image(picture, 3)
     image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[:, :, 0]).convert("RGB")
     size, draw = max(11, min(image.size) // 36), ImageDraw.Draw(image)
@@ -34,9 +35,14 @@ def draw_detections(picture: Picture, found: Sequence[Detection]) -> Image.Image
         top, bottom = (min(max(y, 0), image.height - 1) for y in sorted((d.box[1], d.box[1] + d.box[3])))
         draw.rectangle((left, top, right, bottom), outline=colour, width=max(1, size // 6))
         tags.append((f" {d.name[:60]} {d.score:.0%} ", left, top, colour))
-    for text, left, top, colour in tags:
+    placed: list[tuple[float, float, float]] = []
+    for text, left, top, colour in reversed(tags):
         width, height = draw.textlength(text, _font(size)), 1.3 * size
         left, top = max(0, min(left, image.width - width)), max(0, top - height)
+        for _ in range(MAX_STACK):  # move down from under a better detection's name
+            if any(left < x + w and x < left + width and abs(top - y) < height for x, y, w in placed[-MAX_NAMES:]):
+                top += height
+        placed.append((left, top, width))
         draw.rectangle((left, top, left + width, top + height), colour)
         draw.text((left, top + height / 2), text, "black", _font(size), "lm")
     return image

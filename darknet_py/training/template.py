@@ -19,7 +19,7 @@ from darknet_py.training.batch import fitting_subdivisions
 Edits = list[tuple[Section, str, object]]  # a key's new value, or None to remove the key
 
 BATCH = {"detector": 16, "classifier": 32}
-EPOCHS = {"detector": 100, "classifier": 30}
+EPOCHS = {"detector": 60, "classifier": 30}
 MIN_UPDATES = 500
 
 

@@ -1,0 +1,123 @@
+"""Each engine in its best float32 set-up, as a function from a NumPy batch to NumPy outputs."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from darknet_py.arrays import Host
+
+Run = Callable[[], Any]
+RATE = 1e-6  # the weights stay sane
+
+
+class Job(NamedTuple):
+    cfg: str
+    size: tuple[int, int] | None
+    train: bool
+    threads: int
+    folder: Path  # with the model in each engine's format, and the batch
+
+
+def ours(job: Job, x: Host) -> Run:
+    import darknet_py as dn
+
+    dn.set_threads(job.threads)
+    net = dn.load_network(job.cfg, job.folder / "net.weights", train=job.train, size=job.size)
+    if not job.train:
+        return lambda: dn.network_predict(net, x)
+    net.solver.subdivisions, net.solver.learning_rate, truth = 1, RATE, np.load(job.folder / "truth.npy")
+    return lambda: dn.train_batch(net, x, truth)
+
+
+def pytorch(job: Job, x: Host, channels_last: bool) -> Run:
+    """A detector's loss is only the mean square of its outputs, which favours PyTorch."""
+    import torch
+
+    torch.set_num_threads(job.threads)
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    model = torch.load(job.folder / "model.pt", weights_only=False).to(memory_format=layout).train(job.train)
+
+    def forward() -> Any:
+        return model(torch.from_numpy(x).contiguous(memory_format=layout))
+
+    if not job.train:
+        return torch.inference_mode()(lambda: [y.numpy() for y in forward()])  # type: ignore[no-any-return]
+    truth = torch.from_numpy(np.load(job.folder / "truth.npy"))
+    labels, adam = truth.argmax(1), (job.folder / "adam").exists()
+    kind = torch.optim.Adam if adam else functools.partial(torch.optim.SGD, momentum=0.9)
+    optimizer = kind(model.parameters(), RATE, weight_decay=5e-4, fused=True)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        ys = forward()
+        if truth.ndim == 2:
+            torch.nn.functional.cross_entropy(ys[0].flatten(1), labels).backward()
+        else:
+            torch.stack([y.square().mean() for y in ys]).sum().backward()
+        optimizer.step()
+
+    return step
+
+
+def onnx_runtime(job: Job, x: Host) -> Run:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = job.threads
+    session = onnxruntime.InferenceSession(job.folder / "model.onnx", options, ["CPUExecutionProvider"])
+    return lambda: session.run(None, {"x": x})
+
+
+def open_vino(job: Job, x: Host) -> Run:
+    import openvino
+
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": job.threads, "PERFORMANCE_HINT": "LATENCY"}
+    request = openvino.Core().compile_model(job.folder / "model.onnx", "CPU", options).create_infer_request()
+    return lambda: list(request.infer(x, share_inputs=True).values())
+
+
+def tencent_ncnn(job: Job, x: Host) -> Run:
+    import ncnn
+
+    net, names = ncnn.Net(), (job.folder / "ncnn.txt").read_text().split()
+    net.opt.num_threads = job.threads
+    for option in ("vulkan_compute", "fp16_storage", "fp16_packed", "fp16_arithmetic", "bf16_storage"):
+        setattr(net.opt, f"use_{option}", False)
+    net.load_param(str(job.folder / "ncnn.param"))
+    net.load_model(str(job.folder / "ncnn.bin"))
+
+    def one(image: Host) -> list[Host]:
+        with net.create_extractor() as extractor:
+            extractor.input("b0", ncnn.Mat(image))
+            return [np.array(extractor.extract(name)[1]) for name in names]
+
+    return lambda: [np.stack(ys) for ys in zip(*map(one, x), strict=True)]
+
+
+def open_cv(job: Job, x: Host) -> Run:
+    import cv2
+
+    cv2.setNumThreads(job.threads)
+    net = cv2.dnn.readNetFromONNX(str(job.folder / "model.onnx"))
+    names = sorted(net.getUnconnectedOutLayersNames())
+
+    def run() -> Any:
+        net.setInput(x)
+        return net.forward(names)
+
+    return run
+
+
+# name: the module that it needs, and its maker
+ENGINES: dict[str, tuple[str, Callable[[Job, Host], Run]]] = {
+    "ours": ("numba", ours),
+    "PyTorch": ("torch", functools.partial(pytorch, channels_last=False)),
+    "PyTorch channels-last": ("torch", functools.partial(pytorch, channels_last=True)),
+    "ONNX Runtime": ("onnxruntime", onnx_runtime),
+    "OpenVINO": ("openvino", open_vino),
+    "ncnn": ("ncnn", tencent_ncnn),
+    "OpenCV": ("cv2", open_cv),
+}
