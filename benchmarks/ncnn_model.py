@@ -50,7 +50,9 @@ class Graph:
                 return self.add("Interp", f"0=1 1={l.stride}.0 2={l.stride}.0", x)
             case "crop":
                 (_, h, w, c), scale = l.in_shape, f"0=2 1=1 2={l.scale}"
-                x = self.add("Crop", f"0={(w - l.width) // 2} 1={(h - l.height) // 2} 3={l.width} 4={l.height} 5={c}", x)
+                x = self.add(
+                    "Crop", f"0={(w - l.width) // 2} 1={(h - l.height) // 2} 3={l.width} 4={l.height} 5={c}", x
+                )
                 return self.add("BinaryOp", f"0=0 1=1 2={1 - l.scale}", self.add("BinaryOp", scale, x))
             case "scale_channels":
                 return self.add("Scale", "0=-233", more[0], x)

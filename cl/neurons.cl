@@ -10,6 +10,12 @@ kernel void activate(IN x, NEURONS, OUT y, int count, int channels)
     y[i] = NEURON(x[i], c).x;
 }
 
+kernel void shortcut(IN x, int activation, OUT y, int count)
+{
+    EACH(i, count);
+    y[i] = curve(y[i] + x[i], activation).x;
+}
+
 void leave(OUT partial, int i, int channels, float first, float second)
 {
     partial[2 * i - i % channels] = first;
@@ -55,6 +61,12 @@ kernel void batchnorm_gain(IN scales, IN variance, OUT gain, int channels)
 {
     EACH(c, channels);
     gain[c] = scales[c] / sqrt(variance[c] + BATCHNORM_EPSILON);
+}
+
+kernel void batchnorm_roll(IN fresh, IN rate, OUT rolling, int channels, float scale)
+{
+    EACH(c, channels);
+    rolling[c] = (1.0f - rate[0]) * rolling[c] + rate[0] * scale * fresh[c];
 }
 
 kernel void batchnorm_backward(

@@ -5,6 +5,7 @@ A delta is minus the gradient of the loss, summed over the batch. With `add`, a 
 to what the output holds; without it the output's old contents are never read.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, Generic, NamedTuple, Protocol
 
@@ -73,6 +74,13 @@ class Neurons(NamedTuple, Generic[A]):
     activation: int
 
 
+class Shortcut(NamedTuple, Generic[A]):
+    """After the neurons: add x, which has the output's shape, and apply an activation that comes before RAMP."""
+
+    x: A
+    activation: int
+
+
 class View(NamedTuple):
     """Element (n, y, x, c) of a block is at start + n * image + y * row + x * pixel + c."""
 
@@ -127,6 +135,15 @@ class Device(Memory, Protocol[A]):
     def finish(self) -> None:
         """Wait for all work so far."""
 
+    def record(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Do the work. Returns a function that launches the same kernels again, on the same arrays and numbers."""
+
+    def set_planes(self, x: Host, y: A) -> None:
+        """The first rows of y = x, which is (N, C, H, W) in any memory order."""
+
+    def get_planes(self, x: A, shape: Shape) -> Host:
+        """A new (N, C, H, W) array."""
+
     def fill(self, y: A, count: int, value: float) -> None: ...
 
     def copy(
@@ -142,11 +159,14 @@ class Device(Memory, Protocol[A]):
         """[count][rows][columns] to [count][columns][rows]."""
 
     def convolve(
-        self, x: A, weights: A, y: A, conv: Conv, neurons: Neurons[A] | None, prepared: dict[str, Any] | None
-    ) -> None:
+        self, x: A, weights: A, y: A, conv: Conv, neurons: Neurons[A] | None, prepared: dict[str, Any] | None,
+        shortcut: Shortcut[A] | None = None,
+    ) -> None:  # fmt: skip
         """The device may keep rearranged weights in `prepared`, which is emptied when they change."""
 
-    def convolve_backward(self, delta: A, weights: A, x_delta: A, conv: Conv, add: bool) -> None: ...
+    def convolve_backward(
+        self, delta: A, weights: A, x_delta: A, conv: Conv, add: bool, prepared: dict[str, Any] | None = None
+    ) -> None: ...
 
     def convolve_updates(self, x: A, delta: A, weight_updates: A, conv: Conv) -> None:
         """Add the weights' delta to weight_updates."""
@@ -161,6 +181,9 @@ class Device(Memory, Protocol[A]):
 
     def batchnorm_gain(self, scales: A, variance: A, gain: A, channels: int) -> None:
         """gain = scales / sqrt(variance + BATCHNORM_EPSILON)."""
+
+    def batchnorm_roll(self, new: A, rate: A, rolling: A, channels: int, scale: float) -> None:
+        """rolling += rate[0] * (scale * new - rolling)."""
 
     def batchnorm_backward(
         self, x: A, neurons: Neurons[A], variance: A, sums: A, delta: A, scale_updates: A | None, shape: Shape

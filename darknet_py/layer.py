@@ -69,7 +69,7 @@ class Current:
     """What the layers of one pass have in common."""
 
     rng: np.random.Generator
-    rolling_rate: float = 0.0  # the share of this pass in batch norm's rolling statistics
+    rolling_rate: Any = None  # on the device, one float: the share of this pass in batch norm's rolling statistics
     seen: int = 0  # rows trained on, with these
     truth: Any = None  # for [softmax] and [cost], on the device
     boxes: Host | None = None  # for detection heads: [n][boxes][x, y, w, h, class], ended by a width of 0
@@ -128,6 +128,7 @@ class Layer:
     has_loss = False  # then a training pass fills `cost`, and leaves the loss's delta in `delta`
     truths = 0  # floats of truth per row that the loss takes, unless it takes boxes
     learns = False
+    varies = False  # in training it computes on the host, or its launches differ from pass to pass
 
     def __init__(self, type: LayerType[Any], section: Section, setup: Setup) -> None:
         self.type = type

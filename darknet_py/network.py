@@ -35,12 +35,13 @@ class Network:
     lock: threading.RLock  # a network has one set of buffers, so it serves one caller at a time
     input: Host
     input_gpu: "Gpu | None"
-    planes: Host  # the input in Darknet's order, on its way in
-    planes_gpu: "Gpu | None"
     truth: Host
     truth_gpu: "Gpu | None"
     present: Host  # 1 for each row of the input, or 0 if it pads a sequence
     present_gpu: "Gpu | None"
+    rolling_rate: tuple[Host, "Gpu | None"]
+    tapes: dict[Any, Any]  # training's recorded launches, until the next resize
+    plans: dict[Any, Any]  # inference's layers and launches, until the next resize or training pass
 
     names: list[str]  # of the classes, where known
     rng: np.random.Generator

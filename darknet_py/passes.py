@@ -1,6 +1,8 @@
 """Forward, backward and update: the loops over a network's layers."""
 
-from collections.abc import Callable
+import itertools
+import threading
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,32 +12,33 @@ from darknet_py.device import Adam
 from darknet_py.layer import Current, Delta, Layer, State
 from darknet_py.network import Network, heads
 from darknet_py.settings import learning_rate
+from darknet_py.threads import get_threads
 
 Observer = Callable[[Layer], None]  # called after each layer, by benchmarks
+Layers = Sequence[Layer] | Mapping[int, Layer]  # by index
 
 
 def set_input(net: Network, x: Host) -> None:
     """x is (N, C, H, W), in any memory order. Rows of the batch past N keep what they held."""
-    n, h, w, c = net.shape
-    pixels = x.transpose(0, 2, 3, 1)
-    if pixels.flags.c_contiguous:  # channels-last already
-        net.input[: len(x)] = pixels
-        net.dev.push(net.input, net.input_gpu)
-    else:
-        net.planes[: len(x)] = x
-        net.dev.push(net.planes, net.planes_gpu)
-        net.dev.transpose(net.dev.pick(net.planes, net.planes_gpu), net.dev.pick(net.input, net.input_gpu), n, c, h * w)
+    net.dev.set_planes(x, net.dev.pick(net.input, net.input_gpu))
 
 
 def get_output(net: Network, l: Layer) -> Host:
     """A new (N, C, H, W) array."""
-    return net.dev.pull(l.output, l.output_gpu).transpose(0, 3, 1, 2).copy()
+    return net.dev.get_planes(net.dev.pick(l.output, l.output_gpu), l.out_shape)
 
 
 def begin_pass(net: Network, truth: Host | None = None, lengths: Host | None = None) -> Current:
-    """Put what a pass needs besides its input on the device."""
-    # Darknet rolls at 0.01 from the start, and is wrong for hundreds of updates. Ours cover the last tenth of a run.
-    current = Current(net.rng, max(0.01, 10 / (net.passes + 10)), net.seen, lengths=lengths)
+    """Put what a pass needs besides its input on the device. With a truth, it is a training pass."""
+    current = Current(net.rng, net.dev.pick(*net.rolling_rate), net.seen, lengths=lengths)
+    if truth is not None:
+        # Darknet rolls at 0.01 from the start, and is wrong for hundreds of updates. Ours cover a run's last tenth.
+        net.rolling_rate[0][0] = max(0.01, 10 / (net.passes + 10))
+        net.dev.push(*net.rolling_rate)
+        net.passes += 1
+        net.plans.clear()  # what inference has derived from the weights is about to go stale
+        for l in net.layers[net.frozen :]:
+            l.prepared.clear()
     if truth is not None and heads(net):
         current.boxes = truth
     elif truth is not None:
@@ -46,11 +49,12 @@ def begin_pass(net: Network, truth: Host | None = None, lengths: Host | None = N
         net.present[...] = (np.arange(net.time_steps)[:, None] < lengths).ravel()
         net.dev.push(net.present, net.present_gpu)
         current.present = net.dev.pick(net.present, net.present_gpu)
+        net.plans.clear()  # the layers now hold other constants
     return current
 
 
-def _state(net: Network, l: Layer, train: bool, current: Current) -> State[Any]:
-    dev, layers = net.dev, net.layers
+def _state(net: Network, layers: Layers, l: Layer, train: bool, current: Current) -> State[Any]:
+    dev = net.dev
     inputs = [
         dev.pick(layers[i].output, layers[i].output_gpu) if i >= 0 else dev.pick(net.input, net.input_gpu)
         for i in l.sources
@@ -58,14 +62,57 @@ def _state(net: Network, l: Layer, train: bool, current: Current) -> State[Any]:
     return State(dev, train and l.index >= net.frozen, inputs, [], current)
 
 
-def forward_network(
-    net: Network, current: Current, train: bool = False, last: int | None = None, after: Observer | None = None
-) -> None:
-    for l in net.layers[: None if last is None else last + 1]:
-        l.type.forward(l, _state(net, l, train, current))
+def _run(
+    net: Network, tapes: dict[Any, Any], name: Hashable, layers: Iterable[Layer], work: Callable[[Layer], None],
+    varies: Callable[[Layer], bool], after: Observer | None,
+) -> None:  # fmt: skip
+    """Do `work` on each layer. The first pass lets the layers prepare, and the second records their launches.
+
+    Later passes replay those without Python, except for the layers whose work varies.
+    """
+    key = name, after is None, threading.get_ident(), get_threads()  # each thread has its own workspaces
+    if tape := tapes.get(key):
+        for l, replay in tape:
+            work(l) if replay is None else replay()
+            if after:
+                after(l)
+        return
+    recorded: list[tuple[Layer, Callable[[], None] | None]] = []
+    for _, run in itertools.groupby(layers, lambda l: l.index if after or varies(l) else -1):
+        group = list(run)
+
+        def work_on_group(group: list[Layer] = group) -> None:
+            for l in group:
+                work(l)
+
+        if tape is None or varies(group[0]):
+            work_on_group()
+            recorded.append((group[0], None))
+        else:
+            recorded.append((group[0], net.dev.record(work_on_group)))
         if after:
-            after(l)
-    net.passes += train
+            after(group[0])
+    tapes[key] = [] if tape is None else recorded
+
+
+def forward_network(net: Network, current: Current, after: Observer | None = None) -> None:
+    """A training pass."""
+
+    def work(l: Layer) -> None:
+        l.type.forward(l, _state(net, net.layers, l, True, current))
+
+    _run(net, net.tapes if current.lengths is None else {}, "forward", net.layers, work, lambda l: l.varies, after)
+
+
+def infer(
+    net: Network, layers: Mapping[int, Layer], tapes: dict[Any, Any], current: Current, after: Observer | None = None
+) -> None:
+    """An inference pass through these layers."""
+
+    def work(l: Layer) -> None:
+        l.type.forward(l, _state(net, layers, l, False, current))
+
+    _run(net, tapes if current.lengths is None else {}, "infer", layers.values(), work, lambda l: False, after)
 
 
 def _learners(net: Network) -> list[Layer]:
@@ -74,24 +121,32 @@ def _learners(net: Network) -> list[Layer]:
     return net.layers[max(stops, default=-1) + 1 :]
 
 
-def backward_network(net: Network, current: Current, after: Observer | None = None) -> None:
-    layers, wanted = _learners(net), set[int]()
-    for l in layers:  # a delta is wanted only where it can reach something that learns
+def _routes(layers: list[Layer]) -> dict[Layer, list[bool | None]]:
+    """The layers that have a backward pass, in its order. For each of their inputs: whether its delta is added to,
+    as it is once another layer has written it; or None if it can reach nothing that learns."""
+    wanted, written, routes = set[int](), {l.index for l in layers if l.has_loss}, dict[Layer, list[bool | None]]()
+    for l in layers:
         if not l.onlyforward and (l.learns or wanted.intersection(l.sources)):
             wanted.add(l.index)
-    written = {l.index for l in layers if l.has_loss}
     for l in reversed(layers):
         if l.index in wanted and l.index in written:
-            s = _state(net, l, True, current)
             for i in l.sources:
-                source = net.layers[i]
-                s.deltas.append(
-                    Delta(net.dev.pick(source.delta, source.delta_gpu), i in written) if i in wanted else None
-                )
+                routes.setdefault(l, []).append(i in written if i in wanted else None)
                 written.add(i)
-            l.type.backward(l, s)
-            if after:
-                after(l)
+    return routes
+
+
+def backward_network(net: Network, current: Current, after: Observer | None = None) -> None:
+    learners, tapes = _learners(net), net.tapes if current.lengths is None else {}
+    routes = _routes(learners)
+
+    def work(l: Layer) -> None:
+        s = _state(net, net.layers, l, True, current)
+        for source, add in zip((net.layers[i] for i in l.sources), routes[l], strict=True):
+            s.deltas.append(None if add is None else Delta(net.dev.pick(source.delta, source.delta_gpu), add))
+        l.type.backward(l, s)
+
+    _run(net, tapes, ("backward", len(learners)), routes, work, lambda l: l.varies, after)
 
 
 def network_cost(net: Network) -> float:
@@ -119,5 +174,3 @@ def update_network(net: Network, rows: int, after: Observer | None = None) -> No
                 dev.sgd(values, updates, count, rate * l.learning_rate / rows, decay * p.decays, solver.momentum)
         if after:
             after(l)
-    for l in net.layers[net.frozen :]:
-        l.prepared.clear()

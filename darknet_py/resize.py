@@ -12,6 +12,7 @@ from darknet_py.device import Memory
 from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.layer import MAX_FLOATS, Layer, Setup
 from darknet_py.network import Network
+from darknet_py.sharing import share_buffers
 
 SEARCH = 130  # pixels to look each way for a size that works: past any stock network's total stride
 
@@ -72,7 +73,8 @@ def resize_input(net: Network, shape: Shape) -> None:
         raise DarknetError(f"{net.section.path}: its losses need truths of different kinds or sizes")
     net.shape = shape
     net.input, net.input_gpu = net.dev.mirror(shape)
-    net.planes, net.planes_gpu = net.dev.mirror((shape.n, shape.c, shape.h, shape.w))
+    net.rolling_rate, net.tapes, net.plans = net.dev.mirror((1,)), {}, {}
+    share_buffers(net.layers, "delta", {l.index for l in net.layers if l.has_loss})
     net.truth, net.truth_gpu = net.dev.mirror(truths.pop() if truths else NOTHING)
     net.present, net.present_gpu = net.dev.mirror((shape.n,))
 

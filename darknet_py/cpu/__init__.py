@@ -5,7 +5,7 @@ from numpy.typing import DTypeLike
 
 from darknet_py.arrays import Gpu, Host, zeros
 from darknet_py.cpu.activations import activate, activate_backward
-from darknet_py.cpu.batchnorm import batchnorm_backward, batchnorm_gain, moments
+from darknet_py.cpu.batchnorm import batchnorm_backward, batchnorm_gain, batchnorm_roll, moments
 from darknet_py.cpu.blas import copy, fill, multiply, transpose
 from darknet_py.cpu.blending import blend, blend_backward
 from darknet_py.cpu.cells import gru, gru_backward, gru_reset, gru_reset_backward, lstm, lstm_backward
@@ -15,6 +15,8 @@ from darknet_py.cpu.masking import dropout
 from darknet_py.cpu.normalization import lrn
 from darknet_py.cpu.optimizers import adam, sgd
 from darknet_py.cpu.overlap import suppress
+from darknet_py.cpu.parallel import record
+from darknet_py.cpu.planes import get_planes, set_planes
 from darknet_py.cpu.pooling import avgpool, maxpool, maxpool_backward
 from darknet_py.cpu.region_loss import detection_loss, region_loss
 from darknet_py.cpu.simd import LANES

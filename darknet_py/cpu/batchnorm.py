@@ -5,27 +5,28 @@ from darknet_py.cpu.blas import clear_floats, vector_span
 from darknet_py.cpu.jit import Floats
 from darknet_py.cpu.parallel import Kernel, Task, parts_for, span, workspace
 from darknet_py.cpu.simd import LANES, load, splat, sqrt, store
+from darknet_py.cpu.wide import narrow, wide, wide_neurons, wide_row, wide_scratch, widen
 from darknet_py.device import BATCHNORM_EPSILON, Neurons
 
 
 @Kernel
-def _block_moments(task: Task, x: Floats, partial: Floats, rows: int, channels: int) -> None:
+def _block_moments(task: Task, x: Floats, partial: Floats, rows: int, channels: int, width: int) -> None:
     """Two passes over a block that fits the cache. The mean is kept as a distance from the very first pixel."""
     first, last = span(rows, task.part, task.parts)
-    means, squares = task.scratch, task.scratch + channels + LANES
-    clear_floats(means, 2 * (channels + LANES))
-    for row in range(first, last):
-        for c in range(0, channels, LANES):
-            store(means + c, load(means + c) + (load(x + row * channels + c) - load(x + c)), LANES)
-    for c in range(0, channels, LANES):
-        store(means + c, load(means + c) / (last - first), LANES)
-    for row in range(first, last):
-        for c in range(0, channels, LANES):
-            distance = load(x + row * channels + c) - load(x + c) - load(means + c)
-            store(squares + c, load(squares + c) + distance * distance, LANES)
-    for c in range(0, channels, LANES):
-        store(partial + 2 * task.part * channels + c, load(means + c), channels - c)
-        store(partial + (2 * task.part + 1) * channels + c, load(squares + c), channels - c)
+    origin, means, sums = (wide_row(task, 0, width), wide_row(task, 1, width), wide_row(task, 2, width))
+    widen(x, origin, channels, width)
+    for second in range(2):
+        result = partial + (2 * task.part + second) * channels
+        clear_floats(sums, width)
+        for start in range(first * channels, last * channels, width):
+            count = min(width, last * channels - start)
+            for c in range(0, count, LANES):
+                distance = load(x + start + c) - load(origin + c)
+                if second:
+                    distance = (distance - load(means + c)) * (distance - load(means + c))
+                store(sums + c, load(sums + c) + distance, count - c)
+        narrow(sums, result, channels, width, 1.0 if second else 1 / (last - first))
+        widen(result, means, channels, 0 if second else width)
 
 
 @Kernel
@@ -45,9 +46,10 @@ def _merge_moments(
 
 
 def moments(x: Host, mean: Host, variance: Host, shape: Shape) -> None:
-    blocks = ceil_div(shape.pixels, min(max((1 << 16) // shape.c, 128), 2048))  # short sums round little
+    width = wide(shape.c)
+    blocks = ceil_div(shape.size, max(1 << 16, 128 * width))  # short sums round little
     partial = workspace("partial", blocks * 2 * shape.c)
-    _block_moments(blocks, x, partial, shape.pixels, shape.c, scratch=2 * (shape.c + LANES))
+    _block_moments(blocks, x, partial, shape.pixels, shape.c, width, scratch=wide_scratch(width))
     _merge_moments(parts_for(blocks * shape.c), x, partial, mean, variance, blocks, shape.pixels, shape.c)
 
 
@@ -62,28 +64,41 @@ def batchnorm_gain(scales: Host, variance: Host, gain: Host, channels: int) -> N
 
 
 @Kernel
+def _batchnorm_roll(task: Task, new: Floats, rate: Floats, rolling: Floats, channels: int, scale: float) -> None:
+    for c in range(0, channels, LANES):
+        store(rolling + c, load(rolling + c) * (1 - rate[0]) + load(new + c) * (rate[0] * scale), channels - c)
+
+
+def batchnorm_roll(new: Host, rate: Host, rolling: Host, channels: int, scale: float) -> None:
+    _batchnorm_roll(1, new, rate, rolling, channels, scale)
+
+
+@Kernel
 def _batchnorm_backward(
     task: Task, x: Floats, f: Neurons[Floats], variance: Floats, sums: Floats, delta: Floats, scale_updates: Floats,
-    learns: int, rows: int, channels: int,
+    learns: int, rows: int, channels: int, width: int,
 ) -> None:  # fmt: skip
-    shift, tilt = task.scratch, task.scratch + channels + LANES  # what the mean and the variance take back
+    shift, tilt = wide_row(task, 3, width), wide_row(task, 4, width)  # what the mean and the variance take back
     for c in range(0, channels, LANES):
         spread, products = load(variance + c) + BATCHNORM_EPSILON, load(sums + channels + c)
         store(shift + c, load(sums + c) / rows, LANES)
         store(tilt + c, products / spread / rows, LANES)
         if learns and task.part == 0:
             store(scale_updates + c, load(scale_updates + c) + products / sqrt(spread), channels - c)
+    widen(shift, shift, channels, width)
+    widen(tilt, tilt, channels, width)
+    f = wide_neurons(task, f, channels, width)
     first, last = span(rows, task.part, task.parts)
-    for row in range(first, last):
-        for c in range(0, channels, LANES):
-            at = row * channels + c
-            d = load(delta + at) - load(shift + c) - (load(x + at) - load(f.mean + c)) * load(tilt + c)
-            store(delta + at, d * load(f.gain + c), channels - c)
+    for start in range(first * channels, last * channels, width):
+        count = min(width, last * channels - start)
+        for c in range(0, count, LANES):
+            d = load(delta + start + c) - load(shift + c) - (load(x + start + c) - load(f.mean + c)) * load(tilt + c)
+            store(delta + start + c, d * load(f.gain + c), count - c)
 
 
 def batchnorm_backward(
     x: Host, neurons: Neurons[Host], variance: Host, sums: Host, delta: Host, scale_updates: Host | None, shape: Shape
 ) -> None:
-    parts, scratch = parts_for(shape.size, shape.pixels), 2 * (shape.c + LANES)
-    arrays = x, neurons, variance, sums, delta, scale_updates
-    _batchnorm_backward(parts, *arrays, scale_updates is not None, shape.pixels, shape.c, scratch=scratch)
+    arrays, width = (x, neurons, variance, sums, delta, scale_updates, scale_updates is not None), wide(shape.c)
+    parts = parts_for(shape.size, shape.pixels)
+    _batchnorm_backward(parts, *arrays, shape.pixels, shape.c, width, scratch=wide_scratch(width))

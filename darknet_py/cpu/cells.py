@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from darknet_py.cpu.activations import logistic
+from darknet_py.cpu.curves import logistic
 from darknet_py.cpu.jit import Floats, inline
 from darknet_py.cpu.parallel import Kernel, Task, parts_for, span
 from darknet_py.cpu.simd import LANES, Vec, load, store

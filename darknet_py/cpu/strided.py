@@ -9,10 +9,11 @@ from typing import Any
 from darknet_py.arrays import Host, Shape, ceil_div
 from darknet_py.cpu import winograd
 from darknet_py.cpu.blas import clear_floats, copy_floats, fill
+from darknet_py.cpu.finish import Finish
 from darknet_py.cpu.jit import Floats
 from darknet_py.cpu.parallel import Kernel, Task, parts_for, span, workspace
 from darknet_py.cpu.simd import LANES, load, store
-from darknet_py.device import Conv, Neurons, Window
+from darknet_py.device import Conv, Window
 
 
 @Kernel
@@ -64,13 +65,11 @@ def _weight_shapes(conv: Conv) -> tuple[Shape, Shape]:
     return plain, folded
 
 
-def forward(
-    x: Host, weights: Host, y: Host, conv: Conv, neurons: Neurons[Host] | Neurons[None], prepared: dict[str, Any] | None
-) -> None:
+def forward(x: Host, weights: Host, y: Host, conv: Conv, finish: Finish, prepared: dict[str, Any] | None) -> None:
     shapes = _weight_shapes(conv)
     folded = workspace("folded_weights", shapes[1].size)
     _fold(parts_for(folded.size), weights, folded, *shapes, conv.window.stride_x, 0, False)
-    winograd.forward(_fold_input(x, conv), folded, y, _folded(conv), neurons, prepared)
+    winograd.forward(_fold_input(x, conv), folded, y, _folded(conv), finish, prepared)
 
 
 def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:

@@ -7,6 +7,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from darknet_py.arrays import Host
+from darknet_py.cpu.finish import Finish, emit_finish
 from darknet_py.cpu.jit import Floats, call, routine
 from darknet_py.cpu.simd import F32, FUSE, I64, LANES, VEC, emit_load, emit_splat, emit_stores
 from darknet_py.toom_cook import toom_cook
@@ -63,7 +64,7 @@ def _product(b: ir.IRBuilder, matrix: Host, values: list[Any]) -> list[Any]:
 
 
 def _emit_transform(
-    b: ir.IRBuilder, matrix: Host, half: Any, source: Any, target: Any, channels: Any, add: Any
+    b: ir.IRBuilder, matrix: Host, half: Any, finishes: bool, source: Any, target: Any, channels: Any, finish: Any
 ) -> None:
     outs, ins = matrix.shape
     x, x_down, x_across, top, bottom, left, right = cgutils.unpack_tuple(b, source)
@@ -95,23 +96,23 @@ def _emit_transform(
         with cgutils.for_range(b, b.add(clamp(outs - 1, I64(0), height), I64(1))) as loop:  # then along each row
             start = b.gep(y, [b.add(b.mul(loop.index, y_down), c)])
             values = _product(b, matrix, [b.load(between(loop.index, I64(j))) for j in range(ins)])
-            cells = [
-                (b.gep(start, [at]), cgutils.alloca_once_value(b, value))
-                for at, value in zip(columns, values, strict=True)
-            ]
-            with b.if_then(cgutils.is_true(b, add)):
-                for at, value in cells:
-                    b.store(b.fadd(b.load(value), emit_load(b, at)), value)
-            emit_stores(b, [(at, b.load(value)) for at, value in reversed(cells)], b.sub(channels, c))
+            cells = [(b.gep(start, [at]), value, c) for at, value in zip(columns, values, strict=True)][::-1]
+            if finishes:
+                emit_finish(b, finish, cells, b.sub(channels, c))
+            else:
+                emit_stores(b, [cell[:2] for cell in cells], b.sub(channels, c))
 
 
 def _emit_transforms(b: ir.IRBuilder, which: Any, *args: Any) -> None:
     half = cgutils.alloca_once(b, VEC, size=max(matrix.size for matrix in MATRICES))
     for i, matrix in enumerate(MATRICES):
         with b.if_then(b.icmp_signed("==", which, I64(i))):
-            _emit_transform(b, matrix, half, *args)
+            _emit_transform(b, matrix, half, i % 5 in (OUTPUT, UPDATES), *args)
 
 
 @routine(_emit_transforms)
-def transform(which: int, source: Tile, target: Tile, channels: int, add: int) -> None:
-    """target = M @ source @ M.T for each channel, with M = MATRICES[which]. What the source leaves out is zero."""
+def transform(which: int, source: Tile, target: Tile, channels: int, finish: Finish) -> None:
+    """target = M @ source @ M.T for each channel, with M = MATRICES[which]. What the source leaves out is zero.
+
+    Only OUTPUT and UPDATES heed `finish`.
+    """

@@ -9,13 +9,13 @@ import functools
 from typing import Any, NamedTuple
 
 from darknet_py.arrays import Host, Shape, ceil_div, zeros
-from darknet_py.cpu.activations import NO_NEURONS, activate_rows
 from darknet_py.cpu.blas import sum_parts, transpose
+from darknet_py.cpu.finish import Finish, finish_rows, from_channel, make_finish, plain
 from darknet_py.cpu.gemm import LINE, PANEL, ROWS, Matrix, multiply_panel
 from darknet_py.cpu.jit import Floats, inline
 from darknet_py.cpu.parallel import Kernel, Task, parts_for, span, workspace
 from darknet_py.cpu.transforms import DELTA, INPUT, OUTPUT, UPDATES, VARIANTS, WEIGHTS, Tile, first_matrix, transform
-from darknet_py.device import Conv, Neurons
+from darknet_py.device import Conv
 from darknet_py.threads import get_threads
 
 # Speed is flat around these values. Smaller blocks read the weights too often; larger ones leave the cache.
@@ -57,7 +57,7 @@ def _square(at: Floats, size: int, step: int) -> Tile:
 
 @Kernel
 def _transform_weights(
-    task: Task, weights: Matrix, u: Floats, conv: Conv, plan: Plan, group_step: int, flip: int
+    task: Task, weights: Matrix, u: Floats, conv: Conv, plan: Plan, group_step: int, flip: int, f: Finish
 ) -> None:
     """Into u[group][panel][point][channel][PANEL], the order in which the products read it."""
     size, channels, filters = conv.window.size, conv.input.c // conv.groups, conv.output.c // conv.groups
@@ -70,11 +70,11 @@ def _transform_weights(
         at = weights.at + panel // panels * group_step + c * weights.down + j
         source = _square(at + (size * size - 1) * tap, size, -tap) if flip else _square(at, size, tap)
         target = _square(u + panel * plan.n**2 * step + c * PANEL, plan.n, step)
-        transform(plan.matrices + WEIGHTS, source, target, min(PANEL, filters - j), False)
+        transform(plan.matrices + WEIGHTS, source, target, min(PANEL, filters - j), f)
 
 
 @Kernel
-def _forward(task: Task, x: Floats, u: Floats, y: Floats, conv: Conv, plan: Plan, f: Neurons[Floats], add: int) -> None:
+def _forward(task: Task, x: Floats, u: Floats, y: Floats, conv: Conv, plan: Plan, f: Finish) -> None:
     channels, filters, points = conv.input.c // conv.groups, conv.output.c // conv.groups, plan.n**2
     panels = (filters + PANEL - 1) // PANEL
     first, last = span(plan.tiles, task.part // plan.columns, task.parts // plan.columns)
@@ -84,23 +84,41 @@ def _forward(task: Task, x: Floats, u: Floats, y: Floats, conv: Conv, plan: Plan
     for group in range(conv.groups):
         for t in range(last - first):
             source = _tile(x + group * channels, conv.input, conv, plan.m, first + t, conv.window.pad)
-            transform(plan.matrices + INPUT, source, _square(v + t * channels, plan.n, v_step), channels, False)
+            transform(plan.matrices + INPUT, source, _square(v + t * channels, plan.n, v_step), channels, f)
         for panel in range(panel0, panel1):
             j, columns = group * filters + panel * PANEL, min(PANEL, filters - panel * PANEL)
             for point in range(points):
                 a, b = Matrix(v + point * v_step, channels, 1), u + ((group * panels + panel) * points + point) * u_step
-                multiply_panel(a, b, products + point * p_step, last - first, columns, channels, False, b + u_step)
+                multiply_panel(
+                    a,
+                    b,
+                    PANEL,
+                    products + point * p_step,
+                    PANEL,
+                    last - first,
+                    columns,
+                    channels,
+                    b + u_step,
+                    plain(f, 0),
+                )
             for t in range(last - first):
                 out = _tile(y, conv.output, conv, plan.m, first + t, 0)
                 target = Tile(out.at + j, out.down, out.across, 0, out.bottom, 0, out.right)
-                transform(plan.matrices + OUTPUT, _square(products + t * PANEL, plan.n, p_step), target, columns, add)
-                for row in range(min(plan.m, out.bottom) if f.activation else 0):
-                    line = out.at + row * out.down
-                    activate_rows(line, f, line, min(plan.m, out.right), out.across, j, columns)
+                transform(
+                    plan.matrices + OUTPUT,
+                    _square(products + t * PANEL, plan.n, p_step),
+                    target,
+                    columns,
+                    from_channel(f, j, 0),
+                )
+                for row in range(min(plan.m, out.bottom)):
+                    finish_rows(
+                        target.at + row * out.down, from_channel(f, j, 0), min(plan.m, out.right), out.across, columns
+                    )
 
 
 @Kernel
-def _updates(task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, plan: Plan) -> None:
+def _updates(task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, plan: Plan, f: Finish) -> None:
     """A task sums one slab of the transformed weights' delta over its share of the tiles, then transforms it back."""
     channels, filters, points = conv.input.c // conv.groups, conv.output.c // conv.groups, plan.n**2
     rest, column = divmod(task.part, plan.columns)
@@ -118,22 +136,22 @@ def _updates(task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, pla
         start, end = span(last - first, block, blocks)
         for t in range(end - start):
             source = _tile(x + group * channels + c0, conv.input, conv, plan.m, first + start + t, conv.window.pad)
-            transform(plan.matrices + INPUT, source, _square(v + t * down, plan.n, v_step), rows, False)
+            transform(plan.matrices + INPUT, source, _square(v + t * down, plan.n, v_step), rows, f)
         for panel in range(panel0, panel1):
             j, columns = group * filters + panel * PANEL, min(PANEL, filters - panel * PANEL)
             for t in range(end - start):
                 source = _tile(delta + j, conv.output, conv, plan.m, first + start + t, 0)
-                transform(plan.matrices + DELTA, source, _square(d + t * PANEL, plan.n, d_step), columns, False)
+                transform(plan.matrices + DELTA, source, _square(d + t * PANEL, plan.n, d_step), columns, f)
             total = u + (panel - panel0) * points * u_step
             for point in range(points):
                 a, b = Matrix(v + point * v_step, 1, down), d + point * d_step
-                multiply_panel(a, b, total + point * u_step, rows, columns, end - start, block > 0, b + d_step)
+                multiply_panel(
+                    a, b, PANEL, total + point * u_step, PANEL, rows, columns, end - start, b + d_step, plain(f, block)
+                )
             for c in range(rows if block == blocks - 1 else 0):
                 size, tap = conv.window.size, channels * conv.output.c
                 target = _square(sums + share * size * size * tap + (c0 + c) * conv.output.c + j, size, tap)
-                transform(
-                    plan.matrices + UPDATES, _square(total + c * PANEL, plan.n, u_step), target, columns, shares == 1
-                )
+                transform(plan.matrices + UPDATES, _square(total + c * PANEL, plan.n, u_step), target, columns, f)
 
 
 def _tiles(conv: Conv, m: int) -> int:
@@ -158,6 +176,10 @@ def choose(conv: Conv) -> int:
     return min(costs, key=costs.__getitem__)
 
 
+def suits(conv: Conv) -> bool:
+    return choose(conv) > 0
+
+
 def _plan(conv: Conv, block: int = 0, rows: int = 1, columns: int = 1) -> Plan:
     m, r = choose(conv), conv.window.size
     return Plan(m, m + r - 1, first_matrix(m, r), _tiles(conv, m), block, rows, columns)
@@ -168,7 +190,7 @@ def _weight_floats(conv: Conv, plan: Plan) -> int:
     return conv.groups * panels * plan.n**2 * (conv.input.c // conv.groups * PANEL + 2 * LINE)
 
 
-def _convolve(x: Host, u: Host, y: Host, conv: Conv, neurons: Neurons[Host] | Neurons[None], add: bool) -> None:
+def _convolve(x: Host, u: Host, y: Host, conv: Conv, finish: Finish) -> None:
     plan, threads = _plan(conv), get_threads()
     channels, panels = conv.input.c // conv.groups, ceil_div(conv.output.c // conv.groups, PANEL)
     blocks = ceil_div(plan.tiles, BLOCK)
@@ -177,23 +199,21 @@ def _convolve(x: Host, u: Host, y: Host, conv: Conv, neurons: Neurons[Host] | Ne
     blocks = min(ceil_div(blocks * slabs, threads) * threads // slabs, plan.tiles)
     plan = plan._replace(block=ceil_div(plan.tiles, blocks), columns=slabs)
     scratch = plan.n**2 * (plan.block * (channels + PANEL) + 4 * LINE) + LINE
-    _forward(blocks * slabs, x, u, y, conv, plan, neurons, add, scratch=scratch)
+    _forward(blocks * slabs, x, u, y, conv, plan, finish, scratch=scratch)
 
 
-def forward(
-    x: Host, weights: Host, y: Host, conv: Conv, neurons: Neurons[Host] | Neurons[None], prepared: dict[str, Any] | None
-) -> None:
+def forward(x: Host, weights: Host, y: Host, conv: Conv, finish: Finish, prepared: dict[str, Any] | None) -> None:
     plan = _plan(conv)
     m, u = (prepared or {}).get("winograd", (0, None))
     if m != plan.m:
         floats = _weight_floats(conv, plan)
         u = workspace("winograd", floats) if prepared is None else zeros((floats,))
         _transform_weights(
-            parts_for(floats), (weights, conv.output.c, 1), u, conv, plan, conv.output.c // conv.groups, False
+            parts_for(floats), (weights, conv.output.c, 1), u, conv, plan, conv.output.c // conv.groups, False, finish
         )
         if prepared is not None:
             prepared["winograd"] = plan.m, u
-    _convolve(x, u, y, conv, neurons, False)
+    _convolve(x, u, y, conv, finish)
 
 
 def reverse(conv: Conv) -> Conv:
@@ -201,14 +221,16 @@ def reverse(conv: Conv) -> Conv:
     return Conv(conv.output, conv.input, conv.window._replace(pad=conv.window.size - 1 - conv.window.pad), conv.groups)
 
 
-def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool) -> None:
+def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, prepared: dict[str, Any] | None) -> None:
     channels, filters, turned = conv.input.c // conv.groups, conv.output.c // conv.groups, reverse(conv)
     plan = _plan(turned)
     floats = _weight_floats(turned, plan)
     swapped, u = workspace("transposed", weights.size), workspace("winograd", floats)
     transpose(weights, swapped, conv.window.size**2, channels, conv.output.c)
-    _transform_weights(parts_for(floats), (swapped, channels, 1), u, turned, plan, filters * channels, True)
-    _convolve(delta, u, x_delta, turned, NO_NEURONS, add)
+    _transform_weights(
+        parts_for(floats), (swapped, channels, 1), u, turned, plan, filters * channels, True, make_finish(u)
+    )
+    _convolve(delta, u, x_delta, turned, make_finish(x_delta, add))
 
 
 def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
@@ -219,6 +241,8 @@ def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
     sums = workspace("partial", shares * weight_updates.size) if shares > 1 else weight_updates
     rows = ceil_div(ceil_div(channels, LINE), plan.rows) * LINE + LINE
     scratch = plan.block * (rows + PANEL) + 2 * LINE + ceil_div(panels, plan.columns) * rows * PANEL
-    _updates(shares * slabs, x, delta, sums, conv, plan, scratch=plan.n**2 * scratch + LINE)
+    _updates(
+        shares * slabs, x, delta, sums, conv, plan, make_finish(sums, shares == 1), scratch=plan.n**2 * scratch + LINE
+    )
     if shares > 1:
         sum_parts(sums, weight_updates, shares, weight_updates.size, add=True)

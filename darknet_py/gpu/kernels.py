@@ -1,9 +1,12 @@
 """The table of `device.Device` on OpenCL: each entry launches the kernel of its name."""
 
+from collections.abc import Callable
 from typing import Any
 
-from darknet_py.arrays import Gpu, Shape
-from darknet_py.device import Adam, Blend, Conv, Loss, Lrn, Neurons, View, Window
+import numpy as np
+
+from darknet_py.arrays import Gpu, Host, Shape
+from darknet_py.device import Adam, Blend, Conv, Loss, Lrn, Neurons, Shortcut, View, Window
 from darknet_py.gpu import convolution
 from darknet_py.gpu.reduction import parts_for, sum_parts
 from darknet_py.gpu.runtime import Runtime
@@ -20,6 +23,24 @@ def _cell(name: str) -> Any:
 
 
 class OpenCL(Runtime):
+    def record(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Launches do not wait for the device, so running the Python again costs little."""
+        work()
+        return work
+
+    def set_planes(self, x: Host, y: Gpu) -> None:
+        (n, c, h, w), pixels = x.shape, x.transpose(0, 2, 3, 1)
+        if pixels.flags.c_contiguous:
+            self.push(pixels.astype(np.float32, copy=False), y)
+        else:
+            self.push(np.ascontiguousarray(x, np.float32), planes := self.workspace("planes", x.size))
+            self.transpose(planes, y, n, c, h * w)
+
+    def get_planes(self, x: Gpu, shape: Shape) -> Host:
+        n, h, w, c = shape
+        self.transpose(x, planes := self.workspace("planes", shape.size), n, h * w, c)
+        return self.pull(np.empty((n, c, h, w), np.float32), planes)
+
     def fill(self, y: Gpu, count: int, value: float) -> None:
         self.each("blas.fill", count, y, count, float(value))
 
@@ -36,11 +57,18 @@ class OpenCL(Runtime):
         self.each("blas.transpose", count * rows * columns, x, y, count, rows, columns, add)
 
     def convolve(
-        self, x: Gpu, weights: Gpu, y: Gpu, conv: Conv, neurons: Neurons[Gpu] | None, prepared: dict[str, Any] | None
-    ) -> None:
+        self, x: Gpu, weights: Gpu, y: Gpu, conv: Conv, neurons: Neurons[Gpu] | None, prepared: dict[str, Any] | None,
+        shortcut: Shortcut[Gpu] | None = None,
+    ) -> None:  # fmt: skip
         convolution.forward(self, x, weights, y, conv, neurons)
+        if shortcut:
+            self.each("neurons.shortcut", conv.output.size, *shortcut, y, conv.output.size)
 
-    convolve_backward = convolution.backward
+    def convolve_backward(
+        self, delta: Gpu, weights: Gpu, x_delta: Gpu, conv: Conv, add: bool, prepared: dict[str, Any] | None = None
+    ) -> None:
+        convolution.backward(self, delta, weights, x_delta, conv, add)
+
     convolve_updates = convolution.updates
 
     def activate(self, x: Gpu, neurons: Neurons[Gpu], y: Gpu, shape: Shape) -> None:
@@ -63,6 +91,9 @@ class OpenCL(Runtime):
 
     def batchnorm_gain(self, scales: Gpu, variance: Gpu, gain: Gpu, channels: int) -> None:
         self.each("neurons.batchnorm_gain", channels, scales, variance, gain, channels)
+
+    def batchnorm_roll(self, new: Gpu, rate: Gpu, rolling: Gpu, channels: int, scale: float) -> None:
+        self.each("neurons.batchnorm_roll", channels, new, rate, rolling, channels, float(scale))
 
     def batchnorm_backward(
         self, x: Gpu, neurons: Neurons[Gpu], variance: Gpu, sums: Gpu, delta: Gpu, scale_updates: "Gpu | None",

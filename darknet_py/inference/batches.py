@@ -38,11 +38,10 @@ def _show(picture: Picture, out: Host, fit: Fit) -> Shown:
 
 def _outputs(net: Network, x: Host, batch: int, carry: bool) -> list[tuple[Host, ...]]:
     """Of each row. They are views, which last while the lock is held."""
-    layers = output_layers(net)
     resize_network(net, x.shape[3], x.shape[2], batch, time_steps=1)
     if not carry:
         reset_state(net)
-    run_network(net, x, batch, layers)
+    layers = run_network(net, x, batch, output_layers(net))
     return list(zip(*(net.dev.pull(l.output, l.output_gpu)[: len(x)] for l in layers), strict=True))
 
 

@@ -7,12 +7,14 @@ from numpy.typing import ArrayLike
 
 from darknet_py.arrays import Host, ceil_div
 from darknet_py.errors import DarknetError
+from darknet_py.inference.fusion import make_plan
 from darknet_py.layer import Layer
 from darknet_py.layers.recurrent import clear_state
 from darknet_py.network import Network, output_layers, stateful_layers
-from darknet_py.passes import begin_pass, forward_network, get_output, set_input
+from darknet_py.passes import Observer, begin_pass, get_output, infer, set_input
 from darknet_py.resize import resize_network
 
+MAX_PLANS = 8  # sets of wanted layers that are remembered
 BATCH_BYTES = 256 << 20  # of activations. A larger batch gains little speed
 
 
@@ -50,17 +52,31 @@ def check_lengths(net: Network, rows: int, lengths: ArrayLike | None) -> Host | 
 
 def batch_for(net: Network, rows: int) -> int:
     """How many of so many rows to take through at a time. A network in training keeps its buffers if it can."""
-    if net.train and rows >= net.shape.n:
-        return net.shape.n
+    if rows == 1 or (net.train and rows >= net.shape.n):
+        return min(rows, net.shape.n)
     row_bytes = sum(l.output.nbytes for l in net.layers) // net.shape.n + 8 * net.shape.flat.c
     return ceil_div(rows, ceil_div(rows, max(1, BATCH_BYTES // row_bytes)))
 
 
-def run_network(net: Network, x: Host, batch: int, layers: Sequence[Layer], lengths: Host | None = None) -> None:
-    """One pass as far as these layers at this batch, which x need not fill: a short chunk is not worth a resize."""
+def run_network(
+    net: Network,
+    x: Host,
+    batch: int,
+    layers: Sequence[Layer],
+    lengths: Host | None = None,
+    after: Observer | None = None,
+) -> list[Layer]:
+    """One pass at this batch, which x need not fill. Returns stand-ins for these layers, with their outputs."""
     resize_network(net, batch=batch)
     set_input(net, x)
-    forward_network(net, begin_pass(net, lengths=lengths), last=max(l.index for l in layers))
+    current, wanted = begin_pass(net, lengths=lengths), tuple(l.index for l in layers)
+    if wanted not in net.plans:
+        if len(net.plans) >= MAX_PLANS:
+            net.plans.clear()
+        net.plans[wanted] = make_plan(net, wanted), {}
+    plan, tapes = net.plans[wanted]
+    infer(net, plan.layers, tapes, current, after)
+    return list(plan.outputs)
 
 
 def network_predict(
@@ -74,12 +90,11 @@ def network_predict(
             raise DarknetError(f"layers must be a list of numbers from 0 to {count - 1}, not {layers}")
         wanted = output_layers(net) if layers is None else [net.layers[i] for i in layers]
         if net.time_steps > 1 or stateful_layers(net) or any(l.steps > 1 for l in wanted):  # the rows belong together
-            run_network(net, x, len(x), wanted, steps)
-            return [get_output(net, l) for l in wanted]
+            return [get_output(net, l) for l in run_network(net, x, len(x), wanted, steps)]
         batch, chunks = batch_for(net, len(x)), []
         for start in range(0, len(x), batch):
-            run_network(net, x[start : start + batch], batch, wanted)
-            chunks.append([get_output(net, l)[: len(x) - start] for l in wanted])
+            outputs = run_network(net, x[start : start + batch], batch, wanted)
+            chunks.append([get_output(net, l)[: len(x) - start] for l in outputs])
         return chunks[0] if len(chunks) == 1 else [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
 
 

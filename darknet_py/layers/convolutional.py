@@ -1,10 +1,11 @@
 """[convolutional]: filters slide over the image; then batch norm, bias and activation."""
 
 import math
+from typing import Any
 
 from darknet_py.arrays import A, Gpu, Host, Shape
 from darknet_py.cfg import Section
-from darknet_py.device import Conv, Window
+from darknet_py.device import Activation, Conv, Shortcut, Window
 from darknet_py.errors import ShapeError
 from darknet_py.layer import LayerType, Setup, State, add_param, earlier_layers, resize_output
 from darknet_py.layers.neurons import (
@@ -32,6 +33,8 @@ class ConvolutionalLayer(NeuronLayer):
     weights_gpu: "Gpu | None"
     weight_updates: Host
     weight_updates_gpu: "Gpu | None"
+    in_pass: dict[str, Any] | None = None  # like `prepared`, for the steps of a recurrent layer in one training pass
+    shortcut: Activation | None = None  # in inference: add a second input, then apply this
 
 
 def add_weights(l: ConvolutionalLayer, setup: Setup, shape: tuple[int, int, int, int], transposed: bool) -> None:
@@ -95,10 +98,12 @@ def resize_convolutional_layer(l: ConvolutionalLayer, setup: Setup) -> None:
 
 def forward_convolutional_layer(l: ConvolutionalLayer, s: State[A]) -> None:
     weights, x = s.dev.pick(l.weights, l.weights_gpu), neurons_input(l, s)
+    prepared = l.in_pass if s.train else l.prepared
     if fusable(l, s):
-        s.dev.convolve(s.input, weights, x, l.conv, neurons(l, s), None if s.train else l.prepared)
+        shortcut = Shortcut(s.inputs[1], l.shortcut) if l.shortcut else None
+        s.dev.convolve(s.input, weights, x, l.conv, neurons(l, s), prepared, shortcut)
     else:
-        s.dev.convolve(s.input, weights, x, l.conv, None, None)
+        s.dev.convolve(s.input, weights, x, l.conv, None, prepared)
         forward_neurons(l, s, x)
 
 
@@ -107,7 +112,9 @@ def backward_convolutional_layer(l: ConvolutionalLayer, s: State[A]) -> None:
     if l.learns:
         s.dev.convolve_updates(s.input, delta, s.dev.pick(l.weight_updates, l.weight_updates_gpu), l.conv)
     if s.delta:
-        s.dev.convolve_backward(delta, s.dev.pick(l.weights, l.weights_gpu), s.delta.array, l.conv, s.delta.add)
+        s.dev.convolve_backward(
+            delta, s.dev.pick(l.weights, l.weights_gpu), s.delta.array, l.conv, s.delta.add, l.in_pass
+        )
 
 
 CONVOLUTIONAL: LayerType[ConvolutionalLayer] = LayerType(

@@ -9,6 +9,7 @@ from darknet_py.notices import log
 
 
 class CropLayer(Layer):
+    varies = True
     width: int
     height: int
     flip: bool

@@ -6,6 +6,7 @@ from darknet_py.layer import Layer, LayerType, Setup, State, mix, resize_like_in
 
 
 class DropoutLayer(Layer):
+    varies = True
     probability: float
     seed: int  # of the latest pass's mask
 

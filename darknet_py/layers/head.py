@@ -18,6 +18,7 @@ RARITY = -4.0  # the fresh bias of an objectness: nearly every prediction has no
 
 
 class HeadLayer(Layer):
+    varies = True
     classes: int
     per_class: int  # channels of the input
     anchors: Host  # [anchors][w, h], as the cfg gives them

@@ -81,11 +81,10 @@ def forward_neurons(l: NeuronLayer, s: State[A], x: A) -> None:
     if l.batch_normalize and s.train:
         mean, variance, rate = dev.pick(*l.mean), dev.pick(*l.variance), s.current.rolling_rate
         dev.moments(x, mean, variance, shape)
-        mix(dev, mean, _values(l.rolling_mean, s), shape.c, rate, 1 - rate)
+        dev.batchnorm_roll(mean, rate, _values(l.rolling_mean, s), shape.c, 1.0)
         unbias = shape.pixels / max(shape.pixels - 1, 1)
-        mix(dev, variance, _values(l.rolling_variance, s), shape.c, rate * unbias, 1 - rate)
+        dev.batchnorm_roll(variance, rate, _values(l.rolling_variance, s), shape.c, unbias)
         dev.batchnorm_gain(_values(l.scales, s), variance, dev.pick(*l.gain), shape.c)
-        l.prepared.clear()
     if x is not output or l.biases or l.activation != Activation.LINEAR:
         dev.activate(x, neurons(l, s), output, shape)
 

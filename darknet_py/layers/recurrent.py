@@ -176,6 +176,14 @@ def _place(l: RecurrentLayer, index: int, row: int) -> View:
     return view(out, row * out.flat.c + index * out.c // len(l.directions))
 
 
+def _share_preparation(d: Direction) -> None:
+    """In training, the first step of each pass rearranges the weights for all of them."""
+    for copies in zip(*(frame.blocks for frame in d.frames), strict=True):
+        in_pass: dict[str, Any] = {}
+        for block in copies:
+            block.in_pass = in_pass
+
+
 def forward_recurrent_layer(l: RecurrentLayer, s: State[A]) -> None:
     dev, shape, output = s.dev, l.state_shape, s.dev.pick(l.output, l.output_gpu)
     if not s.train and (not l.carries or s.current.lengths is not None):
@@ -183,6 +191,7 @@ def forward_recurrent_layer(l: RecurrentLayer, s: State[A]) -> None:
     for index, d in enumerate(l.directions):
         for i, block in enumerate([d.input, *d.carried.blocks, *[d.output] * bool(d.output)]):
             block.prepared = l.prepared.setdefault(f"{index}.{i}", {})  # type: ignore[union-attr]
+        _share_preparation(d)
         run_block(d.input, s, s.input)
         for row, step in _steps(l, s, index):
             l.cell(l, step)
@@ -201,6 +210,7 @@ def backward_recurrent_layer(l: RecurrentLayer, s: State[A]) -> None:
     dev, shape, delta = s.dev, l.state_shape, s.dev.pick(l.delta, l.delta_gpu)
     _mask(l, s, 0, l.out_shape, delta)
     for index, d in enumerate(l.directions):
+        _share_preparation(d)
         if d.output:
             out = d.output.out_shape
             dev.copy(delta, dev.pick(d.output.delta, d.output.delta_gpu), _place(l, index, 0), view(out), out)

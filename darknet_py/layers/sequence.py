@@ -39,6 +39,7 @@ def backward_rows_layer(l: Layer, s: State[A]) -> None:
 
 
 class TimepoolLayer(Layer):
+    varies = True
     last: bool  # the last step, instead of the mean of all
     shares: tuple[Host, "Gpu | None"]  # [step][sequence], times the number of steps
     terms: tuple[Host, "Gpu | None"]  # scratch

@@ -44,6 +44,7 @@ def make_shortcut_layer(section: Section, setup: Setup) -> ShortcutLayer:
     l.sources += earlier_layers(section, "from", setup)
     l.strides = [_strides(setup.shape(source), setup.input) for source in l.sources]
     l.weighting = make_weighting(l, setup)
+    l.varies = bool(l.weighting)
     resize_shortcut_layer(l, setup)
     return l
 

@@ -34,7 +34,7 @@ def train_passes(net: Network, passes: Iterable[Sample]) -> tuple[float, int]:
         set_input(net, x)
         net.seen += len(x)
         current = begin_pass(net, truth, lengths)
-        forward_network(net, current, train=True)
+        forward_network(net, current)
         backward_network(net, current)
         loss += network_cost(net)
         rows += int(lengths.sum()) if lengths is not None and len(truth) == len(x) else len(truth)

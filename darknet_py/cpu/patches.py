@@ -1,0 +1,62 @@
+"""The windows of a block of output pixels, as the rows of a matrix: [pixel][window cell * channel]."""
+
+from darknet_py.cpu.gemm import LINE
+from darknet_py.cpu.jit import Floats, inline, routine
+from darknet_py.cpu.simd import LANES, load, store
+from darknet_py.device import Conv
+
+GATHER, CLEAR, SCATTER = range(3)
+
+
+@inline
+def patch_step(conv: Conv) -> int:
+    """Between rows: room for a last vector to spill, and an odd number of lines so that rows use all cache sets."""
+    return ((conv.window.size**2 * conv.input.c // conv.groups + LANES + LINE - 1) // LINE | 1) * LINE
+
+
+@inline
+def _move_runs(cells: Floats, cell_step: int, patches: Floats, step: int, pixels: int, length: int, mode: int) -> None:
+    """A run of floats for each of some pixels. What a gather spills past a run is overwritten by the next."""
+    if mode == SCATTER:
+        for p in range(pixels):
+            for i in range(0, length, LANES):
+                cell = cells + p * cell_step + i
+                store(cell, load(cell) + load(patches + p * step + i), length - i)
+    elif mode == CLEAR:
+        for p in range(pixels):
+            for i in range(0, length, LANES):
+                store(patches + p * step + i, 0.0, LANES)
+    elif length < 4 * LANES:  # the long loop goes inside
+        for i in range(0, length, LANES):
+            for p in range(pixels):
+                store(patches + p * step + i, load(cells + p * cell_step + i), LANES)
+    else:
+        for p in range(pixels):
+            for i in range(0, length, LANES):
+                store(patches + p * step + i, load(cells + p * cell_step + i), LANES)
+
+
+@routine()
+def move_patches(x: Floats, patches: Floats, conv: Conv, first: int, count: int, mode: int) -> None:
+    """GATHER one group's patches for `count` output pixels, or SCATTER them by adding them back into x."""
+    (_, h, w, c), out, win, step = conv.input, conv.output, conv.window, patch_step(conv)
+    channels, reach, pixel = c // conv.groups, (win.size - 1) * win.dilation, first
+    inner, outer = (win.pad + win.stride_x - 1) // win.stride_x, (w - 1 + win.pad - reach) // win.stride_x + 1
+    while pixel < first + count:  # a pixel at the left or right edge, or a stretch between the edges
+        line, column = divmod(pixel, out.w)
+        between, (n, row) = inner <= column < outer, divmod(line, out.h)
+        pixels = min(min(outer, out.w) - column, first + count - pixel) if between else 1
+        runs = 1 if between and conv.groups == 1 and win.dilation == 1 else win.size  # a window's row is often one run
+        target, length = patches + (pixel - first) * step, channels if runs > 1 else win.size * channels
+        for ky in range(win.size):
+            for kx in range(runs):
+                y, at = (
+                    row * win.stride_y - win.pad + ky * win.dilation,
+                    column * win.stride_x - win.pad + kx * win.dilation,
+                )
+                inside = 0 <= y < h and 0 <= at < w
+                if inside or mode == GATHER:
+                    cells = x + ((n * h + y) * w + at) * c
+                    _move_runs(cells, win.stride_x * c, target, step, pixels, length, mode if inside else CLEAR)
+                target = target + length
+        pixel += pixels
