@@ -36,6 +36,10 @@ class Shape(NamedTuple):
     def flat(self) -> "Shape":
         return Shape(self.n, 1, 1, self.h * self.w * self.c)
 
+    @property
+    def halved(self) -> "Shape":
+        return Shape(self.n, self.h // 2, self.w // 2, self.c)
+
     def __str__(self) -> str:
         return f"{self.w}x{self.h}x{self.c}"
 

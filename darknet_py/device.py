@@ -50,6 +50,7 @@ class Window(NamedTuple):
 
 
 POINT = Window(1, 1, 1, 0)
+HALVING = Window(2, 2, 2, 0)
 
 
 class Conv(NamedTuple):
@@ -160,9 +161,13 @@ class Device(Memory, Protocol[A]):
 
     def convolve(
         self, x: A, weights: A, y: A, conv: Conv, neurons: Neurons[A] | None, prepared: dict[str, Any] | None,
-        shortcut: Shortcut[A] | None = None,
+        shortcut: Shortcut[A] | None = None, halved: bool = False,
     ) -> None:  # fmt: skip
-        """The device may keep rearranged weights in `prepared`, which is emptied when they change."""
+        """The device may keep rearranged weights in `prepared`, which is emptied when they change.
+
+        If `halved`, y gets the maximum of each 2x2 square of the output, whose sides are even.
+        On the host, x and y may be views of some channels of a wider array.
+        """
 
     def convolve_backward(
         self, delta: A, weights: A, x_delta: A, conv: Conv, add: bool, prepared: dict[str, Any] | None = None

@@ -74,7 +74,7 @@ def resize_input(net: Network, shape: Shape) -> None:
     net.shape = shape
     net.input, net.input_gpu = net.dev.mirror(shape)
     net.rolling_rate, net.tapes, net.plans = net.dev.mirror((1,)), {}, {}
-    share_buffers(net.layers, "delta", {l.index for l in net.layers if l.has_loss})
+    share_buffers(net.layers, "delta", {l.index for l in net.layers if l.has_loss}, {})
     net.truth, net.truth_gpu = net.dev.mirror(truths.pop() if truths else NOTHING)
     net.present, net.present_gpu = net.dev.mirror((shape.n,))
 

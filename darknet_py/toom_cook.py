@@ -9,13 +9,18 @@ import numpy as np
 
 from darknet_py.arrays import Host
 
-POINTS = (0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5)  # more than these lose too many of float32's digits
+# The error grows with their number. These sets came out best in a search among simple fractions.
+POINTS = (0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5)
+EIGHT_POINTS = (0.0, 0.4, -0.4, 0.75, -0.75, 1.5, -1.5, 3.0)  # with more, one layer's error passes 1e-4
+PRECISE = (
+    8  # the largest n for outputs. Above it errors reach 1e-5 and more in one layer, which only gradients can bear
+)
 
 
 def toom_cook(m: int, r: int) -> tuple[Host, Host, Host]:
-    """A [n][m], G [n][r] and B' [n][n], with n = m + r - 1: polynomials evaluated at POINTS and infinity."""
+    """A [n][m], G [n][r] and B' [n][n], with n = m + r - 1: polynomials evaluated at some points and infinity."""
     n = m + r - 1
-    points = np.array(POINTS[: n - 1])
+    points = np.array(POINTS[: n - 1] if n <= 8 else EIGHT_POINTS)
     a, g = (np.vstack([np.vander(points, k, increasing=True), np.eye(k)[-1]]) for k in (m, r))
     b = np.zeros((n, n))
     b[-1] = np.poly(points)[::-1]
@@ -23,4 +28,4 @@ def toom_cook(m: int, r: int) -> tuple[Host, Host, Host]:
         others = np.delete(points, i)
         b[i, :-1] = np.poly(others)[::-1]
         g[i] /= np.prod(point - others)
-    return a, g, b
+    return a, g, b.round(12)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from darknet_py import cpu, set_threads, threads
 from darknet_py.arrays import Shape
-from darknet_py.cpu import strided, transforms, winograd
+from darknet_py.cpu import strided, thin, transforms, winograd
 from darknet_py.device import Conv, Window
 
 # n, h, w, channels, filters, size, stride, pad, groups
@@ -33,6 +33,15 @@ CASES = [
     (1, 1, 1, 700, 300, 1, 1, 0, 1),
     (70, 1, 1, 600, 530, 1, 1, 0, 1),
     (3, 40, 41, 24, 24, 3, 1, 1, 24),
+    (2, 9, 15, 21, 21, 5, 1, 2, 21),
+    (2, 14, 23, 12, 12, 3, 2, 1, 12),
+    (2, 6, 15, 9, 9, 4, 3, 3, 9),
+    (2, 10, 210, 3, 21, 3, 1, 1, 1),
+    (12, 14, 14, 70, 90, 3, 1, 1, 1),
+    (12, 16, 16, 70, 90, 3, 1, 1, 1),
+    (6, 18, 18, 40, 50, 5, 1, 2, 1),
+    (2, 80, 60, 3, 64, 7, 2, 3, 1),
+    (2, 30, 30, 130, 30, 1, 1, 0, 1),
 ]
 
 
@@ -62,6 +71,13 @@ def check(dev, conv):
 
     nan = [np.full_like(array, np.nan) for array in values]  # what is only written must not be read
     close(run(dev.convolve, x, w, nan[2], None, {}), y)
+    if conv.output.h % 2 == conv.output.w % 2 == 0:
+        halved = y.reshape(len(y), -1, 2, conv.output.w // 2, 2, conv.output.c).max((2, 4))
+        close(run(dev.convolve, x, w, np.full(halved.shape, np.nan, np.float32), None, {}, None, True), halved)
+    if dev is cpu:  # between the middles of wider arrays
+        wide_x, wide_y = (cpu.constant(np.pad(a, [(0, 0)] * 3 + [(3, 2)], constant_values=7))[0] for a in (x, nan[2]))
+        cpu.convolve(wide_x[..., 3:-2], cpu.constant(w)[0], wide_y[..., 3:-2], conv, None, None)
+        close(wide_y, np.pad(y, [(0, 0)] * 3 + [(3, 2)], constant_values=7))
     close(run(dev.convolve_backward, delta, w, nan[0], False), x_delta)
     close(run(dev.convolve_backward, delta, w, x, True), x_delta + x)
     close(run(dev.convolve_updates, x, delta, w), updates + w)
@@ -69,7 +85,13 @@ def check(dev, conv):
 
 def test_the_cases_reach_every_algorithm():
     convs = [make_conv(*case) for case in CASES]
-    assert {(winograd.choose(conv), conv.window.size) for conv in convs} >= set(transforms.VARIANTS)
+    folded = [strided._folded(conv) for conv in convs if strided.suits(conv)]
+    assert sum(map(thin.suits, convs)) >= 2
+    assert {
+        (winograd.best_tile(conv, gradient)[1], conv.window.size)
+        for conv in convs + folded
+        for gradient in (False, True)
+    } >= set(transforms.VARIANTS)
     assert sum(map(strided.suits, convs)) >= 2
 
 

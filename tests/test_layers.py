@@ -85,6 +85,10 @@ def blocks(draw):
         f"[maxpool] size={size} stride={stride}",
         f"{conv} size=3 [shortcut] from=-2 activation={act}",
         f"{conv} size=1 [route] layers=-1,-2",
+        f"{conv} size=3 [route] layers=-1 groups=2 group_id=1 {conv} size=3 [route] layers=-1,-3,-2",
+        f"{conv} size=3 [maxpool] size=2 stride=2",
+        f"{conv} size=1 {conv} size=3 [dropout] probability=0 [shortcut] from=-3 activation=leaky",
+        f"{conv} size=1 {conv} size={size | 1} groups={filters} [route] layers=-1,-2,-1",
     ]
     return draw(st.sampled_from(choices))
 

@@ -3,21 +3,40 @@
 from types import ModuleType
 from typing import Any
 
-from darknet_py.arrays import Host
-from darknet_py.cpu import depthwise, direct, strided, winograd
-from darknet_py.cpu.finish import make_finish
-from darknet_py.device import Conv, Neurons, Shortcut
+from darknet_py.arrays import Host, Shape
+from darknet_py.cpu import depthwise, direct, strided, thin, winograd
+from darknet_py.cpu.blas import copy
+from darknet_py.cpu.finish import Layout, dense, make_finish
+from darknet_py.cpu.parallel import workspace
+from darknet_py.cpu.pooling import maxpool
+from darknet_py.device import HALVING, Conv, Neurons, Shortcut, view
 
 
 def _algorithm(conv: Conv) -> ModuleType:
-    return next((module for module in (depthwise, winograd, strided) if module.suits(conv)), direct)
+    return next((module for module in (depthwise, winograd, strided, thin) if module.suits(conv)), direct)
+
+
+def _pitch(array: Host, shape: Shape) -> int:
+    return shape.c if array.flags.c_contiguous else array.strides[2] // array.itemsize
 
 
 def convolve(
     x: Host, weights: Host, y: Host, conv: Conv, neurons: Neurons[Host] | None, prepared: dict[str, Any] | None,
-    shortcut: Shortcut[Host] | None = None,
+    shortcut: Shortcut[Host] | None = None, halved: bool = False,
 ) -> None:  # fmt: skip
-    _algorithm(conv).forward(x, weights, y, conv, make_finish(y, False, neurons, shortcut), prepared)
+    algorithm, (big, out) = _algorithm(conv), conv[:2]
+    layout, target = Layout(_pitch(x, big), _pitch(y, out), halved), y
+    # What an algorithm cannot do itself goes through a whole array.
+    if layout.x_pitch != big.c and not algorithm.takes(conv, dense(conv)._replace(x_pitch=layout.x_pitch)):
+        copy(x, whole := workspace("whole_input", big.size), view(big._replace(c=layout.x_pitch)), view(big), big)
+        x, layout = whole, layout._replace(x_pitch=big.c)
+    if layout != dense(conv) and not algorithm.takes(conv, layout):
+        target, layout = workspace("whole_output", out.size), dense(conv)._replace(x_pitch=layout.x_pitch)
+    algorithm.forward(x, weights, target, conv, make_finish(target, False, neurons, shortcut), layout, prepared)
+    if target is not y and halved:
+        maxpool(target, y, None, out, out.halved, HALVING)
+    elif target is not y:
+        copy(target, y, view(out), view(out._replace(c=_pitch(y, out))), out)
 
 
 def convolve_backward(

@@ -7,12 +7,13 @@ from numba.core import cgutils
 
 from darknet_py.arrays import Host, Shape
 from darknet_py.cpu.blas import clear_floats, sum_parts
-from darknet_py.cpu.finish import Finish, emit_finish, finish_rows, make_finish
-from darknet_py.cpu.jit import Floats, inline, routine
+from darknet_py.cpu.finish import Finish, Layout, emit_finish, finish_rows, make_finish
+from darknet_py.cpu.jit import Floats, emit_loop, emit_opaque, inline, routine
 from darknet_py.cpu.parallel import Kernel, Task, parts_for, span, workspace
-from darknet_py.cpu.simd import FUSE, I64, LANES, VEC, emit_load, load, splat, store
+from darknet_py.cpu.simd import FUSE, I64, LANES, VEC, emit_load, emit_prefetch, load, splat, store
 from darknet_py.device import Conv, Window
 
+WINDOWS = (3, 5)  # the common windows
 TILES = (8, 4, 2, 1)  # pixels whose sums are kept in registers together
 
 
@@ -26,28 +27,32 @@ class Taps(NamedTuple):
     weight_step: int
 
 
+def _at(b: ir.IRBuilder, base: Any, *terms: tuple[Any, Any]) -> Any:
+    for step, index in terms:
+        base = b.gep(base, [b.mul(step, index)])
+    return base
+
+
+def _fma(b: ir.IRBuilder, x: Any, y: Any, z: Any) -> Any:
+    return b.fadd(z, b.fmul(x, y, flags=FUSE), flags=FUSE)
+
+
 def _emit_tiles(b: ir.IRBuilder, size: int, count: Any, done: Any, *args: Any) -> None:
     x, x_step, weights, y, y_step, _, channels, down, across, finish = args
     (rows, _, x_down, _, w_down), (columns, _, x_across, _, w_across) = (
         cgutils.unpack_tuple(b, t) for t in (down, across)
     )
-
-    def at(base: Any, *terms: tuple[Any, Any]) -> Any:
-        for step, index in terms:
-            base = b.gep(base, [b.mul(step, index)])
-        return base
-
-    with cgutils.for_range(b, count) as tile, cgutils.for_range_slice(b, I64(0), channels, I64(LANES)) as (c, _):
-        first = b.add(done, b.mul(tile.index, I64(size)))
+    with emit_loop(b, count) as tile, emit_loop(b, channels, step=LANES) as c:
+        first = b.add(done, b.mul(tile, I64(size)))
         sums = [cgutils.alloca_once_value(b, VEC(None)) for _ in range(size)]
-        with cgutils.for_range(b, rows) as ky, cgutils.for_range(b, columns) as kx:
-            weight = emit_load(b, at(b.gep(weights, [c]), (w_down, ky.index), (w_across, kx.index)))
-            cell = at(b.gep(x, [c]), (x_step, first), (x_down, ky.index), (x_across, kx.index))
-            for i, total in enumerate(sums):
-                product = b.fmul(weight, emit_load(b, at(cell, (x_step, I64(i)))), flags=FUSE)
-                b.store(b.fadd(b.load(total), product, flags=FUSE), total)
-        target = at(b.gep(y, [c]), (y_step, first))
-        cells = [(at(target, (y_step, I64(i))), b.load(total), c) for i, total in enumerate(sums)]
+        with emit_loop(b, rows) as ky:
+            row, taps = _at(b, b.gep(x, [c]), (x_step, first), (x_down, ky)), _at(b, b.gep(weights, [c]), (w_down, ky))
+            with emit_loop(b, columns) as kx:
+                weight, cell = emit_load(b, _at(b, taps, (w_across, kx))), emit_opaque(b, _at(b, row, (x_across, kx)))
+                for i, total in enumerate(sums):
+                    b.store(_fma(b, weight, emit_load(b, _at(b, cell, (x_step, I64(i)))), b.load(total)), total)
+        target = emit_opaque(b, _at(b, b.gep(y, [c]), (y_step, first)))
+        cells = [(_at(b, target, (y_step, I64(i))), b.load(total), c) for i, total in enumerate(sums)]
         emit_finish(b, finish, cells, b.sub(channels, c))
 
 
@@ -65,6 +70,53 @@ def _stretch(
     across: Taps, finish: Finish,
 ) -> None:  # fmt: skip
     """Some pixels of a row that all have the same taps. x and weights are at the first pixel's first tap."""
+
+
+def _emit_slide(b: ir.IRBuilder, size: int, x: Any, weights: Any, w_across: Any, y: Any, *args: Any) -> None:
+    pixels, channels, down, _, finish = args
+    (rows, _, x_down, _, w_down), half = cgutils.unpack_tuple(b, down), size // 2
+    with emit_loop(b, channels, step=LANES) as c:
+        starts, taps, open_sums = [], [], [cgutils.alloca_once_value(b, VEC(None)) for _ in range(size - 1)]
+        for ky in map(I64, range(size)):  # a missing row is the first again, with weights of zero
+            row = b.select(present := b.icmp_signed("<", ky, rows), ky, I64(0))
+            cells = (_at(b, b.gep(weights, [c]), (w_down, row), (w_across, I64(kx))) for kx in range(size))
+            taps.append([b.select(present, emit_load(b, cell), VEC(None)) for cell in cells])
+            starts.append(_at(b, b.gep(x, [c]), (x_down, row)))
+
+        def slide(column: Any, reads: bool) -> Any:
+            """Add a column of x to each window that it is in. Returns the sum of the one that it completes."""
+            sums = [VEC(-0.0), *(b.load(total) for total in open_sums)]
+            for start, row in zip(starts, taps, strict=True) if reads else ():
+                value = emit_load(b, _at(b, start, (channels, column)))
+                sums = [_fma(b, weight, value, total) for weight, total in zip(row, sums, strict=True)]
+            for total, slot in zip(sums, open_sums, strict=False):
+                b.store(total, slot)
+            return sums[-1]
+
+        for column in range(half):
+            slide(I64(column), True)
+        for start, end, reads in ((I64(half), pixels, True), (pixels, b.add(pixels, I64(half)), False)):
+            with emit_loop(b, end, start) as column:
+                cell = _at(b, b.gep(y, [c]), (channels, b.sub(column, I64(half))))
+                # The hardware does not foresee this order, so the next rows are fetched here in theirs.
+                ahead = _at(b, y, (c, pixels), (column, I64(LANES)), (pixels, channels))
+                emit_prefetch(b, ahead)
+                emit_prefetch(b, _at(b, x, (c, pixels), (column, I64(LANES)), (b.mul(pixels, channels), rows)))
+                emit_finish(b, finish, [(cell, slide(column, reads), c)], b.sub(channels, c))
+
+
+def _emit_slides(b: ir.IRBuilder, *args: Any) -> None:
+    for size in WINDOWS:
+        with b.if_then(b.icmp_signed("==", args[7], I64(size))):
+            _emit_slide(b, size, *args)
+
+
+@routine(_emit_slides)
+def _slide(
+    x: Floats, weights: Floats, w_across: int, y: Floats, pixels: int, channels: int, down: Taps, size: int,
+    finish: Finish,
+) -> None:  # fmt: skip
+    """A whole row, whose windows are centred on the pixels of x. The filter stays in registers."""
 
 
 @inline
@@ -93,29 +145,22 @@ def _gather(
     outer = min(out.w, big.w * period - win.pad if backward else (big.w - 1 + win.pad - reach) // step + 1)
     first, last = span(out.n * out.h, task.part, task.parts)
     n, row = divmod(first, out.h)
+    centred = win.stride_x == win.stride_y == win.dilation == 1 and reach == 2 * win.pad <= 2 * out.w
+    centred = centred and win.size in WINDOWS
     for line in range(first, last):
         down = _taps(row, big.h, win.stride_y, win, backward, big.w * c, win.size * c)
-        for phase in range(period):
+        source, target, taps = x + n * big.h * big.w * c + down.source, y + line * out.w * c, weights + down.weight
+        if centred and backward:
+            _slide(source, taps + reach * c, -c, target, out.w, c, down, win.size, f)
+        elif centred:
+            _slide(source, taps, c, target, out.w, c, down, win.size, f)
+        for phase in range(0 if centred else period):
             column = phase
             while column < out.w:
                 across = _taps(column, big.w, win.stride_x, win, backward, c, c)
                 pixels = (outer - column + period - 1) // period if inner <= column < outer else 1
-                source, target = (
-                    x + n * big.h * big.w * c + down.source + across.source,
-                    y + (line * out.w + column) * c,
-                )
-                _stretch(
-                    source,
-                    step * c,
-                    weights + down.weight + across.weight,
-                    target,
-                    period * c,
-                    pixels,
-                    c,
-                    down,
-                    across,
-                    f,
-                )
+                cell, first_tap = source + across.source, taps + across.weight
+                _stretch(cell, step * c, first_tap, target + column * c, period * c, pixels, c, down, across, f)
                 column += pixels * period
         finish_rows(y + line * out.w * c, f, out.w, c, c)
         n, row = (n, row + 1) if row + 1 < out.h else (n + 1, 0)
@@ -150,7 +195,13 @@ def suits(conv: Conv) -> bool:
     return conv.depthwise and (conv.window.dilation == 1 or conv.window[1:3] == (1, 1))
 
 
-def forward(x: Host, weights: Host, y: Host, conv: Conv, finish: Finish, prepared: dict[str, Any] | None) -> None:
+def takes(conv: Conv, layout: Layout) -> bool:
+    return False
+
+
+def forward(
+    x: Host, weights: Host, y: Host, conv: Conv, finish: Finish, layout: Layout, prepared: dict[str, Any] | None
+) -> None:
     parts = parts_for(2 * conv.output.size, conv.output.n * conv.output.h)
     _gather(parts, x, weights, y, conv.input, conv.output, conv.window, False, finish)
 

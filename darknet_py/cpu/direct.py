@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from darknet_py.arrays import Host, ceil_div, zeros
 from darknet_py.cpu.blas import clear_floats, sum_parts
-from darknet_py.cpu.finish import Finish, finish_rows, from_channel, make_finish, plain
+from darknet_py.cpu.finish import Finish, Layout, finish_rows, from_channel, make_finish, plain
 from darknet_py.cpu.gemm import DEPTH, GEMM_SCRATCH, LINE, PANEL, ROWS, Matrix, gemm, pack, packed_width
 from darknet_py.cpu.jit import Floats, inline
 from darknet_py.cpu.parallel import Kernel, Task, span, workspace
@@ -56,27 +56,39 @@ def _slab(columns: int, task: Task, cut: Cut) -> tuple[int, int]:
 
 
 @inline
-def _patches(x: Floats, conv: Conv, group: int, first: int, count: int, scratch: Floats) -> Matrix:
+def _patches(x: Floats, pitch: int, conv: Conv, group: int, first: int, count: int, scratch: Floats) -> Matrix:
     x = x + group * (conv.input.c // conv.groups)
     if _in_place(conv):
-        return Matrix(x + first * conv.input.c, conv.input.c, 1)
-    move_patches(x, scratch + GEMM_SCRATCH, conv, first, count, GATHER)
+        return Matrix(x + first * pitch, pitch, 1)
+    move_patches(x, pitch, scratch + GEMM_SCRATCH, conv, first, count, GATHER)
     return Matrix(scratch + GEMM_SCRATCH, patch_step(conv), 1)
 
 
 @Kernel
 def _forward(
-    task: Task, x: Floats, weights: Floats, b: Matrix, group_step: int, y: Floats, conv: Conv, cut: Cut, f: Finish
+    task: Task,
+    x: Floats,
+    weights: Floats,
+    b: Matrix,
+    group_step: int,
+    y: Floats,
+    conv: Conv,
+    cut: Cut,
+    f: Finish,
+    layout: Layout,
 ) -> None:
     pixels, depth, filters = _sizes(conv)
     first, last = span(pixels, task.part // cut.slabs, task.parts // cut.slabs)
-    (j0, j1), blocks, down = _slab(filters, task, cut), (last - first + cut.block - 1) // cut.block, conv.output.c
+    (j0, j1), blocks, down = _slab(filters, task, cut), (last - first + cut.block - 1) // cut.block, layout.y_pitch
     for block in range(blocks):
         start, end = span(last - first, block, blocks)
         for group in range(conv.groups):
             rows, out = end - start, y + (first + start) * down + group * filters
-            a, finish = _patches(x, conv, group, first + start, rows, task.scratch), from_channel(f, group * filters, 0)
-            if _flat(conv) and is_sparse(a.at, rows, depth):
+            a, finish = (
+                _patches(x, layout.x_pitch, conv, group, first + start, rows, task.scratch),
+                from_channel(f, group * filters, 0),
+            )
+            if _flat(conv) and a.down == depth and down == filters and is_sparse(a.at, rows, depth):
                 sparse_product(a.at, weights + j0, out + j0, down, rows, j1 - j0, depth, from_channel(f, j0, 0))
             else:
                 own = Matrix(b.at + group * group_step, b.down, b.across)
@@ -109,7 +121,7 @@ def _backward(
                 gemm(a, own, target + start * c, c, rows, j0, j1, filters, f, task.scratch)
             else:
                 gemm(a, own, patches, patch_step(conv), rows, 0, depth, filters, plain(f, 0), task.scratch)
-                move_patches(target, patches, conv, start, rows, SCATTER)
+                move_patches(target, c, patches, conv, start, rows, SCATTER)
 
 
 @Kernel
@@ -122,7 +134,10 @@ def _updates(task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, cut
     for start in range(first, last, cut.block):
         count = min(cut.block, last - start)
         for group in range(conv.groups):
-            patches, b = _patches(x, conv, group, start, count, task.scratch), delta + start * down + group * filters
+            patches, b = (
+                _patches(x, conv.input.c, conv, group, start, count, task.scratch),
+                delta + start * down + group * filters,
+            )
             if _flat(conv) and is_sparse(patches.at, count, depth):
                 sparse_updates(patches.at, b, sums, count, depth, i0, i1, filters)
             else:
@@ -151,7 +166,7 @@ def _cut(conv: Conv, columns: int, share: int) -> tuple[int, int]:
     return min(pixels, min(tasks, threads) // slabs), slabs
 
 
-def _right_matrix(
+def right_matrix(
     weights: Host, conv: Conv, turned: bool, prepared: dict[str, Any] | None
 ) -> tuple[tuple[Host, int, int], int, int]:
     """The weights, or their transpose, as a B for `gemm`; the step between its groups; and the block that suits it."""
@@ -176,15 +191,21 @@ def _right_matrix(
     )
 
 
-def forward(x: Host, weights: Host, y: Host, conv: Conv, finish: Finish, prepared: dict[str, Any] | None) -> None:
-    filters, (b, group_step, block) = conv.output.c // conv.groups, _right_matrix(weights, conv, False, prepared)
+def takes(conv: Conv, layout: Layout) -> bool:
+    return not layout.halved
+
+
+def forward(
+    x: Host, weights: Host, y: Host, conv: Conv, finish: Finish, layout: Layout, prepared: dict[str, Any] | None
+) -> None:
+    filters, (b, group_step, block) = conv.output.c // conv.groups, right_matrix(weights, conv, False, prepared)
     shares, slabs = _cut(conv, filters, min(BLOCK, ceil_div(filters, 4)))
     cut = Cut(slabs, block)
-    _forward(shares * slabs, x, weights, b, group_step, y, conv, cut, finish, scratch=_scratch(conv, cut))
+    _forward(shares * slabs, x, weights, b, group_step, y, conv, cut, finish, layout, scratch=_scratch(conv, cut))
 
 
 def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, prepared: dict[str, Any] | None) -> None:
-    b, group_step, block = _right_matrix(weights, conv, True, prepared)
+    b, group_step, block = right_matrix(weights, conv, True, prepared)
     shares, slabs = _cut(conv, _depth(conv), min(BLOCK, ceil_div(_depth(conv), 4)))
     if conv.window != POINT:
         shares, slabs = min(shares * slabs, conv.input.n), 1

@@ -11,7 +11,7 @@ from darknet_py.cpu.jit import Floats, inline
 from darknet_py.cpu.pool import address
 from darknet_py.cpu.simd import F32, FUSE, I64, LANES, emit_load, emit_splat, emit_stores, load, store, where
 from darknet_py.device import Activation as Act
-from darknet_py.device import Neurons, Shortcut
+from darknet_py.device import Conv, Neurons, Shortcut
 
 # These activations are max(x, slope * x), which is done in registers. `finish_rows` does the others afterwards.
 SLOPES = {Act.LINEAR: 1.0, Act.RELU: 0.0, Act.LEAKY: 0.1, Act.RELIE: 0.01}
@@ -26,6 +26,18 @@ class Finish(NamedTuple):
     slope: float
     other: int  # how far the shortcut's array lies from the output, in floats; or 0
     other_slope: float
+
+
+class Layout(NamedTuple):
+    """Of a forward pass's arrays."""
+
+    x_pitch: int  # floats from one pixel to the next
+    y_pitch: int
+    halved: int
+
+
+def dense(conv: Conv) -> Layout:
+    return Layout(conv.input.c, conv.output.c, False)
 
 
 def make_finish(

@@ -8,7 +8,7 @@ from numba.core import cgutils
 from darknet_py.arrays import Host, ceil_div
 from darknet_py.cpu.blas import copy_floats
 from darknet_py.cpu.finish import Finish, emit_finish, from_channel, plain
-from darknet_py.cpu.jit import Floats, inline, routine
+from darknet_py.cpu.jit import Floats, emit_loop, emit_opaque, inline, routine
 from darknet_py.cpu.parallel import Kernel, Task, parts_for, span
 from darknet_py.cpu.simd import (
     FUSE,
@@ -45,26 +45,31 @@ class Matrix(NamedTuple):
 
 
 def _emit_tiles(b: ir.IRBuilder, rows: int, vectors: int, *args: Any) -> None:
-    a, panel, panel_down, c, c_down, _, count, columns, depth, ahead, pace, finish = args
+    a, panel, panel_down, c, c_down, _, count, columns, depth, runs, run_step, ahead, pace, finish = args
     a, a_down, a_across = cgutils.unpack_tuple(b, a)
 
     def at(base: ir.Value, down: ir.Value, i: ir.Value, j: int = 0) -> Any:
         return b.gep(base, [b.add(b.mul(down, i), I64(j * LANES))])
 
-    with cgutils.for_range(b, count) as tile:
-        top = b.mul(tile.index, I64(rows))
-        a, c, ahead = at(a, a_down, top), at(c, c_down, top), at(ahead, pace, b.mul(tile.index, depth))
+    lead = b.select(
+        b.icmp_signed("<", b.mul(depth, runs), I64(64)), I64(3 * rows), I64(0)
+    )  # a shallow tile is soon done
+    with emit_loop(b, count) as tile:
+        top = b.mul(tile, I64(rows))
+        a, c, ahead = at(a, a_down, top), at(c, c_down, top), at(ahead, pace, b.mul(tile, depth))
         sums = {(i, j): cgutils.alloca_once_value(b, VEC(None)) for i in range(rows) for j in range(vectors)}
         for i, j in sums:
             if j * LANES % LINE == 0:
-                emit_prefetch(b, at(c, c_down, I64(i), j))
-        with cgutils.for_range(b, depth) as loop:
-            emit_prefetch(b, at(ahead, pace, loop.index))
-            line = [emit_load(b, at(panel, panel_down, loop.index, j)) for j in range(vectors)]
+                emit_prefetch(b, at(at(c, c_down, lead), c_down, I64(i), j))
+        with emit_loop(b, runs) as run, emit_loop(b, depth) as loop:
+            emit_prefetch(b, at(ahead, pace, loop))
+            k, column = b.add(b.mul(run, depth), loop), emit_opaque(b, at(at(a, run_step, run), a_across, loop))
+            line = [emit_load(b, at(panel, panel_down, k, j)) for j in range(vectors)]
             for i in range(rows):
-                x = emit_splat(b, b.load(at(at(a, a_across, loop.index), a_down, I64(i))))
+                x = emit_splat(b, b.load(at(column, a_down, I64(i))))
                 for j in range(vectors):
                     b.store(b.fadd(b.fmul(x, line[j], flags=FUSE), b.load(sums[i, j]), flags=FUSE), sums[i, j])
+        c = emit_opaque(b, c)
         for j in range(vectors):
             cells = [(at(c, c_down, I64(i), j), b.load(sums[i, j]), I64(j * LANES)) for i in range(rows)]
             emit_finish(b, finish, cells, b.sub(columns, I64(j * LANES)) if j == vectors - 1 else I64(LANES))
@@ -82,10 +87,11 @@ def _emit_all_tiles(b: ir.IRBuilder, *args: Any) -> None:
 @routine(_emit_all_tiles)
 def _multiply_tiles(
     a: Matrix, b: Floats, b_down: int, c: Floats, c_down: int, rows: int, count: int, columns: int, depth: int,
-    ahead: Floats, pace: int, finish: Finish,
+    runs: int, run_step: int, ahead: Floats, pace: int, finish: Finish,
 ) -> None:  # fmt: skip
     """c = a @ b for `count` tiles, one below another, of up to ROWS rows and PANEL columns.
 
+    A row of `a` is in `runs` pieces of `depth`, which are `run_step` apart.
     Meanwhile memory is fetched from `ahead`, `pace` floats for each step.
     """
 
@@ -93,16 +99,20 @@ def _multiply_tiles(
 @inline
 def multiply_panel(
     a: Matrix, b: Floats, b_down: int, c: Floats, c_down: int, rows: int, columns: int, depth: int, next_b: Floats,
-    finish: Finish,
+    finish: Finish, runs: int = 1, run_step: int = 0,
 ) -> None:  # fmt: skip
     """c = a @ b for up to PANEL columns, while the next b comes in from memory at an even pace."""
     tiles = (rows + ROWS - 1) // ROWS
     height, taller = divmod(rows, tiles)  # a low tile would wait for its own sums
     pace, top = min(LINE, (PANEL + tiles - 1) // tiles), taller * (height + 1)
     if taller:
-        _multiply_tiles(a, b, b_down, c, c_down, height + 1, taller, columns, depth, next_b, pace, finish)
+        _multiply_tiles(
+            a, b, b_down, c, c_down, height + 1, taller, columns, depth, runs, run_step, next_b, pace, finish
+        )
     a, c, next_b = Matrix(a.at + top * a.down, a.down, a.across), c + top * c_down, next_b + taller * depth * pace
-    _multiply_tiles(a, b, b_down, c, c_down, height, tiles - taller, columns, depth, next_b, pace, finish)
+    _multiply_tiles(
+        a, b, b_down, c, c_down, height, tiles - taller, columns, depth, runs, run_step, next_b, pace, finish
+    )
 
 
 @routine()

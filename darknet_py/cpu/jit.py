@@ -4,11 +4,12 @@ A function's annotations are its native signature. Pointers, ints and floats are
 named tuples are laid out flat, so any argument list travels as one pointer to a row of words.
 """
 
+import contextlib
 import functools
 import hashlib
 import threading
 import types as python_types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar, get_origin, get_type_hints
 
@@ -96,6 +97,30 @@ def call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> 
     """Emit a call to an LLVM intrinsic or a named native function."""
     declared = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, declared, name), args)
+
+
+@contextlib.contextmanager
+def emit_loop(b: ir.IRBuilder, end: Any, start: Any = 0, step: int = 1) -> Iterator[Any]:
+    """Yields the index. The loop is never unrolled: these are short or fat, and that only adds to their set-up."""
+    start = end.type(start) if isinstance(start, int) else start
+    with b.if_then(b.icmp_signed("<", start, end), likely=True):
+        before, body, after = b.block, b.append_basic_block("loop"), b.append_basic_block("done")
+        b.branch(body)
+        b.position_at_end(body)
+        index = b.phi(end.type)
+        index.add_incoming(start, before)
+        yield index
+        following = b.add(index, end.type(step), flags=["nsw"])
+        index.add_incoming(following, b.block)
+        hint = b.module.add_metadata([ir.MetaDataString(b.module, b.module.get_unique_name("loop"))])
+        hint.operands = hint, b.module.add_metadata(["llvm.loop.unroll.disable"])  # a loop's node starts with itself
+        b.cbranch(b.icmp_signed("<", following, end), body, after).set_metadata("llvm.loop", hint)
+        b.position_at_end(after)
+
+
+def emit_opaque(b: ir.IRBuilder, pointer: Any) -> Any:
+    """The same pointer, of unknown origin. LLVM would turn the offsets from it into a chain of dependent additions."""
+    return b.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], True)
 
 
 def inline(function: F) -> F:

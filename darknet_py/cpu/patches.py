@@ -37,7 +37,7 @@ def _move_runs(cells: Floats, cell_step: int, patches: Floats, step: int, pixels
 
 
 @routine()
-def move_patches(x: Floats, patches: Floats, conv: Conv, first: int, count: int, mode: int) -> None:
+def move_patches(x: Floats, pitch: int, patches: Floats, conv: Conv, first: int, count: int, mode: int) -> None:
     """GATHER one group's patches for `count` output pixels, or SCATTER them by adding them back into x."""
     (_, h, w, c), out, win, step = conv.input, conv.output, conv.window, patch_step(conv)
     channels, reach, pixel = c // conv.groups, (win.size - 1) * win.dilation, first
@@ -46,7 +46,7 @@ def move_patches(x: Floats, patches: Floats, conv: Conv, first: int, count: int,
         line, column = divmod(pixel, out.w)
         between, (n, row) = inner <= column < outer, divmod(line, out.h)
         pixels = min(min(outer, out.w) - column, first + count - pixel) if between else 1
-        runs = 1 if between and conv.groups == 1 and win.dilation == 1 else win.size  # a window's row is often one run
+        runs = 1 if between and channels == pitch and win.dilation == 1 else win.size  # a window's row is often one run
         target, length = patches + (pixel - first) * step, channels if runs > 1 else win.size * channels
         for ky in range(win.size):
             for kx in range(runs):
@@ -56,7 +56,7 @@ def move_patches(x: Floats, patches: Floats, conv: Conv, first: int, count: int,
                 )
                 inside = 0 <= y < h and 0 <= at < w
                 if inside or mode == GATHER:
-                    cells = x + ((n * h + y) * w + at) * c
-                    _move_runs(cells, win.stride_x * c, target, step, pixels, length, mode if inside else CLEAR)
+                    cells = x + ((n * h + y) * w + at) * pitch
+                    _move_runs(cells, win.stride_x * pitch, target, step, pixels, length, mode if inside else CLEAR)
                 target = target + length
         pixel += pixels

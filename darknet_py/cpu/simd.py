@@ -56,19 +56,35 @@ def emit_load(b: ir.IRBuilder, pointer: ir.Value, kind: ir.Type = VEC) -> Any:
     return b.load(b.bitcast(pointer, kind.as_pointer()), align=4)
 
 
+def _emit_masked_stores(b: ir.IRBuilder, cells: list[tuple[ir.Value, ir.Value]], count: ir.Value) -> None:
+    lanes = b.icmp_signed("<", INT_VEC(list(range(LANES))), emit_splat(b, b.trunc(count, I32)))
+    for pointer, value in cells:
+        name = f"llvm.masked.store.v{LANES}{value.type.element.intrinsic_name}.p0"
+        call(b, name, ir.VoidType(), value, pointer, I32(4), lanes)
+
+
+def _emit_piecewise_stores(b: ir.IRBuilder, cells: list[tuple[ir.Value, ir.Value]], count: ir.Value) -> None:
+    """A piece for each bit of the count. Before AVX-512, a masked store takes some CPUs thirty cycles."""
+    for width in (LANES >> shift for shift in range(1, LANES.bit_length())):
+        taken = cgutils.is_true(b, b.and_(count, I64(width)))
+        low, rest = ir.VectorType(I32, width)(list(range(width))), INT_VEC([i + width for i in range(LANES)])
+        with b.if_then(taken):
+            for pointer, value in cells:
+                piece = b.shuffle_vector(value, value, low)
+                at = b.gep(b.bitcast(pointer, F32.as_pointer()), [b.and_(count, I64(-2 * width))])
+                b.store(piece, b.bitcast(at, piece.type.as_pointer()), align=4)
+        cells = [(pointer, b.select(taken, b.shuffle_vector(value, value, rest), value)) for pointer, value in cells]
+
+
 def emit_stores(b: ir.IRBuilder, cells: list[tuple[ir.Value, ir.Value]], count: ir.Value) -> None:
     """Write the first `count` lanes of each (pointer, value), in order."""
     cells = [(b.bitcast(pointer, value.type.as_pointer()), value) for pointer, value in cells]
-    # A masked store is slow on some CPUs, so only the last vector of a row pays for one.
     with b.if_else(b.icmp_signed(">=", count, I64(LANES)), likely=True) as (whole, part):
         with whole:
             for pointer, value in cells:
                 b.store(value, pointer, align=4)
         with part:
-            lanes = b.icmp_signed("<", INT_VEC(list(range(LANES))), emit_splat(b, b.trunc(count, I32)))
-            for pointer, value in cells:
-                name = f"llvm.masked.store.v{LANES}{value.type.element.intrinsic_name}.p0"
-                call(b, name, ir.VoidType(), value, pointer, I32(4), lanes)
+            (_emit_masked_stores if "+avx512f" in FEATURES else _emit_piecewise_stores)(b, cells, count)
 
 
 def emit_store(b: ir.IRBuilder, pointer: ir.Value, value: ir.Value, count: ir.Value) -> None:
@@ -118,17 +134,15 @@ def load(pointer: Floats) -> Vec:
 
 @emits(emit_store)
 def store(pointer: Floats, value: Vec | float, count: int) -> None:
-    """The first `count` lanes, or all if there are fewer."""
+    """The first `count` lanes, which must not be negative; or all if there are fewer."""
 
 
 @emits(lambda b, pointer, value, count: emit_store(b, pointer, b.fptosi(value, INT_VEC), count))
 def store_ints(pointer: Ints, value: Vec, count: int) -> None: ...
 
 
-@emits(
-    lambda b, pointer, value: b.icmp_signed("==", emit_load(b, pointer, INT_VEC), emit_splat(b, b.trunc(value, I32)))
-)
-def equal_ints(pointer: Ints, value: int) -> Mask: ...
+@emits(lambda b, pointer: b.bitcast(pointer, I32.as_pointer()))
+def as_ints(pointer: Floats) -> Ints: ...
 
 
 @emits(lambda b, *args: b.select(*args))

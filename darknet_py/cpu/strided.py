@@ -9,7 +9,7 @@ from typing import Any
 from darknet_py.arrays import Host, Shape, ceil_div
 from darknet_py.cpu import winograd
 from darknet_py.cpu.blas import clear_floats, copy_floats, fill
-from darknet_py.cpu.finish import Finish
+from darknet_py.cpu.finish import Finish, Layout
 from darknet_py.cpu.jit import Floats
 from darknet_py.cpu.parallel import Kernel, Task, parts_for, span, workspace
 from darknet_py.cpu.simd import LANES, load, store
@@ -49,7 +49,10 @@ def _folded(conv: Conv) -> Conv:
 
 def suits(conv: Conv) -> bool:
     win = conv.window
-    return win.stride_y == win.stride_x > 1 and win.dilation == conv.groups == 1 and winograd.choose(_folded(conv)) > 0
+    if not (win.stride_y == win.stride_x > 1 and win.dilation == conv.groups == 1):
+        return False
+    cost, m = winograd.best_tile(_folded(conv))
+    return m > 0 and cost < winograd.direct_cost(conv)
 
 
 def _fold_input(x: Host, conv: Conv) -> Host:
@@ -65,11 +68,20 @@ def _weight_shapes(conv: Conv) -> tuple[Shape, Shape]:
     return plain, folded
 
 
-def forward(x: Host, weights: Host, y: Host, conv: Conv, finish: Finish, prepared: dict[str, Any] | None) -> None:
+def takes(conv: Conv, layout: Layout) -> bool:
+    return layout.x_pitch == conv.input.c and winograd.takes(_folded(conv), layout)
+
+
+def forward(
+    x: Host, weights: Host, y: Host, conv: Conv, finish: Finish, layout: Layout, prepared: dict[str, Any] | None
+) -> None:
     shapes = _weight_shapes(conv)
     folded = workspace("folded_weights", shapes[1].size)
-    _fold(parts_for(folded.size), weights, folded, *shapes, conv.window.stride_x, 0, False)
-    winograd.forward(_fold_input(x, conv), folded, y, _folded(conv), finish, prepared)
+    if not winograd.is_prepared(_folded(conv), prepared):
+        _fold(parts_for(folded.size), weights, folded, *shapes, conv.window.stride_x, 0, False)
+    winograd.forward(
+        _fold_input(x, conv), folded, y, _folded(conv), finish, layout._replace(x_pitch=_folded(conv).input.c), prepared
+    )
 
 
 def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:

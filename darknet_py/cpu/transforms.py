@@ -8,12 +8,12 @@ from numba.core import cgutils
 
 from darknet_py.arrays import Host
 from darknet_py.cpu.finish import Finish, emit_finish
-from darknet_py.cpu.jit import Floats, call, routine
+from darknet_py.cpu.jit import Floats, call, emit_loop, routine
 from darknet_py.cpu.simd import F32, FUSE, I64, LANES, VEC, emit_load, emit_splat, emit_stores
 from darknet_py.toom_cook import toom_cook
 
 # Each F(m, r) on offer. All are compiled together, so that a resize never waits for the compiler.
-VARIANTS = ((2, 3), (4, 3), (5, 3), (6, 3), (2, 5), (4, 5))
+VARIANTS = ((2, 3), (4, 3), (5, 3), (6, 3), (7, 3), (5, 4), (2, 5), (4, 5))
 INPUT, WEIGHTS, OUTPUT, DELTA, UPDATES = range(5)
 MATRICES = [matrix for a, g, b in (toom_cook(*variant) for variant in VARIANTS) for matrix in (b, g, a.T, a, g.T)]
 
@@ -84,18 +84,18 @@ def _emit_transform(
     for i, j in np.ndindex(outs, ins):
         b.store(VEC(None), between(I64(i), I64(j)))
     first, last = clamp(0, left, right), clamp(ins - 1, left, right)
-    with cgutils.for_range_slice(b, I64(0), channels, I64(LANES)) as (c, _):
-        with cgutils.for_range(b, b.add(last, I64(1)), start=first) as loop:  # down each column
-            start = b.gep(x, [b.add(b.mul(loop.index, x_across), c)])
+    with emit_loop(b, channels, step=LANES) as c:
+        with emit_loop(b, b.add(last, I64(1)), start=first) as loop:  # down each column
+            start = b.gep(x, [b.add(b.mul(loop, x_across), c)])
             values = [
                 b.fmul(emit_load(b, b.gep(start, [b.mul(row, x_down)])), k)
                 for row, k in zip(rows, present, strict=True)
             ]
             for i, value in enumerate(_product(b, matrix, values)):
-                b.store(value, between(I64(i), loop.index))
-        with cgutils.for_range(b, b.add(clamp(outs - 1, I64(0), height), I64(1))) as loop:  # then along each row
-            start = b.gep(y, [b.add(b.mul(loop.index, y_down), c)])
-            values = _product(b, matrix, [b.load(between(loop.index, I64(j))) for j in range(ins)])
+                b.store(value, between(I64(i), loop))
+        with emit_loop(b, b.add(clamp(outs - 1, I64(0), height), I64(1))) as loop:  # then along each row
+            start = b.gep(y, [b.add(b.mul(loop, y_down), c)])
+            values = _product(b, matrix, [b.load(between(loop, I64(j))) for j in range(ins)])
             cells = [(b.gep(start, [at]), value, c) for at, value in zip(columns, values, strict=True)][::-1]
             if finishes:
                 emit_finish(b, finish, cells, b.sub(channels, c))

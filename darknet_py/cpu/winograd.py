@@ -10,18 +10,22 @@ from typing import Any, NamedTuple
 
 from darknet_py.arrays import Host, Shape, ceil_div, zeros
 from darknet_py.cpu.blas import sum_parts, transpose
-from darknet_py.cpu.finish import Finish, finish_rows, from_channel, make_finish, plain
+from darknet_py.cpu.finish import Finish, Layout, dense, finish_rows, from_channel, make_finish, plain
 from darknet_py.cpu.gemm import LINE, PANEL, ROWS, Matrix, multiply_panel
 from darknet_py.cpu.jit import Floats, inline
 from darknet_py.cpu.parallel import Kernel, Task, parts_for, span, workspace
+from darknet_py.cpu.pooling import halve
+from darknet_py.cpu.simd import LANES
 from darknet_py.cpu.transforms import DELTA, INPUT, OUTPUT, UPDATES, VARIANTS, WEIGHTS, Tile, first_matrix, transform
 from darknet_py.device import Conv
 from darknet_py.threads import get_threads
+from darknet_py.toom_cook import PRECISE
 
 # Speed is flat around these values. Smaller blocks read the weights too often; larger ones leave the cache.
 BLOCK = 6 * ROWS  # tiles
 UPDATE_BLOCK = 64  # tiles
 UPDATE_SLAB = 128  # channels, and filters
+WEIGHT_COST, TRANSFORM_COST = 8, 16  # measured, in multiplications: reading a weight, and transforming a value
 
 
 class Plan(NamedTuple):
@@ -41,11 +45,11 @@ def _step(floats: int) -> int:
 
 
 @inline
-def _tile(image: Floats, shape: Shape, conv: Conv, m: int, index: int, pad: int) -> Tile:
-    """Tile `index` of the output, or with `pad` the part of the input that it sees."""
+def _tile(image: Floats, shape: Shape, conv: Conv, m: int, step: int, index: int, pad: int) -> Tile:
+    """Tile `index` of the output, or with `pad` the part of the input that it sees. Tiles are `step` apart."""
     across, down = (conv.output.w + m - 1) // m, (conv.output.h + m - 1) // m
     line = index // across
-    y, x = line % down * m - pad, index % across * m - pad
+    y, x = line % down * step - pad, index % across * step - pad
     at = image + ((line // down * shape.h + y) * shape.w + x) * shape.c
     return Tile(at, shape.w * shape.c, shape.c, -y, shape.h - y, -x, shape.w - x)
 
@@ -74,16 +78,18 @@ def _transform_weights(
 
 
 @Kernel
-def _forward(task: Task, x: Floats, u: Floats, y: Floats, conv: Conv, plan: Plan, f: Finish) -> None:
+def _forward(task: Task, x: Floats, u: Floats, y: Floats, conv: Conv, plan: Plan, f: Finish, layout: Layout) -> None:
     channels, filters, points = conv.input.c // conv.groups, conv.output.c // conv.groups, plan.n**2
     panels = (filters + PANEL - 1) // PANEL
     first, last = span(plan.tiles, task.part // plan.columns, task.parts // plan.columns)
     panel0, panel1 = span(panels, task.part % plan.columns, plan.columns)
     u_step, v_step, p_step = _step(channels * PANEL), _step(plan.block * channels), _step(plan.block * PANEL)
-    v, products = task.scratch, task.scratch + points * v_step
+    v, products, whole = task.scratch, task.scratch + points * v_step, task.scratch + points * (v_step + p_step)
+    (n, h, w, _), m, half = conv.output, plan.m, layout.halved
+    big, small = Shape(n, conv.input.h, conv.input.w, layout.x_pitch), Shape(n, h >> half, w >> half, layout.y_pitch)
     for group in range(conv.groups):
         for t in range(last - first):
-            source = _tile(x + group * channels, conv.input, conv, plan.m, first + t, conv.window.pad)
+            source = _tile(x + group * channels, big, conv, m, m, first + t, conv.window.pad)
             transform(plan.matrices + INPUT, source, _square(v + t * channels, plan.n, v_step), channels, f)
         for panel in range(panel0, panel1):
             j, columns = group * filters + panel * PANEL, min(PANEL, filters - panel * PANEL)
@@ -102,18 +108,17 @@ def _forward(task: Task, x: Floats, u: Floats, y: Floats, conv: Conv, plan: Plan
                     plain(f, 0),
                 )
             for t in range(last - first):
-                out = _tile(y, conv.output, conv, plan.m, first + t, 0)
-                target = Tile(out.at + j, out.down, out.across, 0, out.bottom, 0, out.right)
+                out, finish = _tile(y + j, small, conv, m, m >> half, first + t, 0), from_channel(f, j, 0)
+                target = _square(whole, m, PANEL) if half else out
                 transform(
-                    plan.matrices + OUTPUT,
-                    _square(products + t * PANEL, plan.n, p_step),
-                    target,
-                    columns,
-                    from_channel(f, j, 0),
+                    plan.matrices + OUTPUT, _square(products + t * PANEL, plan.n, p_step), target, columns, finish
                 )
-                for row in range(min(plan.m, out.bottom)):
-                    finish_rows(
-                        target.at + row * out.down, from_channel(f, j, 0), min(plan.m, out.right), out.across, columns
+                for row in range(min(m, target.bottom)):
+                    finish_rows(target.at + row * target.down, finish, min(m, target.right), target.across, columns)
+                for row in range(min(m // 2, out.bottom) if half else 0):
+                    pair = whole + 2 * row * target.down
+                    halve(
+                        pair, target.down, PANEL, out.at + row * out.down, out.across, min(m // 2, out.right), columns
                     )
 
 
@@ -135,12 +140,14 @@ def _updates(task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, pla
     for block in range(blocks):
         start, end = span(last - first, block, blocks)
         for t in range(end - start):
-            source = _tile(x + group * channels + c0, conv.input, conv, plan.m, first + start + t, conv.window.pad)
+            source = _tile(
+                x + group * channels + c0, conv.input, conv, plan.m, plan.m, first + start + t, conv.window.pad
+            )
             transform(plan.matrices + INPUT, source, _square(v + t * down, plan.n, v_step), rows, f)
         for panel in range(panel0, panel1):
             j, columns = group * filters + panel * PANEL, min(PANEL, filters - panel * PANEL)
             for t in range(end - start):
-                source = _tile(delta + j, conv.output, conv, plan.m, first + start + t, 0)
+                source = _tile(delta + j, conv.output, conv, plan.m, plan.m, first + start + t, 0)
                 transform(plan.matrices + DELTA, source, _square(d + t * PANEL, plan.n, d_step), columns, f)
             total = u + (panel - panel0) * points * u_step
             for point in range(points):
@@ -158,30 +165,30 @@ def _tiles(conv: Conv, m: int) -> int:
     return conv.output.n * ceil_div(conv.output.h, m) * ceil_div(conv.output.w, m)
 
 
+def direct_cost(conv: Conv) -> int:
+    return conv.window.size**2 * conv.input.c * conv.output.c // conv.groups**2 * (conv.output.pixels + WEIGHT_COST)
+
+
 @functools.lru_cache(4096)
-def choose(conv: Conv) -> int:
-    """The quickest tile size for this convolution, or 0 if a direct product beats them all."""
+def best_tile(conv: Conv, gradient: bool = False) -> tuple[int, int]:
+    """The cost and the size of the quickest tile for this convolution. A size of 0 is the direct product."""
     size, stride_y, stride_x, pad, dilation = conv.window
-    if (stride_y, stride_x, dilation) != (1, 1, 1) or not 0 <= pad < size:
-        return 0
     channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
-    padded = ceil_div(channels, LINE) * LINE + ceil_div(filters, LINE) * LINE
-
-    def cost(points: int, tiles: int, transforms: int) -> int:
-        # Measured, in multiplications: reading a weight costs about 10 and transforming a value about 24.
-        return points * (channels * filters * (tiles + 10) + 24 * tiles * transforms)
-
-    costs = {m: cost((m + r - 1) ** 2, _tiles(conv, m), padded) for m, r in VARIANTS if r == size}
-    costs[0] = cost(size * size, conv.output.pixels, 0)
-    return min(costs, key=costs.__getitem__)
+    padded, costs = (ceil_div(channels, LANES) + ceil_div(filters, LANES)) * LANES, [(direct_cost(conv), 0)]
+    for m, r in VARIANTS if (stride_y, stride_x, dilation) == (1, 1, 1) and 0 <= pad < size else ():
+        if r == size and (gradient or m + r - 1 <= PRECISE):
+            tiles = _tiles(conv, m)
+            point = channels * filters * (tiles + WEIGHT_COST * (1 + gradient)) + TRANSFORM_COST * tiles * padded
+            costs.append(((m + r - 1) ** 2 * point, m))
+    return min(costs)
 
 
 def suits(conv: Conv) -> bool:
-    return choose(conv) > 0
+    return best_tile(conv)[1] > 0
 
 
-def _plan(conv: Conv, block: int = 0, rows: int = 1, columns: int = 1) -> Plan:
-    m, r = choose(conv), conv.window.size
+def _plan(conv: Conv, gradient: bool, block: int = 0, rows: int = 1, columns: int = 1) -> Plan:
+    m, r = best_tile(conv, gradient)[1] or best_tile(conv)[1], conv.window.size
     return Plan(m, m + r - 1, first_matrix(m, r), _tiles(conv, m), block, rows, columns)
 
 
@@ -190,30 +197,39 @@ def _weight_floats(conv: Conv, plan: Plan) -> int:
     return conv.groups * panels * plan.n**2 * (conv.input.c // conv.groups * PANEL + 2 * LINE)
 
 
-def _convolve(x: Host, u: Host, y: Host, conv: Conv, finish: Finish) -> None:
-    plan, threads = _plan(conv), get_threads()
+def _convolve(x: Host, u: Host, y: Host, conv: Conv, plan: Plan, finish: Finish, layout: Layout) -> None:
+    threads = get_threads()
     channels, panels = conv.input.c // conv.groups, ceil_div(conv.output.c // conv.groups, PANEL)
-    blocks = ceil_div(plan.tiles, BLOCK)
+    blocks = ceil_div(plan.tiles, BLOCK if channels > 64 else BLOCK * 2 // 3)
     # With too few blocks to go round, threads share out the filters too, and repeat the input's transform.
     slabs = min(panels, max(1, threads // blocks))
     blocks = min(ceil_div(blocks * slabs, threads) * threads // slabs, plan.tiles)
     plan = plan._replace(block=ceil_div(plan.tiles, blocks), columns=slabs)
-    scratch = plan.n**2 * (plan.block * (channels + PANEL) + 4 * LINE) + LINE
-    _forward(blocks * slabs, x, u, y, conv, plan, finish, scratch=scratch)
+    scratch = plan.n**2 * (plan.block * (channels + PANEL) + 4 * LINE + PANEL) + LINE
+    _forward(blocks * slabs, x, u, y, conv, plan, finish, layout, scratch=scratch)
 
 
-def forward(x: Host, weights: Host, y: Host, conv: Conv, finish: Finish, prepared: dict[str, Any] | None) -> None:
-    plan = _plan(conv)
-    m, u = (prepared or {}).get("winograd", (0, None))
-    if m != plan.m:
-        floats = _weight_floats(conv, plan)
+def takes(conv: Conv, layout: Layout) -> bool:
+    return not layout.halved or best_tile(conv)[1] % 2 == 0
+
+
+def forward(
+    x: Host, weights: Host, y: Host, conv: Conv, finish: Finish, layout: Layout, prepared: dict[str, Any] | None
+) -> None:
+    plan = _plan(conv, False)
+    if (u := (prepared or {}).get(f"winograd{plan.m}")) is None:
+        floats, filters = _weight_floats(conv, plan), conv.output.c // conv.groups
         u = workspace("winograd", floats) if prepared is None else zeros((floats,))
-        _transform_weights(
-            parts_for(floats), (weights, conv.output.c, 1), u, conv, plan, conv.output.c // conv.groups, False, finish
-        )
+        _transform_weights(parts_for(floats), (weights, conv.output.c, 1), u, conv, plan, filters, False, finish)
         if prepared is not None:
-            prepared["winograd"] = plan.m, u
-    _convolve(x, u, y, conv, finish)
+            for key in [key for key in prepared if key.startswith("winograd")][:-1]:  # two serve sizes that alternate
+                del prepared[key]
+            prepared[f"winograd{plan.m}"] = u
+    _convolve(x, u, y, conv, plan, finish, layout)
+
+
+def is_prepared(conv: Conv, prepared: dict[str, Any] | None) -> bool:
+    return f"winograd{best_tile(conv)[1]}" in (prepared or {})
 
 
 def reverse(conv: Conv) -> Conv:
@@ -223,19 +239,19 @@ def reverse(conv: Conv) -> Conv:
 
 def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, prepared: dict[str, Any] | None) -> None:
     channels, filters, turned = conv.input.c // conv.groups, conv.output.c // conv.groups, reverse(conv)
-    plan = _plan(turned)
+    plan = _plan(turned, True)
     floats = _weight_floats(turned, plan)
     swapped, u = workspace("transposed", weights.size), workspace("winograd", floats)
     transpose(weights, swapped, conv.window.size**2, channels, conv.output.c)
     _transform_weights(
         parts_for(floats), (swapped, channels, 1), u, turned, plan, filters * channels, True, make_finish(u)
     )
-    _convolve(delta, u, x_delta, turned, make_finish(x_delta, add))
+    _convolve(delta, u, x_delta, turned, plan, make_finish(x_delta, add), dense(turned))
 
 
 def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
     channels, panels = conv.input.c // conv.groups, ceil_div(conv.output.c // conv.groups, PANEL)
-    plan = _plan(conv, UPDATE_BLOCK, ceil_div(channels, UPDATE_SLAB), ceil_div(panels, UPDATE_SLAB // PANEL))
+    plan = _plan(conv, True, UPDATE_BLOCK, ceil_div(channels, UPDATE_SLAB), ceil_div(panels, UPDATE_SLAB // PANEL))
     slabs, threads = plan.rows * plan.columns * conv.groups, get_threads()
     shares = max(1, min(ceil_div(2 * threads, slabs), plan.tiles // UPDATE_BLOCK))
     sums = workspace("partial", shares * weight_updates.size) if shares > 1 else weight_updates

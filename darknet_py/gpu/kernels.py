@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from darknet_py.arrays import Gpu, Host, Shape
-from darknet_py.device import Adam, Blend, Conv, Loss, Lrn, Neurons, Shortcut, View, Window
+from darknet_py.device import HALVING, Adam, Blend, Conv, Loss, Lrn, Neurons, Shortcut, View, Window
 from darknet_py.gpu import convolution
 from darknet_py.gpu.reduction import parts_for, sum_parts
 from darknet_py.gpu.runtime import Runtime
@@ -58,9 +58,12 @@ class OpenCL(Runtime):
 
     def convolve(
         self, x: Gpu, weights: Gpu, y: Gpu, conv: Conv, neurons: Neurons[Gpu] | None, prepared: dict[str, Any] | None,
-        shortcut: Shortcut[Gpu] | None = None,
+        shortcut: Shortcut[Gpu] | None = None, halved: bool = False,
     ) -> None:  # fmt: skip
-        convolution.forward(self, x, weights, y, conv, neurons)
+        whole = self.workspace("whole", conv.output.size) if halved else y
+        convolution.forward(self, x, weights, whole, conv, neurons)
+        if halved:
+            self.maxpool(whole, y, None, conv.output, conv.output.halved, HALVING)
         if shortcut:
             self.each("neurons.shortcut", conv.output.size, *shortcut, y, conv.output.size)
 

@@ -35,6 +35,7 @@ class ConvolutionalLayer(NeuronLayer):
     weight_updates_gpu: "Gpu | None"
     in_pass: dict[str, Any] | None = None  # like `prepared`, for the steps of a recurrent layer in one training pass
     shortcut: Activation | None = None  # in inference: add a second input, then apply this
+    halved = False  # in inference: go on to a 2x2 maxpool
 
 
 def add_weights(l: ConvolutionalLayer, setup: Setup, shape: tuple[int, int, int, int], transposed: bool) -> None:
@@ -101,7 +102,7 @@ def forward_convolutional_layer(l: ConvolutionalLayer, s: State[A]) -> None:
     prepared = l.in_pass if s.train else l.prepared
     if fusable(l, s):
         shortcut = Shortcut(s.inputs[1], l.shortcut) if l.shortcut else None
-        s.dev.convolve(s.input, weights, x, l.conv, neurons(l, s), prepared, shortcut)
+        s.dev.convolve(s.input, weights, x, l.conv, neurons(l, s), prepared, shortcut, l.halved)
     else:
         s.dev.convolve(s.input, weights, x, l.conv, None, prepared)
         forward_neurons(l, s, x)

@@ -16,7 +16,6 @@ from darknet_py.layers.recurrent import (
     inner_setup,
     resize_recurrent_layer,
     run_block,
-    run_block_backward,
 )
 
 # The gates of our input block and of each state block; then the order in AlexeyAB's files and in pjreddie's.
@@ -67,7 +66,7 @@ def _lstm_backward(l: GatedLayer, step: Step[A]) -> None:
     gates, delta = step.output(block), step.delta(block)
     step.s.dev.lstm_backward(gates, step.old_c, step.c, step.h_delta, step.c_delta, delta, *size)
     step.add_input_backward(delta, block)
-    run_block_backward(block, step.s, step.old_h, Delta(step.h_delta, False))
+    step.backward(0, step.old_h, Delta(step.h_delta, False))
 
 
 def _gru(l: GatedLayer, step: Step[A]) -> None:
@@ -84,10 +83,10 @@ def _gru_backward(l: GatedLayer, step: Step[A]) -> None:
     gates, delta = step.output(first), step.delta(first)
     dev.gru_backward(gates, step.output(second), step.old_h, step.h_delta, delta, step.delta(second), *size, l.tanh)
     step.add_input_backward(step.delta(second), second, 2 * l.hidden)
-    run_block_backward(second, step.s, step.c, Delta(step.c_delta, False))
+    step.backward(1, step.c, Delta(step.c_delta, False))
     dev.gru_reset_backward(gates, step.old_h, step.c_delta, delta, step.h_delta, *size)
     step.add_input_backward(delta, first)
-    run_block_backward(first, step.s, step.old_h, Delta(step.h_delta, True))
+    step.backward(0, step.old_h, Delta(step.h_delta, True))
 
 
 LSTM: LayerType[GatedLayer] = LayerType(

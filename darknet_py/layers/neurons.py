@@ -95,6 +95,8 @@ def backward_neurons(l: NeuronLayer, s: State[A], x: A) -> A:
     f = neurons(l, s)
     if not _keeps_x(l):  # a ramp's slope follows from the sign of its output
         x, f = dev.pick(l.output, l.output_gpu), f._replace(bias=dev.pick(*l.zero))
+    if l.activation == Activation.LINEAR and not l.batch_normalize:
+        x = delta  # of which only the sums are wanted, so nothing else need be read
     if l.biases or l.activation != Activation.LINEAR:
         dev.activate_backward(x, f, delta, sums, shape)
     if l.biases and l.learns:

@@ -39,6 +39,8 @@ class Direction:
     carried: Frame = field(init=False)
     states: Pair = field(init=False)  # every step's h, for the output block; and below, its delta
     states_delta: Pair = field(init=False)
+    # Linear blocks learn from all the steps in one product: each as a block for all the steps, and its inputs.
+    wholes: list[tuple[Block, Pair]] = field(default_factory=list)
 
 
 @dataclass
@@ -47,6 +49,7 @@ class Step(Generic[A]):
 
     s: State[A]
     input: Block
+    wholes: list[tuple[Block, Pair]]
     start: int  # this step's first pixel in the input block
     blocks: list[Block]
     old_h: A
@@ -74,6 +77,15 @@ class Step(Generic[A]):
     def add_input_backward(self, delta: A, block: Block, channel: int = 0) -> None:
         shape = block.out_shape
         self.s.dev.copy(delta, self.delta(self.input), view(shape), self._part(channel), shape)
+
+    def backward(self, index: int, x: A, delta: Delta[A]) -> None:
+        """Through one of the blocks, whose input was x."""
+        block, dev = self.blocks[index], self.s.dev
+        if not self.wholes:
+            return run_block_backward(block, self.s, x, delta)
+        shape, weights = block.in_shape, dev.pick(block.weights, block.weights_gpu)
+        dev.copy(x, dev.pick(*self.wholes[index][1]), view(shape), view(shape, self.start * shape.c), shape)
+        dev.convolve_backward(self.delta(block), weights, delta.array, block.conv, delta.add, block.in_pass)
 
 
 class Cell(Protocol):
@@ -137,6 +149,8 @@ def resize_recurrent_layer(l: RecurrentLayer, setup: Setup) -> None:
         if d.carried.blocks[0].out_shape[:3] != shape[:3]:
             raise ShapeError(f"would shrink its state of {shape} at every step. Set pad=1")
         d.states, d.states_delta = (dev.mirror(whole if d.output and used else NOTHING) for used in (1, setup.train))
+        if setup.train and not d.output and not first.batch_normalize:
+            d.wholes = [(_resized(block, setup, whole), dev.mirror(whole)) for block in old.blocks]
         directions.append(d)
     out = d.output.out_shape if d.output else whole
     resize_output(l, setup, out._replace(c=out.c * len(directions)))
@@ -160,7 +174,7 @@ def _steps(l: RecurrentLayer, s: State[A], index: int) -> Sequence[tuple[int, St
         old, new = d.frames[i : i + 2] if s.train else (d.carried, d.carried)
         row = n * (l.steps - 1 - i if index else i)
         arrays = (pick(*pair) for pair in (old.h, old.c, new.h, new.c, l.h_delta, l.c_delta))
-        steps.append((row, Step(s, d.input, row * h * w, new.blocks, *arrays)))
+        steps.append((row, Step(s, d.input, d.wholes, row * h * w, new.blocks, *arrays)))
     return steps
 
 
@@ -225,4 +239,10 @@ def backward_recurrent_layer(l: RecurrentLayer, s: State[A]) -> None:
             dev.copy(source, step.h_delta, at, view(shape), shape, keep=1.0)
             _mask(l, s, row, shape, step.h_delta, step.c_delta)
             l.cell_backward(l, step)
+        channel, inputs = 0, dev.pick(d.input.delta, d.input.delta_gpu)
+        for block, x in d.wholes:  # their deltas are the input block's, side by side
+            out, own = block.out_shape, dev.pick(block.delta, block.delta_gpu)
+            dev.copy(inputs, own, view(d.input.out_shape, channel), view(out), out)
+            run_block_backward(block, s, dev.pick(*x), None)
+            channel += out.c
         run_block_backward(d.input, s, s.input, s.delta and s.delta._replace(add=s.delta.add or index > 0))

@@ -17,7 +17,6 @@ from darknet_py.layers.recurrent import (
     inner_setup,
     resize_recurrent_layer,
     run_block,
-    run_block_backward,
 )
 
 
@@ -66,7 +65,7 @@ def _cell_backward(l: RnnLayer, step: Step[A]) -> None:
     (block,) = step.blocks
     step.add_input_backward(step.h_delta, block)
     mix(step.s.dev, step.h_delta, step.delta(block), l.state_shape.size)
-    run_block_backward(block, step.s, step.old_h, Delta(step.h_delta, l.shortcut))
+    step.backward(0, step.old_h, Delta(step.h_delta, l.shortcut))
 
 
 RNN: LayerType[RnnLayer] = LayerType(
