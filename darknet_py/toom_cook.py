@@ -29,3 +29,14 @@ def toom_cook(m: int, r: int) -> tuple[Host, Host, Host]:
         b[i, :-1] = np.poly(others)[::-1]
         g[i] /= np.prod(point - others)
     return a, g, b.round(12)
+
+
+def polyphase(m: int, r: int, stride: int) -> tuple[Host, Host, Host]:
+    """The same with a stride: every `stride`-th input meets every `stride`-th tap in a convolution of its own."""
+    parts = []
+    for phase in range(stride):
+        taps, inputs = np.eye(r)[phase::stride], np.eye(stride * (m - 1) + r)[phase::stride]
+        a, g, b = toom_cook(m, len(taps)) if len(taps) > 1 else (np.eye(m), np.ones((m, 1)), np.eye(m))
+        parts.append((a, g @ taps, b @ inputs))
+    a, g, b = map(np.vstack, zip(*parts, strict=True))
+    return a, g, b

@@ -41,6 +41,7 @@ CASES = [
     (12, 16, 16, 70, 90, 3, 1, 1, 1),
     (6, 18, 18, 40, 50, 5, 1, 2, 1),
     (2, 80, 60, 3, 64, 7, 2, 3, 1),
+    (3, 45, 40, 70, 90, 3, 2, 1, 1),
     (2, 30, 30, 130, 30, 1, 1, 0, 1),
 ]
 
@@ -88,7 +89,7 @@ def test_the_cases_reach_every_algorithm():
     folded = [strided._folded(conv) for conv in convs if strided.suits(conv)]
     assert sum(map(thin.suits, convs)) >= 2
     assert {
-        (winograd.best_tile(conv, gradient)[1], conv.window.size)
+        (winograd.best_tile(conv, gradient)[1], *conv.window[:2])
         for conv in convs + folded
         for gradient in (False, True)
     } >= set(transforms.VARIANTS)

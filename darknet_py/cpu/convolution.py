@@ -42,7 +42,7 @@ def convolve(
 def convolve_backward(
     delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, prepared: dict[str, Any] | None = None
 ) -> None:
-    algorithm = depthwise if depthwise.suits(conv) else winograd if winograd.suits(winograd.reverse(conv)) else direct
+    algorithm = depthwise if depthwise.suits(conv) else winograd if winograd.suits_backward(conv) else direct
     algorithm.backward(delta, weights, x_delta, conv, add, prepared)
 
 

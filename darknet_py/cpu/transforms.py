@@ -10,17 +10,16 @@ from darknet_py.arrays import Host
 from darknet_py.cpu.finish import Finish, emit_finish
 from darknet_py.cpu.jit import Floats, call, emit_loop, routine
 from darknet_py.cpu.simd import F32, FUSE, I64, LANES, VEC, emit_load, emit_splat, emit_stores
-from darknet_py.toom_cook import toom_cook
+from darknet_py.toom_cook import polyphase
 
-# Each F(m, r) on offer. All are compiled together, so that a resize never waits for the compiler.
-VARIANTS = ((2, 3), (4, 3), (5, 3), (6, 3), (7, 3), (5, 4), (2, 5), (4, 5))
+# Each F(m, r) on offer, and its stride. All are compiled together, so that a resize never waits for the compiler.
+VARIANTS = (2, 3, 1), (4, 3, 1), (5, 3, 1), (6, 3, 1), (7, 3, 1), (5, 4, 1), (2, 5, 1), (4, 5, 1), (4, 3, 2)
 INPUT, WEIGHTS, OUTPUT, DELTA, UPDATES = range(5)
-MATRICES = [matrix for a, g, b in (toom_cook(*variant) for variant in VARIANTS) for matrix in (b, g, a.T, a, g.T)]
 
 
-def first_matrix(m: int, r: int) -> int:
-    """Add INPUT, WEIGHTS and so on to this for an index into MATRICES."""
-    return 5 * VARIANTS.index((m, r))
+def first_matrix(m: int, r: int, stride: int) -> int:
+    """Add INPUT, WEIGHTS and so on to this for the number of a matrix."""
+    return 5 * VARIANTS.index((m, r, stride))
 
 
 class Tile(NamedTuple):
@@ -104,15 +103,16 @@ def _emit_transform(
 
 
 def _emit_transforms(b: ir.IRBuilder, which: Any, *args: Any) -> None:
-    half = cgutils.alloca_once(b, VEC, size=max(matrix.size for matrix in MATRICES))
-    for i, matrix in enumerate(MATRICES):
+    matrices = [matrix for a, g, bt in (polyphase(*variant) for variant in VARIANTS) for matrix in (bt, g, a.T, a, g.T)]
+    half = cgutils.alloca_once(b, VEC, size=max(matrix.size for matrix in matrices))
+    for i, matrix in enumerate(matrices):
         with b.if_then(b.icmp_signed("==", which, I64(i))):
             _emit_transform(b, matrix, half, i % 5 in (OUTPUT, UPDATES), *args)
 
 
 @routine(_emit_transforms)
 def transform(which: int, source: Tile, target: Tile, channels: int, finish: Finish) -> None:
-    """target = M @ source @ M.T for each channel, with M = MATRICES[which]. What the source leaves out is zero.
+    """target = M @ source @ M.T for each channel, for matrix `which`. What the source leaves out is zero.
 
     Only OUTPUT and UPDATES heed `finish`.
     """

@@ -1,4 +1,4 @@
-"""Stride-1 convolution by Winograd's algorithm, in up to six times fewer multiplications.
+"""Convolution by Winograd's algorithm, in up to six times fewer multiplications.
 
 The output is cut into m x m tiles. Transformed, a tile is n x n points, and at each point the
 convolution is a plain product [tiles][channels] @ [channels][filters]. A task takes a block of
@@ -25,7 +25,8 @@ from darknet_py.toom_cook import PRECISE
 BLOCK = 6 * ROWS  # tiles
 UPDATE_BLOCK = 64  # tiles
 UPDATE_SLAB = 128  # channels, and filters
-WEIGHT_COST, TRANSFORM_COST = 8, 16  # measured, in multiplications: reading a weight, and transforming a value
+# Measured, in multiplications: reading a weight from memory, which overlaps with using it; transforming a value.
+WEIGHT_COST, TRANSFORM_COST = 13, 12
 
 
 class Plan(NamedTuple):
@@ -89,7 +90,7 @@ def _forward(task: Task, x: Floats, u: Floats, y: Floats, conv: Conv, plan: Plan
     big, small = Shape(n, conv.input.h, conv.input.w, layout.x_pitch), Shape(n, h >> half, w >> half, layout.y_pitch)
     for group in range(conv.groups):
         for t in range(last - first):
-            source = _tile(x + group * channels, big, conv, m, m, first + t, conv.window.pad)
+            source = _tile(x + group * channels, big, conv, m, m * conv.window.stride_x, first + t, conv.window.pad)
             transform(plan.matrices + INPUT, source, _square(v + t * channels, plan.n, v_step), channels, f)
         for panel in range(panel0, panel1):
             j, columns = group * filters + panel * PANEL, min(PANEL, filters - panel * PANEL)
@@ -141,7 +142,13 @@ def _updates(task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, pla
         start, end = span(last - first, block, blocks)
         for t in range(end - start):
             source = _tile(
-                x + group * channels + c0, conv.input, conv, plan.m, plan.m, first + start + t, conv.window.pad
+                x + group * channels + c0,
+                conv.input,
+                conv,
+                plan.m,
+                plan.m * conv.window.stride_x,
+                first + start + t,
+                conv.window.pad,
             )
             transform(plan.matrices + INPUT, source, _square(v + t * down, plan.n, v_step), rows, f)
         for panel in range(panel0, panel1):
@@ -165,8 +172,13 @@ def _tiles(conv: Conv, m: int) -> int:
     return conv.output.n * ceil_div(conv.output.h, m) * ceil_div(conv.output.w, m)
 
 
+def _product_cost(rows: int, gradient: bool = False) -> int:
+    """Of one weight. In training it is also transformed in every pass."""
+    return max(rows, WEIGHT_COST) + 3 + 8 * gradient
+
+
 def direct_cost(conv: Conv) -> int:
-    return conv.window.size**2 * conv.input.c * conv.output.c // conv.groups**2 * (conv.output.pixels + WEIGHT_COST)
+    return conv.window.size**2 * conv.input.c * conv.output.c // conv.groups**2 * _product_cost(conv.output.pixels)
 
 
 @functools.lru_cache(4096)
@@ -175,11 +187,11 @@ def best_tile(conv: Conv, gradient: bool = False) -> tuple[int, int]:
     size, stride_y, stride_x, pad, dilation = conv.window
     channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
     padded, costs = (ceil_div(channels, LANES) + ceil_div(filters, LANES)) * LANES, [(direct_cost(conv), 0)]
-    for m, r in VARIANTS if (stride_y, stride_x, dilation) == (1, 1, 1) and 0 <= pad < size else ():
-        if r == size and (gradient or m + r - 1 <= PRECISE):
+    for m, r, stride in VARIANTS if dilation == 1 and 0 <= pad < size else ():
+        if (r, stride, stride) == (size, stride_y, stride_x) and (gradient or m + r - 1 <= PRECISE):
             tiles = _tiles(conv, m)
-            point = channels * filters * (tiles + WEIGHT_COST * (1 + gradient)) + TRANSFORM_COST * tiles * padded
-            costs.append(((m + r - 1) ** 2 * point, m))
+            point = channels * filters * _product_cost(tiles, gradient) + TRANSFORM_COST * tiles * padded
+            costs.append(((stride * (m - 1) + r) ** 2 * point, m))
     return min(costs)
 
 
@@ -188,8 +200,8 @@ def suits(conv: Conv) -> bool:
 
 
 def _plan(conv: Conv, gradient: bool, block: int = 0, rows: int = 1, columns: int = 1) -> Plan:
-    m, r = best_tile(conv, gradient)[1] or best_tile(conv)[1], conv.window.size
-    return Plan(m, m + r - 1, first_matrix(m, r), _tiles(conv, m), block, rows, columns)
+    m, (r, stride, *_) = best_tile(conv, gradient)[1] or best_tile(conv)[1], conv.window
+    return Plan(m, stride * (m - 1) + r, first_matrix(m, r, stride), _tiles(conv, m), block, rows, columns)
 
 
 def _weight_floats(conv: Conv, plan: Plan) -> int:
@@ -235,6 +247,10 @@ def is_prepared(conv: Conv, prepared: dict[str, Any] | None) -> bool:
 def reverse(conv: Conv) -> Conv:
     """The input's delta is itself a convolution: of the output's delta, with the weights turned round."""
     return Conv(conv.output, conv.input, conv.window._replace(pad=conv.window.size - 1 - conv.window.pad), conv.groups)
+
+
+def suits_backward(conv: Conv) -> bool:
+    return conv.window.stride_x == 1 and suits(reverse(conv))
 
 
 def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, prepared: dict[str, Any] | None) -> None:
