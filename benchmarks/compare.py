@@ -23,7 +23,7 @@ from engines import ENGINES, Job
 
 import darknet_py as dn
 from darknet_py.arrays import Host
-from darknet_py.network import heads
+from darknet_py.network import heads, purpose
 from darknet_py.threads import get_threads
 
 ROUNDS, SECONDS = 5, 0.4  # turns for each engine, and the least that one lasts
@@ -68,6 +68,7 @@ def export(job: Job, batch: int) -> list[Host]:
 
     net, rng = dn.load_network(job.cfg, size=job.size), np.random.default_rng(0)
     x = rng.random((batch * net.time_steps, net.shape.c, net.shape.h, net.shape.w), np.float32)
+    x = (x == x.max(1, keepdims=True)).astype(np.float32) if purpose(net) == "text model" else x  # one-hot
     for l in net.layers:  # so that the values of a deep residual network stay near 1, as they do once trained
         if l.type.names[0] == "shortcut" and net.layers[l.index - 1].params:
             net.layers[l.index - 1].params[-1].values *= 0.3

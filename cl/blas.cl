@@ -41,3 +41,19 @@ kernel void sum_parts(IN partial, OUT y, int parts, int count, int fan, int add)
         total += partial[part * count + column];
     put(y + i, total, add);
 }
+
+// Arithmetic that touches no memory, to measure the device's peak: 64 multiplications a round.
+kernel void spin(OUT x, int count, int rounds)
+{
+    EACH(i, count);
+    const float factor = x[0];
+    float16 a = i + (float16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15), b = a + 16, c = a + 32, d = a + 48;
+    for (int round = 0; round < rounds; round++) {
+        a = a * factor + factor;
+        b = b * factor + factor;
+        c = c * factor + factor;
+        d = d * factor + factor;
+    }
+    if (any(a + b + c + d < 0.0f))  // never, but the compiler cannot know
+        x[1] = 0.0f;
+}

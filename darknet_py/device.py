@@ -145,6 +145,9 @@ class Device(Memory, Protocol[A]):
     def get_planes(self, x: A, shape: Shape) -> Host:
         """A new (N, C, H, W) array."""
 
+    def spin(self, x: A) -> int:
+        """Multiply as fast as the device can, and say how often. x is at least 16 zeros."""
+
     def fill(self, y: A, count: int, value: float) -> None: ...
 
     def copy(

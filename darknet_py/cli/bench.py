@@ -6,9 +6,10 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.cfg import read_cfg
 from darknet_py.cli.common import print_json, print_table
+from darknet_py.cli.floor import floors, measure_device
 from darknet_py.inference.predict import run_network
 from darknet_py.layer import Layer
-from darknet_py.network import Network, heads, output_layers
+from darknet_py.network import Network, heads, output_layers, purpose
 from darknet_py.parser import build_network, outline_network
 from darknet_py.passes import Observer, backward_network, begin_pass, forward_network, set_input, update_network
 from darknet_py.training.step import check_trainable
@@ -42,31 +43,28 @@ def _time_layers(net: Network, x: Host) -> Host:
 
 
 def bench(args: Namespace) -> None:
-    """Time each layer, on random input."""
+    """Time each layer on random input, beside the least that it could take."""
     net = outline_network(read_cfg(args.cfg), args.train)
     if args.train:
         check_trainable(net)
     build_network(net, None, args.gpu, args.device, 0, args.size, args.batch)
     net.solver.learning_rate, (n, h, w, c) = 0.0, net.shape  # the weights stay finite
     x = net.rng.random((n, c, h, w), np.float32)
+    x = (x == x.max(1, keepdims=True)).astype(np.float32) if purpose(net) == "text model" else x
     for _ in range(2):
         _time_layers(net, x)
     runs, end = list[Host](), time.perf_counter() + SECONDS
     while len(runs) < RUNS or time.perf_counter() < end:
         runs.append(_time_layers(net, x))
-    ms = 1000 * np.median(runs, 0)
+    ms, (peak, bandwidth) = 1000 * np.median(runs, 0), measure_device(net)
+    names, columns = [*PASSES[: ms.shape[1]], "floor"], np.column_stack([ms, 1000 * floors(net, peak, bandwidth)])
     if args.json:
-        layers = [
-            {"type": l.type.names[0], **{f"{p}_ms": t for p, t in zip(PASSES, ms[l.index], strict=False)}}
-            for l in net.layers
-        ]
-        print_json({"device": net.dev.describe(), "batch": n, "layers": layers, "ms": ms.sum()})
+        times = [{f"{name}_ms": t for name, t in zip(names, row, strict=True)} for row in columns]
+        layers = [{"type": l.type.names[0], **times[l.index]} for l in net.layers]
+        totals = {"ms": ms.sum(), "floor_ms": columns[:, -1].sum(), "gflops": 2e-9 * peak, "gb_per_s": 1e-9 * bandwidth}
+        print_json({"device": net.dev.describe(), "batch": n, "layers": layers, **totals})
         return
-    rows: list[list[object]] = [
-        ["", "layer", "output", *(f"{name} ms" for name in PASSES[: ms.shape[1]]), "forward GFLOP/s"]
-    ]
-    for l, times in zip(net.layers, ms, strict=True):
-        speed = f"{2e-6 * n * l.multiplies / times[0]:,.0f}" if l.multiplies and times[0] else ""
-        rows.append([l.index, l.type.names[0], l.out_shape, *(f"{t:.3f}" for t in times), speed])
-    print_table(rows, left=(1,))
+    rows = [[l.index, l.type.names[0], l.out_shape, *(f"{t:.3f}" for t in columns[l.index])] for l in net.layers]
+    print_table([["", "layer", "output", *(f"{name} ms" for name in names)], *rows], left=(1,))
     print(f"\n{ms.sum():.2f} ms at batch {n}, {1000 * n / ms.sum():,.1f} images/s on {net.dev.describe()}")
+    print(f"The floor is {columns[:, -1].sum():.2f} ms, at {2e-9 * peak:,.0f} GFLOP/s and {1e-9 * bandwidth:,.0f} GB/s")

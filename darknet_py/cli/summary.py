@@ -30,6 +30,6 @@ def summary(args: Namespace) -> None:
         rows.append([l.index, l.type.names[0], sources, l.out_shape, *work])
     print_table(rows, left=(1, 2))
     copies = 1 + args.train * (3 if net.solver.adam else 1)
-    memory = 4 * floats * copies + activation_bytes(net, net.shape) + 8 * net.shape.size
+    memory = 4 * floats * copies + activation_bytes(net, net.shape) + 4 * net.shape.size
     print(f"\n{floats:,} parameters, {sum(l.multiplies for l in net.layers) / 5e8:.3g} GFLOP per image")
-    print(f"{memory / 2**20:,.1f} MB of arrays for {'training' if args.train else 'inference'} at batch {n}")
+    print(f"At most {memory / 2**20:,.1f} MB of arrays for {'training' if args.train else 'inference'} at batch {n}")

@@ -16,6 +16,7 @@ from darknet_py.cpu.normalization import lrn
 from darknet_py.cpu.optimizers import adam, sgd
 from darknet_py.cpu.overlap import suppress
 from darknet_py.cpu.parallel import record
+from darknet_py.cpu.peak import spin
 from darknet_py.cpu.planes import get_planes, set_planes
 from darknet_py.cpu.pooling import avgpool, maxpool, maxpool_backward
 from darknet_py.cpu.region_loss import detection_loss, region_loss

@@ -18,6 +18,7 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
@@ -61,7 +62,7 @@ _package = Path(__file__).parents[1]
 _sources = [*sorted(_package.glob("cpu/*.py")), *(_package / f"{name}.py" for name in ("device", "arrays", "boxes"))]
 _VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _sources)).hexdigest()[:12]
 _lock = threading.RLock()
-_routines: list[Callable[[], Any]] = []
+_routines: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {}  # what callers name: function, native body
 
 
 def native_type(annotation: Any) -> Any:
@@ -160,13 +161,29 @@ def _name(function: Callable[..., Any]) -> str:
     return f"{function.__module__}.{function.__name__}.{_VERSION}".replace(".", "_")
 
 
+@functools.cache
+def _link(function: Any) -> None:
+    """Load the routines that a function calls, itself or through helpers. Cached code needs them too."""
+    for callee in filter(callable, map(function.__globals__.get, function.__code__.co_names)):
+        if callee in _routines:
+            _compile(*_routines[callee], False)
+        elif hasattr(callee, "py_func"):
+            _link(callee.py_func)
+
+
 @functools.cache  # also keeps the machine code alive
 def _compile(function: Callable[..., Any], body: Callable[..., Any], headed: bool) -> Any:
+    _link(function)
     name = _name(function)
     scope = {"__name__": __name__, "body": body, "unpack": _unpacker(name, signature(function).args, headed)}
     entry = python_types.FunctionType(_entry.__code__, scope, name)
     entry.__qualname__ = name  # the name of its files in the cache
-    compiled = numba.cfunc(signature(_entry), cache=True, **OPTIONS)(entry)
+    with global_compiler_lock:  # level 3 takes twice as long to unroll and split loops that are vectors already
+        level, numba.config.OPT = numba.config.OPT, type(numba.config.OPT)(min(numba.config.OPT, 2))
+        try:
+            compiled = numba.cfunc(signature(_entry), cache=True, **OPTIONS)(entry)
+        finally:
+            numba.config.OPT = level
     llvmlite.binding.add_symbol(name, compiled.address)
     return compiled
 
@@ -174,8 +191,6 @@ def _compile(function: Callable[..., Any], body: Callable[..., Any], headed: boo
 def load(function: Callable[..., None], headed: bool = False) -> Any:
     """The function as a numba cfunc with `_entry`'s signature."""
     with _lock:
-        for link in _routines:
-            link()
         return _compile(function, _inlined(function), headed)
 
 
@@ -187,7 +202,6 @@ def routine(emitter: Emitter | None = None) -> Callable[[F], F]:
 
     def decorate(function: F) -> F:
         body = emits(emitter)(function) if emitter else inline(function)
-        _routines.append(lambda: _compile(function, body, False))
 
         def emit_call(builder: ir.IRBuilder, *args: ir.Value) -> None:
             words = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, args))
@@ -196,6 +210,7 @@ def routine(emitter: Emitter | None = None) -> Callable[[F], F]:
 
         caller: Any = functools.wraps(function)(lambda *_: None)
         define(caller, lambda *_: signature(function), lambda _, builder, __, args: emit_call(builder, *args))
+        _routines[caller] = function, body
         return caller  # type: ignore[no-any-return]
 
     return decorate

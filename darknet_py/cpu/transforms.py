@@ -1,5 +1,6 @@
 """Winograd's tile transforms, emitted from their matrices. A vector spans channels."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,17 +103,23 @@ def _emit_transform(
                 emit_stores(b, [cell[:2] for cell in cells], b.sub(channels, c))
 
 
-def _emit_transforms(b: ir.IRBuilder, which: Any, *args: Any) -> None:
+def _emit_transforms(kinds: tuple[int, ...], b: ir.IRBuilder, which: Any, *args: Any) -> None:
     matrices = [matrix for a, g, bt in (polyphase(*variant) for variant in VARIANTS) for matrix in (bt, g, a.T, a, g.T)]
     half = cgutils.alloca_once(b, VEC, size=max(matrix.size for matrix in matrices))
     for i, matrix in enumerate(matrices):
-        with b.if_then(b.icmp_signed("==", which, I64(i))):
-            _emit_transform(b, matrix, half, i % 5 in (OUTPUT, UPDATES), *args)
+        if i % 5 in kinds:
+            with b.if_then(b.icmp_signed("==", which, I64(i))):
+                _emit_transform(b, matrix, half, i % 5 in (OUTPUT, UPDATES), *args)
 
 
-@routine(_emit_transforms)
+@routine(functools.partial(_emit_transforms, (INPUT, WEIGHTS, OUTPUT)))
 def transform(which: int, source: Tile, target: Tile, channels: int, finish: Finish) -> None:
     """target = M @ source @ M.T for each channel, for matrix `which`. What the source leaves out is zero.
 
     Only OUTPUT and UPDATES heed `finish`.
     """
+
+
+@routine(functools.partial(_emit_transforms, (DELTA, UPDATES)))
+def transform_gradient(which: int, source: Tile, target: Tile, channels: int, finish: Finish) -> None:
+    """The same for the matrices that only training needs compiled."""

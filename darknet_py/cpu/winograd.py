@@ -16,17 +16,29 @@ from darknet_py.cpu.jit import Floats, inline
 from darknet_py.cpu.parallel import Kernel, Task, parts_for, span, workspace
 from darknet_py.cpu.pooling import halve
 from darknet_py.cpu.simd import LANES
-from darknet_py.cpu.transforms import DELTA, INPUT, OUTPUT, UPDATES, VARIANTS, WEIGHTS, Tile, first_matrix, transform
+from darknet_py.cpu.transforms import (
+    DELTA,
+    INPUT,
+    OUTPUT,
+    UPDATES,
+    VARIANTS,
+    WEIGHTS,
+    Tile,
+    first_matrix,
+    transform,
+    transform_gradient,
+)
 from darknet_py.device import Conv
 from darknet_py.threads import get_threads
 from darknet_py.toom_cook import PRECISE
 
 # Speed is flat around these values. Smaller blocks read the weights too often; larger ones leave the cache.
 BLOCK = 6 * ROWS  # tiles
+BATCH = max(1, 64 // PANEL)
 UPDATE_BLOCK = 64  # tiles
 UPDATE_SLAB = 128  # channels, and filters
 # Measured, in multiplications: reading a weight from memory, which overlaps with using it; transforming a value.
-WEIGHT_COST, TRANSFORM_COST = 13, 12
+WEIGHT_COST, TRANSFORM_COST = 10, 12
 
 
 class Plan(NamedTuple):
@@ -37,6 +49,7 @@ class Plan(NamedTuple):
     block: int  # tiles at a time
     rows: int  # slabs of the input channels
     columns: int  # slabs of the filters
+    batch: int  # panels that a point's tiles meet while they are in the cache
 
 
 @inline
@@ -78,49 +91,50 @@ def _transform_weights(
         transform(plan.matrices + WEIGHTS, source, target, min(PANEL, filters - j), f)
 
 
+@inline
+def _store_tile(products: Tile, out: Tile, whole: Floats, plan: Plan, columns: int, finish: Finish, half: int) -> None:
+    """If `half`, the tile goes to the scratch `whole`, and is pooled from there."""
+    target = _square(whole, plan.m, plan.batch * PANEL) if half else out
+    transform(plan.matrices + OUTPUT, products, target, columns, finish)
+    for row in range(min(plan.m, target.bottom)):
+        finish_rows(target.at + row * target.down, finish, min(plan.m, target.right), target.across, columns)
+    for row in range(min(plan.m // 2, out.bottom) if half else 0):
+        pair, pixels = whole + 2 * row * target.down, min(plan.m // 2, out.right)
+        halve(pair, target.down, target.across, out.at + row * out.down, out.across, pixels, columns)
+
+
 @Kernel
 def _forward(task: Task, x: Floats, u: Floats, y: Floats, conv: Conv, plan: Plan, f: Finish, layout: Layout) -> None:
     channels, filters, points = conv.input.c // conv.groups, conv.output.c // conv.groups, plan.n**2
-    panels = (filters + PANEL - 1) // PANEL
+    panels, width, pitch = (filters + PANEL - 1) // PANEL, plan.batch * PANEL, channels + LINE * (channels % 256 == 0)
     first, last = span(plan.tiles, task.part // plan.columns, task.parts // plan.columns)
     panel0, panel1 = span(panels, task.part % plan.columns, plan.columns)
-    u_step, v_step, p_step = _step(channels * PANEL), _step(plan.block * channels), _step(plan.block * PANEL)
+    u_step, v_step, p_step = _step(channels * PANEL), _step(plan.block * pitch), _step(plan.block * width)
     v, products, whole = task.scratch, task.scratch + points * v_step, task.scratch + points * (v_step + p_step)
-    (n, h, w, _), m, half = conv.output, plan.m, layout.halved
+    (n, h, w, _), m, half, tiles = conv.output, plan.m, layout.halved, last - first
     big, small = Shape(n, conv.input.h, conv.input.w, layout.x_pitch), Shape(n, h >> half, w >> half, layout.y_pitch)
     for group in range(conv.groups):
-        for t in range(last - first):
+        for t in range(tiles):
             source = _tile(x + group * channels, big, conv, m, m * conv.window.stride_x, first + t, conv.window.pad)
-            transform(plan.matrices + INPUT, source, _square(v + t * channels, plan.n, v_step), channels, f)
-        for panel in range(panel0, panel1):
-            j, columns = group * filters + panel * PANEL, min(PANEL, filters - panel * PANEL)
+            transform(plan.matrices + INPUT, source, _square(v + t * pitch, plan.n, v_step), channels, f)
+        for start in range(panel0, panel1, plan.batch):
+            j, columns = (
+                group * filters + start * PANEL,
+                min(filters, min(start + plan.batch, panel1) * PANEL) - start * PANEL,
+            )
             for point in range(points):
-                a, b = Matrix(v + point * v_step, channels, 1), u + ((group * panels + panel) * points + point) * u_step
-                multiply_panel(
-                    a,
-                    b,
-                    PANEL,
-                    products + point * p_step,
-                    PANEL,
-                    last - first,
-                    columns,
-                    channels,
-                    b + u_step,
-                    plain(f, 0),
+                a, b = Matrix(v + point * v_step, pitch, 1), u + ((group * panels + start) * points + point) * u_step
+                after = b + u_step if point < points - 1 else b + (plan.batch * points - point) * u_step
+                for k in range(0, columns, PANEL):
+                    c, next_b = products + point * p_step + k, b + points * u_step if k + PANEL < columns else after
+                    multiply_panel(a, b, PANEL, c, width, tiles, min(PANEL, columns - k), channels, next_b, plain(f, 0))
+                    b = next_b
+            for t in range(tiles):
+                source, out = (
+                    _square(products + t * width, plan.n, p_step),
+                    _tile(y + j, small, conv, m, m >> half, first + t, 0),
                 )
-            for t in range(last - first):
-                out, finish = _tile(y + j, small, conv, m, m >> half, first + t, 0), from_channel(f, j, 0)
-                target = _square(whole, m, PANEL) if half else out
-                transform(
-                    plan.matrices + OUTPUT, _square(products + t * PANEL, plan.n, p_step), target, columns, finish
-                )
-                for row in range(min(m, target.bottom)):
-                    finish_rows(target.at + row * target.down, finish, min(m, target.right), target.across, columns)
-                for row in range(min(m // 2, out.bottom) if half else 0):
-                    pair = whole + 2 * row * target.down
-                    halve(
-                        pair, target.down, PANEL, out.at + row * out.down, out.across, min(m // 2, out.right), columns
-                    )
+                _store_tile(source, out, whole, plan, columns, from_channel(f, j, 0), half)
 
 
 @Kernel
@@ -155,7 +169,7 @@ def _updates(task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, pla
             j, columns = group * filters + panel * PANEL, min(PANEL, filters - panel * PANEL)
             for t in range(end - start):
                 source = _tile(delta + j, conv.output, conv, plan.m, plan.m, first + start + t, 0)
-                transform(plan.matrices + DELTA, source, _square(d + t * PANEL, plan.n, d_step), columns, f)
+                transform_gradient(plan.matrices + DELTA, source, _square(d + t * PANEL, plan.n, d_step), columns, f)
             total = u + (panel - panel0) * points * u_step
             for point in range(points):
                 a, b = Matrix(v + point * v_step, 1, down), d + point * d_step
@@ -165,7 +179,9 @@ def _updates(task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, pla
             for c in range(rows if block == blocks - 1 else 0):
                 size, tap = conv.window.size, channels * conv.output.c
                 target = _square(sums + share * size * size * tap + (c0 + c) * conv.output.c + j, size, tap)
-                transform(plan.matrices + UPDATES, _square(total + c * PANEL, plan.n, u_step), target, columns, f)
+                transform_gradient(
+                    plan.matrices + UPDATES, _square(total + c * PANEL, plan.n, u_step), target, columns, f
+                )
 
 
 def _tiles(conv: Conv, m: int) -> int:
@@ -201,7 +217,7 @@ def suits(conv: Conv) -> bool:
 
 def _plan(conv: Conv, gradient: bool, block: int = 0, rows: int = 1, columns: int = 1) -> Plan:
     m, (r, stride, *_) = best_tile(conv, gradient)[1] or best_tile(conv)[1], conv.window
-    return Plan(m, stride * (m - 1) + r, first_matrix(m, r, stride), _tiles(conv, m), block, rows, columns)
+    return Plan(m, stride * (m - 1) + r, first_matrix(m, r, stride), _tiles(conv, m), block, rows, columns, 1)
 
 
 def _weight_floats(conv: Conv, plan: Plan) -> int:
@@ -216,8 +232,8 @@ def _convolve(x: Host, u: Host, y: Host, conv: Conv, plan: Plan, finish: Finish,
     # With too few blocks to go round, threads share out the filters too, and repeat the input's transform.
     slabs = min(panels, max(1, threads // blocks))
     blocks = min(ceil_div(blocks * slabs, threads) * threads // slabs, plan.tiles)
-    plan = plan._replace(block=ceil_div(plan.tiles, blocks), columns=slabs)
-    scratch = plan.n**2 * (plan.block * (channels + PANEL) + 4 * LINE + PANEL) + LINE
+    plan = plan._replace(block=ceil_div(plan.tiles, blocks), columns=slabs, batch=BATCH)
+    scratch = plan.n**2 * ((plan.block + 1) * (channels + 2 * LINE + plan.batch * PANEL) + 4 * LINE) + LINE
     _forward(blocks * slabs, x, u, y, conv, plan, finish, layout, scratch=scratch)
 
 

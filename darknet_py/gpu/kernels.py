@@ -41,6 +41,11 @@ class OpenCL(Runtime):
         self.transpose(x, planes := self.workspace("planes", shape.size), n, h * w, c)
         return self.pull(np.empty((n, c, h, w), np.float32), planes)
 
+    def spin(self, x: Gpu) -> int:
+        count, rounds = 2048 * self.device.max_compute_units, 2048
+        self.each("blas.spin", count, x, count, rounds)
+        return 64 * count * rounds
+
     def fill(self, y: Gpu, count: int, value: float) -> None:
         self.each("blas.fill", count, y, count, float(value))
 

@@ -241,8 +241,12 @@ def backward_recurrent_layer(l: RecurrentLayer, s: State[A]) -> None:
             l.cell_backward(l, step)
         channel, inputs = 0, dev.pick(d.input.delta, d.input.delta_gpu)
         for block, x in d.wholes:  # their deltas are the input block's, side by side
-            out, own = block.out_shape, dev.pick(block.delta, block.delta_gpu)
-            dev.copy(inputs, own, view(d.input.out_shape, channel), view(out), out)
+            if (out := block.out_shape) == d.input.out_shape:
+                block.delta, block.delta_gpu = d.input.delta, d.input.delta_gpu
+            else:
+                dev.copy(
+                    inputs, dev.pick(block.delta, block.delta_gpu), view(d.input.out_shape, channel), view(out), out
+                )
             run_block_backward(block, s, dev.pick(*x), None)
             channel += out.c
         run_block_backward(d.input, s, s.input, s.delta and s.delta._replace(add=s.delta.add or index > 0))

@@ -1,0 +1,69 @@
+"""The least time that a layer could take: its best algorithm's arithmetic at the device's peak, or its bytes at the
+device's bandwidth, whichever is longer."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from darknet_py.arrays import Host, ceil_div
+from darknet_py.device import Device
+from darknet_py.layer import Layer, mix
+from darknet_py.layers.convolutional import ConvolutionalLayer
+from darknet_py.network import Network
+from darknet_py.toom_cook import PRECISE
+
+FLOATS = 1 << 18, 1 << 26  # the least and the most that bandwidth is measured on
+
+
+def _best_rate(dev: Device[Any], work: Callable[[], int]) -> float:
+    rates = []
+    for _ in range(12):
+        start, amount = time.perf_counter(), work()
+        dev.finish()
+        rates.append(amount / (time.perf_counter() - start))
+    return max(rates)
+
+
+def measure_device(net: Network) -> tuple[float, float]:
+    """Multiplications and bytes per second. The bytes are of an array as large as the weights and the largest output,
+    so that a small network is held to the cache's speed."""
+    dev, weights = net.dev, sum(p.values.size for l in net.layers for p in l.params)
+    count = int(np.clip(weights + max(l.out_shape.size for l in net.layers), *FLOATS))
+    array = dev.pick(*dev.mirror((count,)))
+
+    def stream() -> int:
+        mix(dev, array, array, count)
+        return 8 * count
+
+    return _best_rate(dev, lambda: dev.spin(array)), _best_rate(dev, stream)
+
+
+def _fewest_multiplies(l: Layer, points: int) -> float:
+    """For one image, with Winograd's largest tile of so many points a side, and its transforms for nothing."""
+    if not isinstance(l, ConvolutionalLayer) or l.conv.window.dilation > 1 or l.conv.depthwise:
+        return l.multiplies
+    size, *strides = l.conv.window[:3]
+    savings = []
+    for side, stride in zip(l.out_shape[1:3], strides, strict=True):
+        taps = [len(range(phase, size, stride)) for phase in range(min(size, stride))]
+        costs = (ceil_div(side, m) * sum(m + r - 1 for r in taps) for m in range(1, max(2, points + 2 - taps[0])))
+        savings.append(min(costs) / (side * size))
+    return l.multiplies * math.prod(savings)
+
+
+def floors(net: Network, peak: float, bandwidth: float) -> Host:
+    """Seconds for each layer. In inference the layers without weights could be fused away, and count as nothing."""
+    seconds, n = np.zeros(len(net.layers)), net.shape.n
+    for l in (l for l in net.layers if l.multiplies or net.train):
+        weights, floats = sum(p.values.size for p in l.params), l.in_shape.size + l.out_shape.size
+        multiplies = n * _fewest_multiplies(l, PRECISE)
+        if net.train:  # the first layer has no input delta. The update reads and writes weights and momentum
+            multiplies += (2 if l.index else 1) * n * _fewest_multiplies(l, PRECISE + 1)
+            weights, floats = 6 * weights, 2 * floats
+        elif n == 1 and l.type.names[0] == "connected":  # about half of the rows meet a ReLU's zeros
+            weights //= 2
+        seconds[l.index] = max(multiplies / peak, 4 * (weights + floats) / bandwidth)
+    return seconds
