@@ -56,8 +56,11 @@ class Graph:
                 return self.add("BinaryOp", f"0=0 1=1 2={1 - l.scale}", self.add("BinaryOp", scale, x))
             case "scale_channels":
                 return self.add("Scale", "0=-233", more[0], x)
-            case "shortcut" if l.terms[1].shape == l.out_shape:
-                x = self.add("Eltwise", "0=1", x, *more)
+            case "shortcut" if l.terms[1].shape.c <= l.out_shape.c:
+                (shape, _, source, _, _), (y,) = l.terms[1], more
+                y = self.add("Pooling", f"1=1 2={source.pixel // shape.c} 5=1", y) if source.pixel > shape.c else y
+                y = self.add("Padding", f"8={l.out_shape.c - shape.c}", y) if shape.c < l.out_shape.c else y
+                x = self.add("Eltwise", "0=1", x, y)
                 return x if l.activation.name == "LINEAR" else self.add(*ALONE[l.activation.name], x)
             case "route" if l.groups > 1 and not more:
                 first = l.group_id * l.out_shape.c

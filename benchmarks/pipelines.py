@@ -58,7 +58,7 @@ def detection(cfg: str, weights: Path, files: list[str]) -> None:
 
     net = dn.load_network(cfg, weights)
     cv2.setNumThreads(get_threads())
-    theirs = cv2.dnn_DetectionModel(str(weights), str(net.section.path))
+    theirs = cv2.dnn.DetectionModel(str(weights), str(net.section.path))
     theirs.setInputParams(1 / 255, (net.shape.w, net.shape.h), swapRB=True)
     ours = median(lambda: [dn.detect(net, file) for file in files]) / len(files)
     peer = median(lambda: [theirs.detect(cv2.imread(file), 0.25, 0.45) for file in files]) / len(files)

@@ -1,7 +1,6 @@
 """Every algorithm and tile, at sizes large enough to choose it, with each number of all three passes compared."""
 
 import os
-import platform
 import subprocess
 import sys
 
@@ -12,9 +11,11 @@ from checks import close
 from hypothesis import given
 from hypothesis import strategies as st
 
+import darknet_py as dn
 from darknet_py import cpu, set_threads, threads
 from darknet_py.arrays import Shape
 from darknet_py.cpu import strided, thin, transforms, winograd
+from darknet_py.cpu.parallel import Kernel
 from darknet_py.device import Conv, Window
 
 # n, h, w, channels, filters, size, stride, pad, groups
@@ -42,6 +43,8 @@ CASES = [
     (6, 18, 18, 40, 50, 5, 1, 2, 1),
     (2, 80, 60, 3, 64, 7, 2, 3, 1),
     (3, 45, 40, 70, 90, 3, 2, 1, 1),
+    (2, 20, 18, 48, 48, 3, 1, 1, 12),
+    (2, 11, 9, 18, 30, 3, 2, 1, 6),
     (2, 30, 30, 130, 30, 1, 1, 0, 1),
 ]
 
@@ -96,7 +99,7 @@ def test_the_cases_reach_every_algorithm():
     assert sum(map(strided.suits, convs)) >= 2
 
 
-@pytest.mark.parametrize("count", [1, 3, 16])
+@pytest.mark.parametrize("count", [1, 3, 64])
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_cpu(case, count, monkeypatch):
     monkeypatch.setattr(threads, "_count", 0)  # restored afterwards
@@ -124,13 +127,44 @@ def test_random_shapes(gpu, data):
     check(open_gpu(None) if gpu else cpu, conv)
 
 
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="the targets are x86's")
-@pytest.mark.parametrize(("lanes", "features"), [(4, "+sse2"), (8, "+sse2,+avx,+avx2,+fma")])
-def test_narrower_vectors(lanes, features):
-    if lanes >= cpu.LANES:
-        pytest.skip("this CPU's vectors are no wider")
+@pytest.mark.parametrize("name", ["darknet19", "yolov4-tiny", "resnet18"])
+def test_one_image_keeps_many_threads_busy(name, monkeypatch):
+    net, tasks, launch = dn.load_network(name), [], Kernel.__call__
+    x = np.random.default_rng(0).random((1, 3, net.shape.h, net.shape.w), np.float32)
+    expected = dn.network_predict(net, x)
+
+    def counting(kernel, parts, *arguments, **options):
+        convs = [a for a in arguments if isinstance(a, Conv) and kernel.function.__name__ == "_forward"]
+        tasks.extend((parts, conv.output.size * conv.input.c * conv.window.size**2) for conv in convs)
+        launch(kernel, parts, *arguments, **options)
+
+    monkeypatch.setattr(Kernel, "__call__", counting)
+    monkeypatch.setattr(threads, "_count", 64)
+    for ours, theirs in zip(dn.network_predict(net, x), expected, strict=True):
+        close(ours, theirs, 1e-5)
+    parts, work = np.array(tasks).T
+    assert (work * np.ceil(parts / 64) / parts).sum() < work.sum() / 48  # the longest queue, against all the work
+
+
+# The kernels take their lanes and registers from the features that they are told of. LLVM fits them to the real CPU.
+OTHER_VECTORS = """
+from unittest import mock
+import pytest
+from numba.core import codegen, registry
+registry.cpu_target.target_context.codegen()
+with mock.patch.object(codegen, "get_host_cpu_features", lambda: "{features}"):
+    from darknet_py.cpu import simd
+assert (simd.LANES, simd.REGISTERS) == {sizes}
+exit(pytest.main({tests}))
+"""
+
+
+@pytest.mark.parametrize(("features", "sizes"), [("+neon", (4, 32)), ("+avx", (8, 16)), ("+avx512f", (16, 32))])
+def test_other_vectors(features, sizes, tmp_path):
+    if sizes[0] == cpu.LANES:
+        pytest.skip("these are this CPU's own")
     tests = [f"{__file__}::test_cpu", __file__.replace("test_convolution", "test_golden"), "-k", "not opencl"]
-    script = f"from darknet_py import cpu; assert cpu.LANES == {lanes}; import pytest; exit(pytest.main({tests}))"
-    target = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features, "PYTHONPATH": os.pathsep.join(sys.path)}
-    result = subprocess.run([sys.executable, "-c", script], env=os.environ | target, capture_output=True, text=True)
+    script = OTHER_VECTORS.format(features=features, sizes=sizes, tests=tests)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]

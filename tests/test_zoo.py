@@ -40,14 +40,14 @@ def test_shipped_detectors_are_darknets(name, tmp_path):
 @pytest.mark.parametrize("name", ["yolov4", "yolov7-tiny", "densenet201", "efficientnet_b0"])
 def test_large_networks_run_and_learn(name):
     net = dn.load_network(STOCK / f"alexeyab/{name}.cfg", train=True, size=(96, 64))
-    net.solver.subdivisions, net.solver.burn_in, net.solver.learning_rate = 1, 0, 1e-5
+    net.solver.subdivisions, net.solver.burn_in, net.solver.learning_rate = 1, 0, 1e-3
     x = np.random.default_rng(0).random((4, 3, 64, 96))
     truth = [[[0.5, 0.5, 0.3, 0.4, 1]]] * 4 if "yolo" in name else np.eye(1000)[:4]
     losses = []
-    for _ in range(3):
+    for _ in range(12):
         net.rng = np.random.default_rng(0)  # the same dropout
         losses.append(dn.train_batch(net, x, truth))
-    assert losses[2] < losses[0] and all(np.isfinite(y).all() for y in dn.network_predict(net, x))
+    assert losses[-1] < losses[0] and all(np.isfinite(y).all() for y in dn.network_predict(net, x))
 
 
 FASTEST, XL = "yolo-fastest/yolo-fastest-1.1", "yolo-fastest/yolo-fastest-1.1-xl"

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from darknet_py.arrays import Host, ceil_div
+from darknet_py.arrays import Host, Shape, ceil_div
 from darknet_py.device import Device
-from darknet_py.layer import Layer, mix
+from darknet_py.layer import Layer
 from darknet_py.layers.convolutional import ConvolutionalLayer
 from darknet_py.network import Network
 from darknet_py.toom_cook import PRECISE
@@ -28,15 +28,17 @@ def _best_rate(dev: Device[Any], work: Callable[[], int]) -> float:
 
 
 def measure_device(net: Network) -> tuple[float, float]:
-    """Multiplications and bytes per second. The bytes are of an array as large as the weights and the largest output,
-    so that a small network is held to the cache's speed."""
+    """Multiplications and bytes per second. The bytes are read from an array the size of the weights and
+    the largest output, so that a small network is held to the cache's speed."""
     dev, weights = net.dev, sum(p.values.size for l in net.layers for p in l.params)
     count = int(np.clip(weights + max(l.out_shape.size for l in net.layers), *FLOATS))
-    array = dev.pick(*dev.mirror((count,)))
+    shape = Shape(count // (32 * 1024), 8, 4, 1024)
+    array, means = (dev.pick(*dev.mirror((size,))) for size in (shape.size, shape.n * shape.c))
+    dev.fill(array, shape.size, 0.0)  # until it is written, all its pages are one
 
     def stream() -> int:
-        mix(dev, array, array, count)
-        return 8 * count
+        dev.avgpool(array, means, shape)
+        return 4 * shape.size
 
     return _best_rate(dev, lambda: dev.spin(array)), _best_rate(dev, stream)
 
@@ -60,9 +62,9 @@ def floors(net: Network, peak: float, bandwidth: float) -> Host:
     for l in (l for l in net.layers if l.multiplies or net.train):
         weights, floats = sum(p.values.size for p in l.params), l.in_shape.size + l.out_shape.size
         multiplies = n * _fewest_multiplies(l, PRECISE)
-        if net.train:  # the first layer has no input delta. The update reads and writes weights and momentum
+        if net.train:  # the first layer has no input delta. The update reads the weights and their momentum
             multiplies += (2 if l.index else 1) * n * _fewest_multiplies(l, PRECISE + 1)
-            weights, floats = 6 * weights, 2 * floats
+            weights, floats = 4 * weights, 2 * floats
         elif n == 1 and l.type.names[0] == "connected":  # about half of the rows meet a ReLU's zeros
             weights //= 2
         seconds[l.index] = max(multiplies / peak, 4 * (weights + floats) / bandwidth)

@@ -4,7 +4,7 @@ from types import ModuleType
 from typing import Any
 
 from darknet_py.arrays import Host, Shape
-from darknet_py.cpu import depthwise, direct, strided, thin, winograd
+from darknet_py.cpu import depthwise, direct, grouped, strided, thin, winograd
 from darknet_py.cpu.blas import copy
 from darknet_py.cpu.finish import Layout, dense, make_finish
 from darknet_py.cpu.parallel import workspace
@@ -24,6 +24,8 @@ def convolve(
     x: Host, weights: Host, y: Host, conv: Conv, neurons: Neurons[Host] | None, prepared: dict[str, Any] | None,
     shortcut: Shortcut[Host] | None = None, halved: bool = False,
 ) -> None:  # fmt: skip
+    if (wide := grouped.merged(conv)) != conv:
+        conv, weights = wide, grouped.spread(weights, conv, prepared)
     algorithm, (big, out) = _algorithm(conv), conv[:2]
     layout, target = Layout(_pitch(x, big), _pitch(y, out), halved), y
     # What an algorithm cannot do itself goes through a whole array.
@@ -42,9 +44,15 @@ def convolve(
 def convolve_backward(
     delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, prepared: dict[str, Any] | None = None
 ) -> None:
+    if (wide := grouped.merged(conv)) != conv:
+        conv, weights = wide, grouped.spread(weights, conv, prepared)
     algorithm = depthwise if depthwise.suits(conv) else winograd if winograd.suits_backward(conv) else direct
     algorithm.backward(delta, weights, x_delta, conv, add, prepared)
 
 
 def convolve_updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
-    _algorithm(conv).updates(x, delta, weight_updates, conv)
+    wide = grouped.merged(conv)
+    sums = weight_updates if wide == conv else grouped.blank(weight_updates, conv)
+    _algorithm(wide).updates(x, delta, sums, wide)
+    if wide != conv:
+        grouped.add_diagonal(sums, weight_updates, conv)

@@ -23,6 +23,7 @@ REGISTERS = 32 if "+avx512f" in FEATURES or "+neon" in FEATURES else 16
 
 F32, I32, I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 VEC, INT_VEC, MASK = (ir.VectorType(lane, LANES) for lane in (F32, I32, ir.IntType(1)))
+ROUNDER = 1.5 * 2**23 + 127  # adding this rounds to a whole number, and leaves that plus 127 in the lowest bits
 FUSE = ["contract"]  # lets LLVM turn a * b + c into one instruction
 
 
@@ -157,25 +158,26 @@ def sqrt(x: Vec) -> Vec: ...
 def floor(x: Vec) -> Vec: ...
 
 
-@emits(lambda b, n: b.bitcast(b.shl(b.fptosi(b.fadd(n, VEC(127.0)), INT_VEC), INT_VEC(23)), VEC))
-def _power_of_two(n: Vec) -> Vec:
-    """For whole n from -126 to 127, written straight into the exponent bits."""
-
-
 @inline
 def clip(x: Vec, low: float, high: float) -> Vec:
     """NaN stays NaN."""
-    return where(x < low, low, where(x > high, high, x))
+    x = where(x < low, low, x)
+    return where(x > high, high, x)
+
+
+@emits(lambda b, x: b.bitcast(b.shl(b.bitcast(x, INT_VEC), INT_VEC(23)), VEC))
+def _low_bits_as_exponent(x: Vec) -> Vec: ...
 
 
 @inline
 def exp(x: Vec) -> Vec:
-    """2**n times the Taylor series of the remainder, which is below ln(2) / 2. Saturates instead of overflowing."""
+    """2**n times a fitted polynomial of the remainder, which is below ln(2) / 2. Saturates instead of overflowing."""
     x = clip(x, -87.0, 87.0)
-    n = floor(where(x < 88.0, x, 0.0) * 1.442695041 + 0.5)  # a NaN must not reach the integer conversion
+    biased = x * 1.442695041 + ROUNDER
+    n = biased - ROUNDER
     r = x - n * 0.693359375 + n * 2.12194440e-4  # ln(2) in two parts, the first exact in float32
-    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
-    return series * _power_of_two(n)
+    series = 1 + r * (0.99999953 + r * (0.49999138 + r * (0.16668118 + r * (0.0418991 + r * 0.0082615))))
+    return series * _low_bits_as_exponent(biased)
 
 
 @emits(lambda b, x: b.sitofp(b.sub(b.ashr(b.bitcast(x, INT_VEC), INT_VEC(23)), INT_VEC(127)), VEC))
@@ -186,7 +188,7 @@ def _exponent(x: Vec) -> Vec: ...
 def log(x: Vec) -> Vec:
     """n * ln(2) plus the series of 2 * atanh for a remainder near 1. NaN unless x is above 0."""
     n = clip(_exponent(x * 1.414213562), -126.0, 126.0)
-    r = x * _power_of_two(0 - n)
+    r = x * _low_bits_as_exponent(ROUNDER - n)
     s = (r - 1) / (r + 1)
     series = s * (2 + s * s * (2 / 3 + s * s * (2 / 5 + s * s * (2 / 7 + s * s * (2 / 9)))))
     return where(x > 0, n * 0.693147181 + series, math.nan)

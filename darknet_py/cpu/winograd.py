@@ -245,19 +245,19 @@ def forward(
     x: Host, weights: Host, y: Host, conv: Conv, finish: Finish, layout: Layout, prepared: dict[str, Any] | None
 ) -> None:
     plan = _plan(conv, False)
-    if (u := (prepared or {}).get(f"winograd{plan.m}")) is None:
+    if (u := (prepared or {}).get(f"winograd{plan.matrices}")) is None:
         floats, filters = _weight_floats(conv, plan), conv.output.c // conv.groups
         u = workspace("winograd", floats) if prepared is None else zeros((floats,))
         _transform_weights(parts_for(floats), (weights, conv.output.c, 1), u, conv, plan, filters, False, finish)
         if prepared is not None:
             for key in [key for key in prepared if key.startswith("winograd")][:-1]:  # two serve sizes that alternate
                 del prepared[key]
-            prepared[f"winograd{plan.m}"] = u
+            prepared[f"winograd{plan.matrices}"] = u
     _convolve(x, u, y, conv, plan, finish, layout)
 
 
 def is_prepared(conv: Conv, prepared: dict[str, Any] | None) -> bool:
-    return f"winograd{best_tile(conv)[1]}" in (prepared or {})
+    return f"winograd{_plan(conv, False).matrices}" in (prepared or {})
 
 
 def reverse(conv: Conv) -> Conv:

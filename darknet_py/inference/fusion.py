@@ -68,7 +68,7 @@ def _find_homes(layers: dict[int, Layer], kept: Collection[int]) -> dict[int, Ho
         return i not in kept and all(isinstance(l, RouteLayer) or _is_plain_convolution(l) for l in readers[i])
 
     for l in (l for l in reversed(layers.values()) if isinstance(l, RouteLayer)):
-        if l.groups > 1 and len(l.sources) == 1 and can_be_a_view(l.index):
+        if l.groups > 1 and len(l.sources) == 1 and l.sources[0] >= 0 and can_be_a_view(l.index):
             homes[l.index] = Home(l.sources[0], l.parts[0][2].start)
         for i, (*_, target) in zip(l.sources, l.parts, strict=True) if l.groups == 1 else ():
             writer = layers.get(i)
