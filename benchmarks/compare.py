@@ -23,7 +23,7 @@ from engines import ENGINES, Job
 
 import darknet_py as dn
 from darknet_py.arrays import Host
-from darknet_py.network import heads, purpose
+from darknet_py.network import purpose
 from darknet_py.threads import get_threads
 
 ROUNDS, SECONDS = 5, 0.4  # turns for each engine, and the least that one lasts
@@ -83,7 +83,7 @@ def export(job: Job, batch: int) -> list[Host]:
         classes = ours[0][0].size
         np.save(
             job.folder / "truth.npy",
-            boxes if heads(net) else np.eye(classes, dtype="f")[rng.integers(classes, size=len(x))],
+            boxes if net.heads else np.eye(classes, dtype="f")[rng.integers(classes, size=len(x))],
         )
         if net.solver.adam:
             (job.folder / "adam").touch()

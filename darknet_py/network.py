@@ -28,6 +28,8 @@ class Network:
     train: bool
     frozen: int  # so many layers, up to a stopbackward=1, always run as in inference
     layers: list[Layer]
+    heads: list[HeadLayer]
+    stateful: list[RecurrentLayer]  # those that carry a state from pass to pass
     shape: Shape  # of the input
     time_steps: int  # that the input's rows are cut into, if they can be
 
@@ -52,22 +54,14 @@ class Network:
     alexeyab = False  # whether its weights file was in that fork's order
 
 
-def heads(net: Network) -> list[HeadLayer]:
-    return [l for l in net.layers if isinstance(l, HeadLayer)]
-
-
-def stateful_layers(net: Network) -> list[RecurrentLayer]:
-    return [l for l in net.layers if isinstance(l, RecurrentLayer) and l.carries]
-
-
 def output_layers(net: Network) -> list[Layer]:
     last = next((l for l in reversed(net.layers) if l.type.names[0] != "cost"), net.layers[0])
-    return [*heads(net)] or [last]
+    return [*net.heads] or [last]
 
 
 def class_layers(net: Network) -> list[tuple[ConvolutionalLayer, int]]:
     """The layers that have outputs for each class, and how many for each."""
-    found = [(net.layers[head.index - 1], head.per_class) for head in heads(net)]
+    found = [(net.layers[head.index - 1], head.per_class) for head in net.heads]
     found = found or [(l, 1) for l in net.layers if l.multiplies][-1:]
     return [(l, count) for l, count in found if isinstance(l, ConvolutionalLayer) and l.params]
 
@@ -77,7 +71,7 @@ def purpose(net: Network) -> Purpose:
     last, (_, h, w, c) = output_layers(net)[0], net.shape
     if isinstance(last, HeadLayer):
         return "detector"
-    if h == w == 1 and stateful_layers(net) and last.out_shape.flat.c == c and last.out_shape.n == net.shape.n:
+    if h == w == 1 and net.stateful and last.out_shape.flat.c == c and last.out_shape.n == net.shape.n:
         return "text model"
     if last.type.names[0] != "softmax" and last is not net.layers[-1] and last.out_shape.flat.c == h * w * c:
         return "autoencoder"

@@ -13,7 +13,9 @@ from darknet_py.device import Memory
 from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.files import PathLike
 from darknet_py.layers import LAYER_TYPES, UNSUPPORTED
-from darknet_py.network import Network, heads, output_layers
+from darknet_py.layers.head import HeadLayer
+from darknet_py.layers.recurrent import RecurrentLayer
+from darknet_py.network import Network, output_layers
 from darknet_py.resize import locate, nearest_sizes, resize_input, resize_network, setup_for
 from darknet_py.settings import read_augmentation, read_solver
 from darknet_py.weights import load_weights
@@ -40,6 +42,8 @@ def _make_layers(net: Network, sections: list[Section], dev: Memory, shape: Shap
             net.layers.append(LAYER_TYPES[section.name].make(section, setup_for(net, dev, shape, net.layers)))
         except ShapeError as error:
             raise locate(error, section, index) from None
+    net.heads = [l for l in net.layers if isinstance(l, HeadLayer)]
+    net.stateful = [l for l in net.layers if isinstance(l, RecurrentLayer) and l.carries]
 
 
 def outline_network(sections: list[Section], train: bool) -> Network:
@@ -96,7 +100,7 @@ def load_network(
     """Without `weights`, fresh ones are drawn from `seed`. Without `gpu` or `device`, the cfg chooses the device."""
     net = outline_network(read_cfg(cfg), train)
     build_network(net, weights, gpu, device, seed, size)
-    classes = heads(net)[0].classes if heads(net) else output_layers(net)[0].out_shape.flat.c
+    classes = net.heads[0].classes if net.heads else output_layers(net)[0].out_shape.flat.c
     if names := names or (weights and find_names(Path(weights), net.section.path, classes)):
         net.names = read_names(Path(names))
     return net

@@ -10,7 +10,7 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.device import Adam
 from darknet_py.layer import Current, Delta, Layer, State
-from darknet_py.network import Network, heads
+from darknet_py.network import Network
 from darknet_py.settings import learning_rate
 from darknet_py.threads import get_threads
 
@@ -39,7 +39,7 @@ def begin_pass(net: Network, truth: Host | None = None, lengths: Host | None = N
         net.plans.clear()  # what inference has derived from the weights is about to go stale
         for l in net.layers[net.frozen :]:
             l.prepared.clear()
-    if truth is not None and heads(net):
+    if truth is not None and net.heads:
         current.boxes = truth
     elif truth is not None:
         net.truth[...] = truth

@@ -13,7 +13,7 @@ from darknet_py.arrays import Host
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, replacing, reporting
 from darknet_py.layer import Layer, Param, Piece
-from darknet_py.network import Network, class_layers, heads
+from darknet_py.network import Network, class_layers
 from darknet_py.notices import log
 
 SLAB = 1 << 18  # floats reordered at a time, so that both orders stay in the cache
@@ -52,7 +52,7 @@ def _other_classes(net: Network, surplus: int, sizes: list[int]) -> dict[int, in
     """If another number of classes explains a file's length: the bytes that it has for each layer that differs."""
     layers = {l.index: (sizes[l.index] // l.filters * count, l.filters // count) for l, count in class_layers(net)}
     more, rest = divmod(surplus, sum(step for step, _ in layers.values()) or math.inf)
-    fewest = min([head.classes for head in heads(net)] + [outputs for _, outputs in layers.values()], default=0)
+    fewest = min([head.classes for head in net.heads] + [outputs for _, outputs in layers.values()], default=0)
     return {} if rest or fewest + more < 1 else {i: sizes[i] + int(more) * step for i, (step, _) in layers.items()}
 
 

@@ -4,7 +4,6 @@ import numpy as np
 from reference import Model
 
 import darknet_py as dn
-from darknet_py.network import stateful_layers
 
 PLAIN_SGD = "learning_rate=1 momentum=0 decay=0"
 
@@ -27,7 +26,7 @@ def check_forward(model, net, x):
     expected = model.forward(x)
     for ours, theirs in zip(dn.network_predict(net, x, range(len(expected))), expected, strict=True):
         close(ours, theirs)
-    if not stateful_layers(net):
+    if not net.stateful:
         for i in [-1, -1, -1, -2]:  # with the other layers fused away: at first plainly, then recorded, then replayed
             close(dn.network_predict(net, x, [i])[0], expected[i])
 

@@ -200,6 +200,7 @@ def test_a_step_on_opencl_copies_only_the_batch_in_and_the_loss_out(opencl, monk
     dn.train_batch(net, random_input(net, 64), np.zeros((64, 10)))
     assert [end.shape for ends in copies for end in ends if isinstance(end, np.ndarray)] == [
         (64, 3, 32, 32),
+        (1,),  # batch norm's rolling rate
         (64, 10),
         (64,),
     ]

@@ -9,7 +9,7 @@ from darknet_py.cli.common import print_json, print_table
 from darknet_py.cli.floor import floors, measure_device
 from darknet_py.inference.predict import run_network
 from darknet_py.layer import Layer
-from darknet_py.network import Network, heads, output_layers, purpose
+from darknet_py.network import Network, output_layers, purpose
 from darknet_py.parser import build_network, outline_network
 from darknet_py.passes import Observer, backward_network, begin_pass, forward_network, set_input, update_network
 from darknet_py.training.step import check_trainable
@@ -35,7 +35,7 @@ def _time_layers(net: Network, x: Host) -> Host:
         run_network(net, x, len(x), output_layers(net), after=clock(0))
         return seconds
     set_input(net, x)
-    current = begin_pass(net, np.tile(np.array(BOX, np.float32), (len(x), 1, 1)) if heads(net) else net.truth)
+    current = begin_pass(net, np.tile(np.array(BOX, np.float32), (len(x), 1, 1)) if net.heads else net.truth)
     forward_network(net, current, clock(0))
     backward_network(net, current, clock(1))
     update_network(net, net.shape.n, clock(2))

@@ -23,7 +23,7 @@ from darknet_py.inference.detector import NMS, Detection, Found, detections, det
 from darknet_py.inference.precision import average_precision, match_split
 from darknet_py.inference.valid import detector_split
 from darknet_py.layers.region import RegionLayer
-from darknet_py.network import Network, heads, require
+from darknet_py.network import Network, require
 from darknet_py.training.anchors import box_sizes, fit_anchors
 
 COCO_IDS = [i for i in range(1, 91) if i not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
@@ -33,7 +33,7 @@ def _open(args: Namespace) -> tuple[Network, Section]:
     net, options = open_with_data(args)
     require(net, "detector")
     net.letter_box |= bool(args.letterbox)
-    for l in heads(net):
+    for l in net.heads:
         if isinstance(l, RegionLayer) and l.hier_thresh is not None:
             l.hier_thresh = getattr(args, "hier", l.hier_thresh)
     return net, options
@@ -135,7 +135,7 @@ def write_results(args: Namespace) -> None:
     files, records, lines = files or train, [], defaultdict[int, list[str]](list)
     with reporting(folder, "write to"):
         folder.mkdir(parents=True, exist_ok=True)
-    ids = COCO_IDS if heads(net)[0].classes == len(COCO_IDS) else range(1, 1 + heads(net)[0].classes)
+    ids = COCO_IDS if net.heads[0].classes == len(COCO_IDS) else range(1, 1 + net.heads[0].classes)
     for i, found in readable(run_images(net, files, len(files), detector_fit(net), finder(net, 0.001, NMS))):
         stem = Path(files[i]).stem
         for class_id, _, score, (x, y, w, h) in detections(net, found):

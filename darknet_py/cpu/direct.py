@@ -17,7 +17,7 @@ from darknet_py.cpu.sparse import is_sparse, sparse_product, sparse_updates
 from darknet_py.device import POINT, Conv
 from darknet_py.threads import get_threads
 
-BLOCK = 32 * ROWS  # pixels multiplied at a time, at most: enough to repay packing the weights
+BLOCK = 32 * ROWS  # pixels multiplied at a time: enough to repay packing the weights
 BLOCK_FLOATS = 1 << 15  # of patches or of results, where the weights are packed already
 HUGE = 1 << 22  # weights of a connected layer that are not worth a second, packed copy
 TASK_WORK = 1 << 17  # multiplications below which a task is not worth handing over
@@ -187,7 +187,7 @@ def right_matrix(
     return (
         (packed, packed_width(columns), 0),
         size,
-        max(least, min(BLOCK, BLOCK_FLOATS // (depth + columns) // ROWS * ROWS)),
+        max(least, min(4 * BLOCK, BLOCK_FLOATS // (depth + columns) // ROWS * ROWS)),
     )
 
 

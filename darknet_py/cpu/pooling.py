@@ -70,7 +70,8 @@ def _maxpool(task: Task, x: Floats, y: Floats, indexes: Ints, keep: int, big: Sh
 
 
 def maxpool(x: Host, y: Host, indexes: Host | None, input: Shape, output: Shape, window: Window) -> None:
-    _maxpool(parts_for(input.size, output.n * output.h), x, y, indexes, indexes is not None, input, output, window)
+    parts = parts_for(output.size * window.size**2, output.n * output.h)
+    _maxpool(parts, x, y, indexes, indexes is not None, input, output, window)
 
 
 @Kernel

@@ -13,7 +13,7 @@ from darknet_py.data.loader import Batch, load_ahead
 from darknet_py.data.prepare import Fit, Placement, prepare
 from darknet_py.errors import DarknetError
 from darknet_py.inference.predict import batch_for, reset_state, run_network
-from darknet_py.network import Network, output_layers, stateful_layers
+from darknet_py.network import Network, output_layers
 from darknet_py.notices import log
 from darknet_py.resize import resize_network
 
@@ -59,7 +59,7 @@ def run_images(
 
     A recurrent network carries its state through the frames of a video.
     """
-    carry = video and bool(stateful_layers(net))
+    carry = video and bool(net.stateful)
     shape, pictures = net.shape._replace(n=1 if carry else batch_for(net, max(count, 1))), iter(pictures)
 
     def batch(chunk: list[Picture]) -> Batch[Shown | DarknetError]:

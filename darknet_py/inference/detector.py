@@ -14,7 +14,7 @@ from darknet_py.data.prepare import Fit
 from darknet_py.errors import DarknetError
 from darknet_py.inference.batches import Reader, Shown, run_image, run_images
 from darknet_py.inference.classifier import class_name
-from darknet_py.network import Network, heads, require
+from darknet_py.network import Network, require
 
 THRESH, NMS = 0.25, 0.45
 MAX_CANDIDATES = 30_000  # the best pairs of a box and a class in one image, that go on to suppression
@@ -43,7 +43,7 @@ def detector_fit(net: Network, letterbox: bool | None = None) -> Fit:
 
 
 def _find(net: Network, thresh: float, nms: float, outputs: Sequence[Host], x: Host, shown: Shown) -> Found:
-    layers, parts = heads(net), []
+    layers, parts = net.heads, []
     for l, output in zip(layers, outputs, strict=True):
         boxes, scores = l.decode(l, output, thresh)
         rows, classes = np.nonzero(scores > thresh)

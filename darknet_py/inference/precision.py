@@ -11,7 +11,7 @@ from darknet_py.data.dataset import Dataset, Split
 from darknet_py.inference.batches import readable, run_images
 from darknet_py.inference.classifier import class_name
 from darknet_py.inference.detector import NMS, Found, detector_fit, finder
-from darknet_py.network import Network, heads
+from darknet_py.network import Network
 
 LOWEST = 0.005  # score that counts
 COCO_IOUS = tuple(np.linspace(0.5, 0.95, 10))
@@ -37,7 +37,7 @@ class Precision(NamedTuple):
 
 
 def check_classes(net: Network, data: Dataset) -> None:
-    for l in heads(net):
+    for l in net.heads:
         if l.classes < data.classes:
             problem = f"is too few for the {data.classes} classes of {data.path}. `new` writes a cfg that fits them"
             raise l.section.error("classes", problem)
@@ -57,7 +57,7 @@ def match(found: Found, truths: Host, ious: Sequence[float], second_choice: bool
 
 
 def match_split(net: Network, split: Split, ious: Sequence[float], second_choice: bool = True) -> Matches:
-    parts, truths = [], np.zeros(max(l.classes for l in heads(net)), int)
+    parts, truths = [], np.zeros(max(l.classes for l in net.heads), int)
     results = run_images(net, split.pictures(), split.size, detector_fit(net), finder(net, LOWEST, NMS))
     for i, found in readable(results):
         parts.append((found.classes.astype(np.int32), found.scores, match(found, split.labels[i], ious, second_choice)))

@@ -10,12 +10,12 @@ from darknet_py.errors import DarknetError
 from darknet_py.inference.fusion import make_plan
 from darknet_py.layer import Layer
 from darknet_py.layers.recurrent import clear_state
-from darknet_py.network import Network, output_layers, stateful_layers
+from darknet_py.network import Network, output_layers
 from darknet_py.passes import Observer, begin_pass, get_output, infer, set_input
 from darknet_py.resize import resize_network
 
 MAX_PLANS = 8  # sets of wanted layers that are remembered
-BATCH_BYTES = 256 << 20  # of activations. A larger batch gains little speed
+BATCH_BYTES = 512 << 20  # of activations, before they share buffers. A larger batch gains little speed
 
 
 def check_input(net: Network, x: ArrayLike) -> Host:
@@ -89,7 +89,7 @@ def network_predict(
         if layers is not None and not (len(layers) and all(-count <= i < count for i in layers)):
             raise DarknetError(f"layers must be a list of numbers from 0 to {count - 1}, not {layers}")
         wanted = output_layers(net) if layers is None else [net.layers[i] for i in layers]
-        if net.time_steps > 1 or stateful_layers(net) or any(l.steps > 1 for l in wanted):  # the rows belong together
+        if net.time_steps > 1 or net.stateful or any(l.steps > 1 for l in wanted):  # the rows belong together
             return [get_output(net, l) for l in run_network(net, x, len(x), wanted, steps)]
         batch, chunks = batch_for(net, len(x)), []
         for start in range(0, len(x), batch):
@@ -101,5 +101,5 @@ def network_predict(
 def reset_state(net: Network) -> None:
     """Forget what the recurrent layers carry from one `network_predict` to the next."""
     with net.lock:
-        for l in stateful_layers(net):
+        for l in net.stateful:
             clear_state(l, net.dev)

@@ -13,7 +13,7 @@ from darknet_py.data.reader import read_box_dataset
 from darknet_py.files import PathLike
 from darknet_py.inference.detector import detector_fit
 from darknet_py.inference.precision import check_classes, measure_precision
-from darknet_py.network import Network, heads
+from darknet_py.network import Network
 from darknet_py.resize import resize_network
 from darknet_py.training.images import ImageTask
 from darknet_py.training.task import Passes, Sample
@@ -37,7 +37,7 @@ class BoxTask(ImageTask):
         super().__init__(dataset)
 
     def passes(self, net: Network, seed: int) -> Passes:
-        solver, head, fit, steps = net.solver, heads(net)[-1], detector_fit(net), net.time_steps
+        solver, head, fit, steps = net.solver, net.heads[-1], detector_fit(net), net.time_steps
         self.shape = shape = net.shape._replace(n=solver.rows * steps)
         stride = max((round(shape.w / l.out_shape.w) for l in net.layers if l.out_shape.w > 1), default=1)
         jitter, settled = Jitter(head.jitter, head.resize), solver.max_batches - min(SETTLE, solver.max_batches // 10)

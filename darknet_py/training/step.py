@@ -11,7 +11,7 @@ from darknet_py.arrays import Host
 from darknet_py.boxes import NO_BOXES, TRUTH, pad_boxes
 from darknet_py.errors import DarknetError
 from darknet_py.inference.predict import check_input, check_lengths
-from darknet_py.network import Network, heads
+from darknet_py.network import Network
 from darknet_py.passes import backward_network, begin_pass, forward_network, network_cost, set_input, update_network
 from darknet_py.resize import resize_network
 from darknet_py.training.task import Sample
@@ -56,7 +56,7 @@ def _check_boxes(net: Network, rows: int, truth: Any) -> Host:
     if len(images) != rows or any(boxes.size and boxes.shape[1:] != (TRUTH,) for boxes in images):
         raise DarknetError(problem)
     images = [boxes[boxes.any(1)] if boxes.size else NO_BOXES for boxes in images]
-    boxes, classes = np.concatenate(images), min(head.classes for head in heads(net))
+    boxes, classes = np.concatenate(images), min(head.classes for head in net.heads)
     if not ((boxes[:, :4] >= 0).all() and (boxes[:, :4] <= 1).all() and boxes[:, 2:4].all()):
         raise DarknetError(f"{problem}, where x, y, w and h are fractions of the image, and w and h are above 0")
     if not np.isin(boxes[:, 4], np.arange(classes)).all():
@@ -65,7 +65,7 @@ def _check_boxes(net: Network, rows: int, truth: Any) -> Host:
 
 
 def _check_truth(net: Network, rows: int, truth: Any) -> Host:
-    if heads(net):
+    if net.heads:
         return _check_boxes(net, rows, truth)
     rows = rows // net.time_steps * next(l.steps for l in net.layers if l.has_loss)
     values, size = np.asarray(truth), net.truth.shape[1]

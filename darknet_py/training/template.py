@@ -9,7 +9,7 @@ from darknet_py.data.reader import read_box_dataset, read_dataset, training_spli
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, read_text, replacing, reporting
 from darknet_py.inference.detector import detector_fit
-from darknet_py.network import Network, class_layers, heads, purpose
+from darknet_py.network import Network, class_layers, purpose
 from darknet_py.notices import log
 from darknet_py.parser import outline_network
 from darknet_py.resize import resize_outline
@@ -25,21 +25,21 @@ MIN_UPDATES = 500
 
 def _class_edits(net: Network, classes: int) -> Edits:
     layers, edits = class_layers(net), Edits()
-    if len(layers) != max(len(heads(net)), 1):
+    if len(layers) != max(len(net.heads), 1):
         raise DarknetError(f"{net.section.path} needs a [convolutional] or [connected] layer right before its output")
     for section in (l.section for l in net.layers if l.section.raw("tree")):
         raise section.error("tree", "ties this network to the classes of that file")
-    for (l, count), old in zip(layers, [head.classes for head in heads(net)] or [layers[0][0].filters], strict=True):
+    for (l, count), old in zip(layers, [head.classes for head in net.heads] or [layers[0][0].filters], strict=True):
         key = "output" if l.type.names[0] == "connected" else "filters"
         edits.append((l.section, key, l.filters + (classes - old) * count))
-    for head in heads(net):
+    for head in net.heads:
         edits += [(head.section, "classes", classes), (head.section, "counters_per_class", None)]
     return edits
 
 
 def _anchor_edits(net: Network, train: Split) -> Edits:
     (_, h, w, _), edits = net.shape, Edits()
-    if layers := [l for l in heads(net) if len(l.anchors)]:
+    if layers := [l for l in net.heads if len(l.anchors)]:
         sizes = box_sizes(train, w, h, detector_fit(net))
         fits = {count: fit_anchors(sizes, count) for count in {len(l.anchors) for l in layers}}
         for l in layers:
