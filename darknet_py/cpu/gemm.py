@@ -104,7 +104,7 @@ def multiply_panel(
     """c = a @ b for up to PANEL columns, while the next b comes in from memory at an even pace."""
     tiles = (rows + ROWS - 1) // ROWS
     height, taller = divmod(rows, tiles)  # a low tile would wait for its own sums
-    pace, top = min(LINE, (PANEL + tiles - 1) // tiles), taller * (height + 1)
+    pace, top = min(LINE, (min(PANEL, b_down) + tiles - 1) // tiles), taller * (height + 1)
     if taller:
         _multiply_tiles(
             a, b, b_down, c, c_down, height + 1, taller, columns, depth, runs, run_step, next_b, pace, finish

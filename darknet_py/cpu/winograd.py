@@ -47,7 +47,7 @@ class Plan(NamedTuple):
     matrices: int
     tiles: int
     block: int  # tiles at a time
-    rows: int  # slabs of the input channels
+    rows: int  # slabs of the input channels, or going forward of the groups
     columns: int  # slabs of the filters
     batch: int  # panels that a point's tiles meet while they are in the cache
 
@@ -56,6 +56,12 @@ class Plan(NamedTuple):
 def _step(floats: int) -> int:
     """Rounded up to an odd number of cache lines. At a power of two, a tile's points would share one cache set."""
     return ((floats + LINE - 1) // LINE | 1) * LINE
+
+
+@inline
+def _breadth(filters: int) -> int:
+    """Of a panel of transformed weights. A narrow group's would be mostly padding."""
+    return min(PANEL, (filters + LANES - 1) // LANES * LANES)
 
 
 @inline
@@ -77,17 +83,17 @@ def _square(at: Floats, size: int, step: int) -> Tile:
 def _transform_weights(
     task: Task, weights: Matrix, u: Floats, conv: Conv, plan: Plan, group_step: int, flip: int, f: Finish
 ) -> None:
-    """Into u[group][panel][point][channel][PANEL], the order in which the products read it."""
+    """Into u[group][panel][point][channel][breadth], the order in which the products read it."""
     size, channels, filters = conv.window.size, conv.input.c // conv.groups, conv.output.c // conv.groups
     panels, tap = (filters + PANEL - 1) // PANEL, channels * conv.output.c
-    step = _step(channels * PANEL)
+    step = _step(channels * _breadth(filters))
     first, last = span(conv.groups * panels * channels, task.part, task.parts)
     for i in range(first, last):
         panel, c = divmod(i, channels)
         j = panel % panels * PANEL
         at = weights.at + panel // panels * group_step + c * weights.down + j
         source = _square(at + (size * size - 1) * tap, size, -tap) if flip else _square(at, size, tap)
-        target = _square(u + panel * plan.n**2 * step + c * PANEL, plan.n, step)
+        target = _square(u + panel * plan.n**2 * step + c * _breadth(filters), plan.n, step)
         transform(plan.matrices + WEIGHTS, source, target, min(PANEL, filters - j), f)
 
 
@@ -107,13 +113,15 @@ def _store_tile(products: Tile, out: Tile, whole: Floats, plan: Plan, columns: i
 def _forward(task: Task, x: Floats, u: Floats, y: Floats, conv: Conv, plan: Plan, f: Finish, layout: Layout) -> None:
     channels, filters, points = conv.input.c // conv.groups, conv.output.c // conv.groups, plan.n**2
     panels, width, pitch = (filters + PANEL - 1) // PANEL, plan.batch * PANEL, channels + LINE * (channels % 256 == 0)
-    first, last = span(plan.tiles, task.part // plan.columns, task.parts // plan.columns)
+    slabs, breadth = plan.rows * plan.columns, _breadth(filters)
+    first, last = span(plan.tiles, task.part // slabs, task.parts // slabs)
+    group0, group1 = span(conv.groups, task.part % slabs // plan.columns, plan.rows)
     panel0, panel1 = span(panels, task.part % plan.columns, plan.columns)
-    u_step, v_step, p_step = _step(channels * PANEL), _step(plan.block * pitch), _step(plan.block * width)
+    u_step, v_step, p_step = _step(channels * breadth), _step(plan.block * pitch), _step(plan.block * width)
     v, products, whole = task.scratch, task.scratch + points * v_step, task.scratch + points * (v_step + p_step)
     (n, h, w, _), m, half, tiles = conv.output, plan.m, layout.halved, last - first
     big, small = Shape(n, conv.input.h, conv.input.w, layout.x_pitch), Shape(n, h >> half, w >> half, layout.y_pitch)
-    for group in range(conv.groups):
+    for group in range(group0, group1):
         for t in range(tiles):
             source = _tile(x + group * channels, big, conv, m, m * conv.window.stride_x, first + t, conv.window.pad)
             transform(plan.matrices + INPUT, source, _square(v + t * pitch, plan.n, v_step), channels, f)
@@ -127,7 +135,7 @@ def _forward(task: Task, x: Floats, u: Floats, y: Floats, conv: Conv, plan: Plan
                 after = b + u_step if point < points - 1 else b + (plan.batch * points - point) * u_step
                 for k in range(0, columns, PANEL):
                     c, next_b = products + point * p_step + k, b + points * u_step if k + PANEL < columns else after
-                    multiply_panel(a, b, PANEL, c, width, tiles, min(PANEL, columns - k), channels, next_b, plain(f, 0))
+                    multiply_panel(a, b, breadth, c, width, tiles, min(PANEL, columns - k), channels, next_b, plain(f, 0))
                     b = next_b
             for t in range(tiles):
                 source, out = (
@@ -229,10 +237,11 @@ def _convolve(x: Host, u: Host, y: Host, conv: Conv, plan: Plan, finish: Finish,
     threads = get_threads()
     channels, panels = conv.input.c // conv.groups, ceil_div(conv.output.c // conv.groups, PANEL)
     blocks = ceil_div(plan.tiles, BLOCK if channels > 64 else BLOCK * 2 // 3)
-    # With too few blocks to go round, threads share out the filters too, and repeat the input's transform.
-    slabs = min(panels, max(1, threads // blocks))
+    # With too few blocks to go round, threads share out the groups, and then the filters too.
+    rows = min(conv.groups, max(1, threads // blocks))
+    slabs = rows * min(panels, max(1, threads // (blocks * rows)))
     blocks = min(ceil_div(blocks * slabs, threads) * threads // slabs, plan.tiles)
-    plan = plan._replace(block=ceil_div(plan.tiles, blocks), columns=slabs, batch=BATCH)
+    plan = plan._replace(block=ceil_div(plan.tiles, blocks), rows=rows, columns=slabs // rows, batch=BATCH)
     scratch = plan.n**2 * ((plan.block + 1) * (channels + 2 * LINE + plan.batch * PANEL) + 4 * LINE) + LINE
     _forward(blocks * slabs, x, u, y, conv, plan, finish, layout, scratch=scratch)
 
