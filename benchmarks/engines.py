@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from darknet_py.arrays import Host
+from darknet_py.network import Network, output_layers
 
 Run = Callable[[], Any]
+ENDS = "softmax", "cost", "yolo", "region"
 RATE = 1e-6  # the weights stay sane
 
 
@@ -19,33 +21,44 @@ class Job(NamedTuple):
     train: bool
     threads: int
     folder: Path  # with the model in each engine's format, and the batch
+    gpu: bool = False
+    device: int | None = None  # of OpenCL
+
+
+def raw_outputs(net: Network) -> list[int]:
+    """The layers before the heads or the softmax. The peers stop there."""
+    return [l.index - (l.type.names[0] in ENDS) for l in output_layers(net)]
 
 
 def ours(job: Job, x: Host) -> Run:
     import darknet_py as dn
 
     dn.set_threads(job.threads)
-    net = dn.load_network(job.cfg, job.folder / "net.weights", train=job.train, size=job.size)
+    net = dn.load_network(
+        job.cfg, job.folder / "net.weights", job.gpu, device=job.device, train=job.train, size=job.size
+    )
     if not job.train:
         return lambda: dn.network_predict(net, x)
     net.solver.subdivisions, net.solver.learning_rate, truth = 1, RATE, np.load(job.folder / "truth.npy")
     return lambda: dn.train_batch(net, x, truth)
 
 
-def pytorch(job: Job, x: Host, channels_last: bool) -> Run:
+def pytorch(job: Job, x: Host, channels_last: bool, tf32: bool = False) -> Run:
     """A detector's loss is only the mean square of its outputs, which favours PyTorch."""
     import torch
 
     torch.set_num_threads(job.threads)
     layout = torch.channels_last if channels_last else torch.contiguous_format
-    model = torch.load(job.folder / "model.pt", weights_only=False).to(memory_format=layout).train(job.train)
+    torch.backends.cudnn.benchmark, device = True, "cuda" if job.gpu else "cpu"
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
+    model = torch.load(job.folder / "model.pt", weights_only=False).to(device, memory_format=layout).train(job.train)
 
     def forward() -> Any:
-        return model(torch.from_numpy(x).contiguous(memory_format=layout))
+        return model(torch.from_numpy(x).to(device).contiguous(memory_format=layout))
 
     if not job.train:
-        return torch.inference_mode()(lambda: [y.numpy() for y in forward()])  # type: ignore[no-any-return]
-    truth = torch.from_numpy(np.load(job.folder / "truth.npy"))
+        return torch.inference_mode()(lambda: [y.cpu().numpy() for y in forward()])  # type: ignore[no-any-return]
+    truth = torch.from_numpy(np.load(job.folder / "truth.npy")).to(device)
     labels, adam = truth.argmax(1), (job.folder / "adam").exists()
     kind = torch.optim.Adam if adam else functools.partial(torch.optim.SGD, momentum=0.9)
     optimizer = kind(model.parameters(), RATE, weight_decay=5e-4, fused=True)
@@ -111,6 +124,12 @@ def open_cv(job: Job, x: Host) -> Run:
     return run
 
 
+def tiny_grad(job: Job, x: Host) -> Run:
+    from tinygrad_model import compile_model
+
+    return compile_model(job.cfg, job.folder / "net.weights", job.size, x)
+
+
 # name: the module that it needs, and its maker
 ENGINES: dict[str, tuple[str, Callable[[Job, Host], Run]]] = {
     "ours": ("numba", ours),
@@ -120,4 +139,9 @@ ENGINES: dict[str, tuple[str, Callable[[Job, Host], Run]]] = {
     "OpenVINO": ("openvino", open_vino),
     "ncnn": ("ncnn", tencent_ncnn),
     "OpenCV": ("cv2", open_cv),
+}
+GPU_ENGINES: dict[str, tuple[str, Callable[[Job, Host], Run]]] = {
+    **{name: ENGINES[name] for name in ("ours", "PyTorch", "PyTorch channels-last")},
+    "PyTorch TF32": ("torch", functools.partial(pytorch, channels_last=True, tf32=True)),
+    "tinygrad": ("tinygrad", tiny_grad),
 }

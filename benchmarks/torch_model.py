@@ -5,14 +5,13 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from engines import ENDS, raw_outputs
 from torch import nn
 from torch.nn import functional as F
 
 from darknet_py import Network
 from darknet_py.device import Activation
-from darknet_py.network import output_layers
 
-ENDS = "softmax", "cost", "yolo", "region"
 SETTINGS = {
     "index", "sources", "in_shape", "out_shape", "activation", "window", "padding", "probability", "height", "width",
     "scale", "stride", "groups", "group_id", "terms", "steps",
@@ -55,11 +54,6 @@ def _lstm(l: Any) -> Any:
             f, i, g, o = torch.tensor(values).chunk(4)
             getattr(module, f"{kind}_{name}_l0").data = torch.cat([i, f, g, o])
     return module
-
-
-def raw_outputs(net: Network) -> list[int]:
-    """The layers before the heads or the softmax. The peers stop there."""
-    return [l.index - (l.type.names[0] in ENDS) for l in output_layers(net)]
 
 
 def describe(l: Any) -> Any:

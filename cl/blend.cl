@@ -1,6 +1,6 @@
 // The weights of a weighted shortcut. A work-item takes one column of weights[sources][width].
 
-float raised(IN weights, int i, int sources, int width, int kind)
+static float raised(IN weights, int i, int sources, int width, int kind)
 {
     float largest = weights[0];
     for (int j = 1; j < sources; j++)
@@ -8,7 +8,7 @@ float raised(IN weights, int i, int sources, int width, int kind)
     return kind == BLEND_RELU ? fmax(weights[i * width], 0.0f) : exp(weights[i * width] - largest);
 }
 
-float raised_total(IN weights, int sources, int width, int kind)
+static float raised_total(IN weights, int sources, int width, int kind)
 {
     float total = BLEND_EPSILON;
     for (int i = 0; i < sources; i++)

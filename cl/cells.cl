@@ -41,7 +41,7 @@ kernel void gru_reset_backward(IN gates, IN old_h, IN delta, OUT gates_delta, OU
 kernel void gru(IN gates, IN candidate, IN old_h, OUT h, int rows, int size, int hyperbolic)
 {
     GATE(2);
-    const float n = curve(candidate[i], hyperbolic ? ACTIVATION_TANH : ACTIVATION_LOGISTIC).x;
+    const float n = curve(candidate[i], hyperbolic ? ACTIVATION_TANH : ACTIVATION_LOGISTIC).value;
     h[i] = n + logistic(gates[at]) * (old_h[i] - n);
 }
 
@@ -50,9 +50,9 @@ kernel void gru_backward(
     int hyperbolic)
 {
     GATE(2);
-    const float2 n = curve(candidate[i], hyperbolic ? ACTIVATION_TANH : ACTIVATION_LOGISTIC);
+    const Curve n = curve(candidate[i], hyperbolic ? ACTIVATION_TANH : ACTIVATION_LOGISTIC);
     const float z = logistic(gates[at]), d = h_delta[i];
-    gates_delta[at] = d * (old_h[i] - n.x) * z * (1.0f - z);
-    candidate_delta[i] = d * (1.0f - z) * n.y;
+    gates_delta[at] = d * (old_h[i] - n.value) * z * (1.0f - z);
+    candidate_delta[i] = d * (1.0f - z) * n.slope;
     h_delta[i] = d * z;
 }

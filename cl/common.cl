@@ -1,90 +1,83 @@
-// Goes before every other file. The structs mirror those of darknet_py/device.py, which also states what each
-// kernel does; the host defines its enums (ACTIVATION_RELU, LOSS_SSE, ...) and constants when it builds.
+// Goes before every other file, with curves.cl. The structs mirror those of the host, and darknet_py/device.py states
+// what each kernel does. The host defines its enums (ACTIVATION_RELU, LOSS_SSE, ...) and constants when it builds.
+//
+// It also defines WIDTH, the floats in a Real. Unless it clears WHOLE, every run of channels is whole, aligned Reals.
 
 typedef struct { int n, h, w, c; } Shape;
 typedef struct { int size, stride_y, stride_x, pad, dilation; } Window;
-typedef struct { Shape input, output; Window window; int groups; } Conv;
+typedef struct { int taps, stride, pad, dilation; } Axis;
+typedef struct { Shape input, output; Axis y, x; int groups; } Patches;
 typedef struct { int start, image, row, pixel; } View;
 
 #define IN global const float *
 #define OUT global float *
+#define JOIN(a, b) JOIN_(a, b)
+#define JOIN_(a, b) a##b
 
-// Starts a kernel with one work-item per element. The host rounds the range up to whole work-groups.
-#define EACH(i, count) const int i = get_global_id(0); if (i >= (count)) return
+#if WIDTH == 1
+typedef float Real;
+typedef int Ints;
+#else
+typedef JOIN(float, WIDTH) Real;
+typedef JOIN(int, WIDTH) Ints;
+#endif
 
-int size_of(Shape s) { return s.n * s.h * s.w * s.c; }
+#define AT(p) (*(global Real *)(p))
+#if WHOLE
+#define LOAD(p) AT(p)
+#else
+#define LOAD(p) JOIN(vload, WIDTH)(0, p)  // every buffer has room for a vector after its end
+#endif
+#define FOR(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+#define PICK(condition, a, b) ((condition) ? (Real)(a) : (Real)(b))
+
+// Starts a kernel with one work-item for each Real of `count` floats. The host rounds up to whole work-groups.
+#define EACH(i, count) const int i = get_global_id(0) * WIDTH; if (i >= (count)) return
+
+static int size_of(Shape s) { return s.n * s.h * s.w * s.c; }
 
 // The coordinates of element i.
-Shape locate(int i, Shape s)
+static Shape locate(int i, Shape s)
 {
     const int pixel = i / s.c, line = pixel / s.w, n = line / s.h;
     const Shape at = {n, line - n * s.h, pixel - line * s.w, i - pixel * s.c};
     return at;
 }
 
-int index_of(Shape s, int n, int y, int x, int c) { return ((n * s.h + y) * s.w + x) * s.c + c; }
+static int index_of(Shape s, int n, int y, int x, int c) { return ((n * s.h + y) * s.w + x) * s.c + c; }
 
-void put(OUT y, float value, int add) { *y = add ? *y + value : value; }
+static int place(View v, int n, int y, int x, int c) { return v.start + n * v.image + y * v.row + x * v.pixel + c; }
 
-// Where cell k of the window of output `at` lies in the input, along one axis. -1 if outside.
-int cell_input(int at, int k, int stride, Window win, int extent)
+// Where tap k of output `at` lies in the input.
+static int tap(Axis axis, int at, int k) { return at * axis.stride - axis.pad + k * axis.dilation; }
+
+static bool inside(Shape s, int y, int x) { return (uint)y < (uint)s.h && (uint)x < (uint)s.w; }
+
+static void put(OUT y, Real value, int add) { AT(y) = add ? AT(y) + value : value; }
+
+// Starts a kernel in which a team of `members` work-items shares each Real. Neighbours belong to neighbouring teams.
+// Nobody returns early, as all must reach the barriers.
+#define TEAM(i, count) \
+    local Real shared[GROUP]; \
+    const int teams = get_local_size(0) / members, member = get_local_id(0) / teams; \
+    const int wanted = (get_group_id(0) * teams + get_local_id(0) % teams) * WIDTH; \
+    const bool active = wanted < (count), leader = active && member == 0; \
+    const int i = active ? wanted : 0
+#define SHARE(j, length) for (int j = active ? member : (length); j < (length); j += members)
+#define TEAM_SUM(value) combine(value, false, teams, shared)
+#define TEAM_MAX(value) combine(value, true, teams, shared)
+
+static Real combine(Real value, bool largest, int teams, local Real *shared)
 {
-    const int i = at * stride - win.pad + k * win.dilation;
-    return i >= 0 && i < extent ? i : -1;
-}
-
-// The output whose window has input `at` as cell k, along one axis. -1 if there is none.
-int cell_output(int at, int k, int stride, Window win, int extent)
-{
-    const int far = at + win.pad - k * win.dilation, i = stride == 1 ? far : far / stride;
-    return far >= 0 && i * stride == far && i < extent ? i : -1;
-}
-
-float logistic(float x) { return 1.0f / (1.0f + exp(-x)); }
-
-// A line from low to high, with another slope outside.
-float2 bent_line(float x, float low, float high, float inside, float outside, float middle)
-{
-    const float held = x < low ? low : x > high ? high : x;
-    return (float2)(middle + inside * held + outside * (x - held), x > low && x < high ? inside : outside);
-}
-
-// An activation's value and slope.
-float2 curve(float x, int kind)
-{
-    if (kind <= ACTIVATION_RAMP) {
-        const float below = kind == ACTIVATION_LINEAR ? 1.0f : kind == ACTIVATION_RELU ? 0.0f
-                          : kind == ACTIVATION_RELIE ? 0.01f : 0.1f;
-        const float slope = x > 0.0f ? (kind == ACTIVATION_RAMP ? 1.1f : 1.0f) : below;
-        return (float2)(x * slope, slope);
+    const int item = get_local_id(0);
+    shared[item] = value;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int far = get_local_size(0) / 2; far >= teams; far /= 2) {
+        if (item < far)
+            shared[item] = largest ? fmax(shared[item], shared[item + far]) : shared[item] + shared[item + far];
+        barrier(CLK_LOCAL_MEM_FENCE);
     }
-    float s, t;
-    switch (kind) {
-    case ACTIVATION_LOGISTIC: s = logistic(x); return (float2)(s, s * (1.0f - s));
-    case ACTIVATION_LOGGY: s = logistic(x); return (float2)(2.0f * s - 1.0f, 2.0f * s * (1.0f - s));
-    case ACTIVATION_TANH: t = tanh(x); return (float2)(t, 1.0f - t * t);
-    case ACTIVATION_SWISH: s = logistic(x); return (float2)(x * s, s * (1.0f + x * (1.0f - s)));
-    case ACTIVATION_MISH:
-        s = exp(fmin(x, 20.0f));
-        t = s * (s + 2.0f) / (s * (s + 2.0f) + 2.0f);
-        return (float2)(x * t, t + x * (1.0f - t * t) * s / (1.0f + s));
-    case ACTIVATION_HARD_MISH:
-        return (float2)(x * (clamp(x, -2.0f, 0.0f) / 2.0f + 1.0f), x > 0.0f ? 1.0f : x > -2.0f ? x + 1.0f : 0.0f);
-    case ACTIVATION_GELU:
-        s = logistic(2.0f * x * (0.797885f + 0.035677f * x * x));
-        return (float2)(x * s, s * (1.0f + 2.0f * x * (1.0f - s) * (0.797885f + 0.107031f * x * x)));
-    case ACTIVATION_ELU: return x < 0.0f ? (float2)(expm1(x), exp(x)) : (float2)(x, 1.0f);
-    case ACTIVATION_SELU: return 1.0507f * (x < 0.0f ? 1.6732f * (float2)(expm1(x), exp(x)) : (float2)(x, 1.0f));
-    case ACTIVATION_RELU6: return bent_line(x, 0.0f, 6.0f, 1.0f, 0.0f, 0.0f);
-    case ACTIVATION_HARDTAN: return bent_line(x, -1.0f, 1.0f, 1.0f, 0.0f, 0.0f);
-    case ACTIVATION_LHTAN: return bent_line(x, 0.0f, 1.0f, 1.0f, 0.001f, 0.0f);
-    case ACTIVATION_PLSE: return bent_line(x, -4.0f, 4.0f, 0.125f, 0.01f, 0.5f);
-    default:  // stair
-        s = floor(x / 2.0f);
-        t = x - 2.0f * s - 1.0f;
-        return t > 0.0f ? (float2)(s + t, 1.0f) : (float2)(s, 0.0f);
-    }
+    value = shared[item % teams];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return value;
 }
-
-#define NEURONS IN mean, IN gain, IN bias, int activation
-#define NEURON(x, c) curve(((x) - mean[c]) * gain[c] + bias[c], activation)

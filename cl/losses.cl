@@ -1,26 +1,24 @@
 // Softmax and the losses.
 
-kernel void softmax(OUT x, global const int *starts, int rows, int size, int groups, float temperature)
+kernel void softmax(OUT x, global const int *starts, int rows, int size, int groups, float temperature, int members)
 {
-    EACH(i, rows * groups);
+    TEAM(i, rows * groups);
     const int group = i % groups, count = starts[group + 1] - starts[group];
     x += i / groups * size + starts[group];
-    float largest = x[0], total = 0.0f;
-    for (int j = 1; j < count; j++)
-        largest = fmax(largest, x[j]);
-    for (int j = 0; j < count; j++)
-        total += x[j] = exp((x[j] - largest) / temperature);
-    for (int j = 0; j < count; j++)
-        x[j] /= total;
+    float largest = -INFINITY, total = 0.0f;
+    SHARE(j, count) largest = fmax(largest, x[j]);
+    largest = TEAM_MAX(largest);
+    SHARE(j, count) total += x[j] = exp((x[j] - largest) / temperature);
+    total = TEAM_SUM(total);
+    SHARE(j, count) x[j] /= total;
 }
 
-// Each row is shared among `parts` work-items, which leave partial[parts][rows].
-kernel void loss(IN x, IN truth, OUT delta, OUT partial, int rows, int size, int parts, int kind)
+kernel void loss(IN x, IN truth, OUT delta, OUT cost, int rows, int size, int kind, int members)
 {
-    EACH(item, rows * parts);
-    const int row = item / parts, part = item % parts;
+    TEAM(row, rows);
     float total = 0.0f;
-    for (int i = row * size + part; i < (row + 1) * size; i += parts) {
+    SHARE(j, size) {
+        const int i = row * size + j;
         float d = truth[i] - x[i];
         if (truth[i] == MASKED_TRUTH && (kind == LOSS_MASKED || kind == LOSS_CROSS_ENTROPY)) {
             d = 0.0f;
@@ -35,5 +33,7 @@ kernel void loss(IN x, IN truth, OUT delta, OUT partial, int rows, int size, int
         }
         delta[i] = d;
     }
-    partial[part * rows + row] = total;
+    total = TEAM_SUM(total);
+    if (leader)
+        cost[row] = total;
 }

@@ -1,22 +1,28 @@
-// Weight updates, each in one pass over memory.
+// A weight update, in one pass over memory. See Step and Method in darknet_py/device.py.
 
-kernel void sgd(OUT values, OUT updates, int count, float rate, float decay, float momentum)
+typedef struct { float rate, decay, scale, momentum, forget1, forget2, epsilon, unbias1, unbias2; } Step;
+
+kernel void update(
+    OUT values, OUT updates, OUT m, OUT v, global const Step *step, int count, float rate, float decay, int method)
 {
     EACH(i, count);
-    const float move = updates[i] - decay * values[i];
-    values[i] += rate * move;
-    updates[i] = momentum * move;
-}
-
-// `forget` is 1 - beta, which the host rounds less.
-kernel void adam(
-    OUT values, OUT updates, OUT m, OUT v, int count, float rate, float decay,
-    float forget1, float forget2, float epsilon, float unbias1, float unbias2)
-{
-    EACH(i, count);
-    const float g = updates[i] - decay * values[i];
-    m[i] += forget1 * (g - m[i]);
-    v[i] += forget2 * (g * g - v[i]);
-    values[i] += rate * m[i] * unbias1 / (sqrt(v[i] * unbias2) + epsilon);
-    updates[i] = 0.0f;
+    const Step s = *step;
+    const Real sum = AT(updates + i) - s.decay * decay * AT(values + i), g = sum * s.scale;
+    Real move = g;
+    if (method == METHOD_NESTEROV) {
+        AT(m + i) = s.momentum * AT(m + i) + g;
+        move += s.momentum * AT(m + i);
+    } else if (method != METHOD_SGD) {
+        const Real square = AT(v + i) += method == METHOD_ADAGRAD ? g * g : s.forget2 * (g * g - AT(v + i));
+        if (method == METHOD_ADAM)
+            move = (AT(m + i) += s.forget1 * (g - AT(m + i))) * s.unbias1;
+        if (method == METHOD_ADADELTA) {
+            move *= sqrt((AT(m + i) + s.epsilon) / (square + s.epsilon));
+            AT(m + i) += s.forget2 * (move * move - AT(m + i));
+        } else {
+            move /= sqrt(square * s.unbias2) + s.epsilon;
+        }
+    }
+    AT(values + i) += s.rate * rate * move;
+    AT(updates + i) = PICK(method == METHOD_SGD, s.momentum * sum, 0.0f);
 }

@@ -14,20 +14,20 @@ from darknet_py.errors import DarknetError
 SOLVER_MODES = {"cpu": False, "gpu": True, "0": False, "1": True}
 
 
-def read_gpu_flag(net: Section) -> tuple[bool, int | None]:
+def read_gpu_options(net: Section) -> tuple[bool, int | None, int]:
     index = net.integer("device_id", 0) if net.word("device_id") else None
-    return net.choice("solver_mode", "cpu", SOLVER_MODES), index
+    return net.choice("solver_mode", "cpu", SOLVER_MODES), index, net.integer("workspace_images", 0)
 
 
 def open_device(net: Section, gpu: bool | None, index: int | None) -> Device[Any]:
     """The caller's choice wins over the cfg's. Each device's libraries are imported only if it is used."""
     if gpu is False and index is not None:
         raise DarknetError("an OpenCL device was named for a network on the CPU")
-    cfg_gpu, cfg_index = read_gpu_flag(net)
+    cfg_gpu, cfg_index, workspace_images = read_gpu_options(net)
     if gpu or (gpu is None and (cfg_gpu or index is not None)):
         from darknet_py.gpu import open_gpu
 
-        return open_gpu(cfg_index if index is None else index)
+        return open_gpu(cfg_index if index is None else index, workspace_images)
     dev: Device[Any] = host()
     return dev
 
@@ -43,10 +43,11 @@ class Tally:
     """Stands in for a device where only shapes matter. It counts bytes, and its arrays take no memory."""
 
     def __init__(self) -> None:
-        self.bytes = 0
+        self.bytes = self.largest = 0
 
     def mirror(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> tuple[Host, None]:
-        self.bytes += math.prod(shape) * np.dtype(dtype).itemsize
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        self.bytes, self.largest = self.bytes + size, max(self.largest, size)
         return np.ndarray(shape, dtype, bytes(8), strides=[0] * len(shape)), None
 
     def constant(self, values: Host) -> tuple[Host, None]:

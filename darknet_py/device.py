@@ -103,12 +103,38 @@ class Lrn(NamedTuple):
     kappa: float
 
 
-class Adam(NamedTuple):
-    beta1: float
-    beta2: float
+Method = IntEnum("Method", "SGD NESTEROV ADAGRAD RMSPROP ADADELTA ADAM")
+
+
+class Step(NamedTuple):
+    """The numbers of one update. They lie on the device, so that its launches are the same every time.
+
+    With g = (updates - decay * values) * scale, the values move by `rate` times:
+
+        SGD        g, and `momentum` of that sum stays in updates. The other methods clear updates
+        NESTEROV   g + momentum * m, after m = momentum * m + g
+        ADAGRAD    g / (sqrt(v) + epsilon), after v += g * g
+        RMSPROP    the same, after v += forget2 * (g * g - v)
+        ADADELTA   g * sqrt((m + epsilon) / (v + epsilon)), with v as for RMSPROP. m then follows the move's square
+        ADAM       m * unbias1 / (sqrt(v * unbias2) + epsilon), with that v, after m += forget1 * (g - m)
+    """
+
+    rate: float
+    decay: float
+    scale: float
+    momentum: float
+    forget1: float
+    forget2: float
     epsilon: float
-    unbias1: float  # 1 / (1 - beta1 ** updates)
-    unbias2: float
+    unbias1: float = 1.0
+    unbias2: float = 1.0
+
+
+class Room(NamedTuple):
+    """Bytes that a network's own arrays may take: in all, and in one."""
+
+    total: int
+    buffer: int
 
 
 class Memory(Protocol):
@@ -124,6 +150,8 @@ class Memory(Protocol):
 class Device(Memory, Protocol[A]):
     def describe(self) -> str: ...
 
+    def room(self) -> Room: ...
+
     def push(self, host: Host, gpu: "Gpu | None") -> None:
         """Bring the device's half of a pair up to date."""
 
@@ -133,6 +161,9 @@ class Device(Memory, Protocol[A]):
     def pull(self, host: Host, gpu: "Gpu | None") -> Host:
         """Bring the host's half of a pair up to date, and return it."""
 
+    def fetch(self, host: Host, gpu: "Gpu | None") -> Callable[[], Host]:
+        """Start a `pull`. The function waits for it, and not for any work that was launched later."""
+
     def finish(self) -> None:
         """Wait for all work so far."""
 
@@ -140,7 +171,7 @@ class Device(Memory, Protocol[A]):
         """Do the work. Returns a function that launches the same kernels again, on the same arrays and numbers."""
 
     def set_planes(self, x: Host, y: A) -> None:
-        """The first rows of y = x, which is (N, C, H, W) in any memory order."""
+        """The first rows of y = x, which is (N, C, H, W) in any memory order. OpenCL also takes bytes, over 255."""
 
     def get_planes(self, x: A, shape: Shape) -> Host:
         """A new (N, C, H, W) array."""
@@ -208,8 +239,8 @@ class Device(Memory, Protocol[A]):
     def avgpool(self, x: A, y: A, shape: Shape) -> None:
         """The mean of each image, per channel."""
 
-    def dropout(self, x: A, y: A, count: int, probability: float, seed: int, add: bool) -> None:
-        """Zero some elements and scale up the rest. Both devices drop the same ones for a seed below 2**31."""
+    def dropout(self, x: A, y: A, seed: A, count: int, probability: float, salt: int, add: bool) -> None:
+        """Zero some elements and scale up the rest. Both devices choose the same ones from seed[0] (int32) ^ salt."""
 
     def lrn(self, x: A, values: A, y: A, shape: Shape, lrn: Lrn, add: bool) -> None:
         """y = values * (kappa + alpha * Darknet's sum of x * x over nearby channels) ** -beta."""
@@ -253,8 +284,7 @@ class Device(Memory, Protocol[A]):
     ) -> None:
         """Add the weights' delta to updates."""
 
-    def sgd(self, values: A, updates: A, count: int, rate: float, decay: float, momentum: float) -> None:
-        """updates -= decay * values; values += rate * updates; updates *= momentum."""
-
-    def adam(self, values: A, updates: A, m: A, v: A, count: int, rate: float, decay: float, adam: Adam) -> None:
-        """One step along updates - decay * values; then updates = 0."""
+    def update(
+        self, values: A, updates: A, m: A, v: A, step: A, count: int, rate: float, decay: float, method: Method
+    ) -> None:
+        """`step` holds a Step, whose rate and decay are multiplied by these."""

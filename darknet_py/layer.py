@@ -29,7 +29,7 @@ class Param:
     decays: bool
     order: tuple[int, ...] | None  # values.transpose(order) is the file's order
     loads: bool = True
-    moments: Sequence[tuple[Host, "Gpu | None"]] = ()  # Adam's
+    moments: Sequence[tuple[Host, "Gpu | None"]] = ()  # the optimiser's m and v, or one that is both
 
 
 Piece = tuple[Param, slice]  # some of its filters
@@ -70,6 +70,7 @@ class Current:
 
     rng: np.random.Generator
     rolling_rate: Any = None  # on the device, one float: the share of this pass in batch norm's rolling statistics
+    seed: Any = None  # on the device, one int32: for the masks of dropout
     seen: int = 0  # rows trained on, with these
     truth: Any = None  # for [softmax] and [cost], on the device
     boxes: Host | None = None  # for detection heads: [n][boxes][x, y, w, h, class], ended by a width of 0

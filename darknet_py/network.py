@@ -42,6 +42,8 @@ class Network:
     present: Host  # 1 for each row of the input, or 0 if it pads a sequence
     present_gpu: "Gpu | None"
     rolling_rate: tuple[Host, "Gpu | None"]
+    seed: tuple[Host, "Gpu | None"]
+    step: tuple[Host, "Gpu | None"]
     tapes: dict[Any, Any]  # training's recorded launches, until the next resize
     plans: dict[Any, Any]  # inference's layers and launches, until the next resize or training pass
 

@@ -6,15 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.arrays import Shape
-from darknet_py.backend import Tally, open_device, read_gpu_flag
+from darknet_py.backend import Tally, open_device, read_gpu_options
 from darknet_py.cfg import Section, read_cfg, suggest
 from darknet_py.data.names import find_names, read_names
-from darknet_py.device import Memory
+from darknet_py.device import Memory, Step
 from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.files import PathLike
 from darknet_py.layers import LAYER_TYPES, UNSUPPORTED
 from darknet_py.layers.head import HeadLayer
 from darknet_py.layers.recurrent import RecurrentLayer
+from darknet_py.memory import check_memory
 from darknet_py.network import Network, output_layers
 from darknet_py.resize import locate, nearest_sizes, resize_input, resize_network, setup_for
 from darknet_py.settings import read_augmentation, read_solver
@@ -58,7 +59,7 @@ def outline_network(sections: list[Section], train: bool) -> Network:
     options.among("seen", "max_epochs", "try_fix_nan")  # in stock cfgs, and of no effect on a sound run
     net.augmentation = read_augmentation(options, net.shape.w)
     net.frozen = max((i + 1 for i, section in enumerate(layers) if section.integer("stopbackward", 0) == 1), default=0)
-    read_gpu_flag(options)
+    read_gpu_options(options)
     try:
         _make_layers(net, layers, Tally(), net.shape)
     except ShapeError as error:
@@ -77,6 +78,9 @@ def build_network(
     if seed < 0:
         raise DarknetError(f"the seed must be 0 or more, not {seed}")
     net.dev, net.rng = open_device(net.section, gpu, device), np.random.default_rng(seed)
+    net.rolling_rate, net.seed = net.dev.mirror((1,)), net.dev.mirror((1,), np.int32)
+    net.step = net.dev.mirror((len(Step._fields),))
+    check_memory(net, size, batch)
     batch, net.shape = batch * net.time_steps if batch else net.shape.n, net.shape._replace(n=1)
     _make_layers(net, [l.section for l in net.layers], net.dev, net.shape)  # the cfg's own size shapes the weights
     resize_input(net, net.shape)

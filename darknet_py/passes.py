@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from darknet_py.arrays import Host
-from darknet_py.device import Adam
+from darknet_py.device import Method
 from darknet_py.layer import Current, Delta, Layer, State
 from darknet_py.network import Network
-from darknet_py.settings import learning_rate
+from darknet_py.settings import MOMENTS, step_numbers
 from darknet_py.threads import get_threads
 
 Observer = Callable[[Layer], None]  # called after each layer, by benchmarks
@@ -30,11 +30,13 @@ def get_output(net: Network, l: Layer) -> Host:
 
 def begin_pass(net: Network, truth: Host | None = None, lengths: Host | None = None) -> Current:
     """Put what a pass needs besides its input on the device. With a truth, it is a training pass."""
-    current = Current(net.rng, net.dev.pick(*net.rolling_rate), net.seen, lengths=lengths)
+    current = Current(net.rng, net.dev.pick(*net.rolling_rate), net.dev.pick(*net.seed), net.seen, lengths=lengths)
     if truth is not None:
         # Darknet rolls at 0.01 from the start, and is wrong for hundreds of updates. Ours cover a run's last tenth.
         net.rolling_rate[0][0] = max(0.01, 10 / (net.passes + 10))
+        net.seed[0][0] = net.rng.integers(2**31)
         net.dev.push(*net.rolling_rate)
+        net.dev.push(*net.seed)
         net.passes += 1
         net.plans.clear()  # what inference has derived from the weights is about to go stale
         for l in net.layers[net.frozen :]:
@@ -149,28 +151,27 @@ def backward_network(net: Network, current: Current, after: Observer | None = No
     _run(net, tapes, ("backward", len(learners)), routes, work, lambda l: l.varies, after)
 
 
-def network_cost(net: Network) -> float:
-    """Of the latest training pass: the mean over the loss layers of the sum over the rows."""
-    return float(np.mean([net.dev.pull(l.cost, l.cost_gpu).sum(dtype=float) for l in net.layers if l.has_loss]))
+def fetch_cost(net: Network) -> Callable[[], float]:
+    """Of the latest forward pass: the mean over the loss layers of the sum over the rows. Only the call waits."""
+    waits = [net.dev.fetch(l.cost, l.cost_gpu) for l in net.layers if l.has_loss]
+    return lambda: float(np.mean([wait().sum(dtype=float) for wait in waits]))
 
 
 def update_network(net: Network, rows: int, after: Observer | None = None) -> None:
     """One step of the optimiser, from the deltas of so many rows."""
-    dev, solver, layers = net.dev, net.solver, _learners(net)
+    dev, method, layers = net.dev, net.solver.method, _learners(net)
     net.updates += 1
     net.adam_updates += 1
-    rate, decay = learning_rate(solver, net.updates), solver.decay * rows
-    for l in layers:
-        for p in l.params:
-            if not p.updates.size or l.onlyforward:
-                continue
-            values, updates, count = dev.pick(p.values, p.values_gpu), dev.pick(p.updates, p.updates_gpu), p.values.size
-            if solver.adam:
-                p.moments = p.moments or [dev.mirror(p.values.shape) for _ in range(2)]
-                m, v = (dev.pick(*pair) for pair in p.moments)
-                adam = Adam(*solver.adam, *(1 / (1 - beta**net.adam_updates) for beta in solver.adam[:2]))
-                dev.adam(values, updates, m, v, count, rate * l.learning_rate, decay, adam)
-            else:
-                dev.sgd(values, updates, count, rate * l.learning_rate / rows, decay * p.decays, solver.momentum)
-        if after:
-            after(l)
+    net.step[0][:] = step_numbers(net.solver, rows, net.updates, net.adam_updates)
+    dev.push(*net.step)
+
+    def work(l: Layer) -> None:
+        for p in (p for p in l.params if p.updates.size and not l.onlyforward):
+            p.moments = p.moments or [dev.mirror(p.values.shape) for _ in range(MOMENTS[method])]
+            moments = p.moments or [net.step]  # SGD reads neither
+            pairs = (p.values, p.values_gpu), (p.updates, p.updates_gpu), moments[0], moments[-1], net.step
+            values, updates, m, v, step = (dev.pick(*pair) for pair in pairs)
+            decay = float(p.decays or method == Method.ADAM)  # Darknet's Adam decays biases too
+            dev.update(values, updates, m, v, step, p.values.size, l.learning_rate, decay, method)
+
+    _run(net, net.tapes, ("update", len(layers)), layers, work, lambda l: False, after)

@@ -60,11 +60,12 @@ def _resize_layers(net: Network, layers: list[Layer], dev: Memory, shape: Shape)
         done.append(l)
 
 
-def activation_bytes(net: Network, shape: Shape) -> int:
-    """What the layers would allocate at this shape. Raises ShapeError if they refuse it. Changes nothing."""
+def tally_activations(net: Network, shape: Shape) -> Tally:
+    """What the input and the layers would allocate. Raises ShapeError if they refuse the shape. Changes nothing."""
     tally = Tally()
     _resize_layers(net, [copy.copy(l) for l in net.layers], tally, shape)
-    return tally.bytes
+    tally.mirror(shape)
+    return tally
 
 
 def resize_input(net: Network, shape: Shape) -> None:
@@ -73,13 +74,13 @@ def resize_input(net: Network, shape: Shape) -> None:
         raise DarknetError(f"{net.section.path}: its losses need truths of different kinds or sizes")
     net.shape = shape
     net.input, net.input_gpu = net.dev.mirror(shape)
-    net.rolling_rate, net.tapes, net.plans = net.dev.mirror((1,)), {}, {}
+    net.tapes, net.plans = {}, {}
     share_buffers(net.layers, "delta", {l.index for l in net.layers if l.has_loss}, {})
     net.truth, net.truth_gpu = net.dev.mirror(truths.pop() if truths else NOTHING)
     net.present, net.present_gpu = net.dev.mirror((shape.n,))
 
 
-def _checked_shape(net: Network, width: int | None, height: int | None, batch: int | None) -> Shape:
+def checked_shape(net: Network, width: int | None, height: int | None, batch: int | None) -> Shape:
     try:
         asked = zip((batch, height, width), net.shape[:3], strict=True)
         n, h, w = (was if size is None else operator.index(size) for size, was in asked)
@@ -89,9 +90,9 @@ def _checked_shape(net: Network, width: int | None, height: int | None, batch: i
         raise DarknetError(f"width, height and batch must be whole numbers above 0, not {width}, {height}, {batch}")
     try:
         if (shape := Shape(n, h, w, net.shape.c)) != net.shape:
-            activation_bytes(net, shape)
+            tally_activations(net, shape)
     except ShapeError as error:
-        advice = nearest_sizes(lambda size: activation_bytes(net, size), shape, net.shape)
+        advice = nearest_sizes(lambda size: tally_activations(net, size), shape, net.shape)
         raise ShapeError(f"cannot resize to {w}x{h}: {error}{advice}") from None
     return shape
 
@@ -99,7 +100,7 @@ def _checked_shape(net: Network, width: int | None, height: int | None, batch: i
 def resize_outline(net: Network, size: tuple[int, int] | None, batch: int | None) -> None:
     """`resize_network` for a network that has no device. Here the batch counts sequences, as a cfg's does."""
     width, height = size or (None, None)
-    net.shape = _checked_shape(net, width, height, batch and batch * net.time_steps)
+    net.shape = checked_shape(net, width, height, batch and batch * net.time_steps)
     _resize_layers(net, net.layers, Tally(), net.shape)
 
 
@@ -109,7 +110,7 @@ def resize_network(
 ) -> None:  # fmt: skip
     """What is left out stays as it is. A refused size raises ShapeError and leaves the network as it was."""
     with net.lock:
-        old, old_steps, shape = net.shape, net.time_steps, _checked_shape(net, width, height, batch)
+        old, old_steps, shape = net.shape, net.time_steps, checked_shape(net, width, height, batch)
         if time_steps is not None and not (isinstance(time_steps, Integral) and time_steps > 0):
             raise DarknetError(f"time_steps must be a whole number above 0, not {time_steps}")
         net.time_steps = int(time_steps or old_steps)

@@ -5,8 +5,10 @@ import random
 from dataclasses import dataclass
 
 from darknet_py.cfg import Section
+from darknet_py.device import Method, Step
 
 POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "random", "sgdr")
+MOMENTS = dict.fromkeys(Method, 1) | {Method.SGD: 0, Method.ADADELTA: 2, Method.ADAM: 2}  # arrays for each weight
 MISSING = "cutmix mixup blur gaussian_noise ema_alpha adversarial_lr mosaic_bound track augment_speed contrastive"
 
 
@@ -18,7 +20,9 @@ class Solver:
     learning_rate: float
     momentum: float
     decay: float
-    adam: tuple[float, float, float] | None  # B1, B2, eps
+    method: Method
+    betas: tuple[float, float]
+    epsilon: float
     policy: str
     burn_in: int
     power: float
@@ -42,7 +46,6 @@ def read_solver(net: Section) -> Solver:
     steps, scales = net.integers("steps"), net.numbers("scales", minimum=0)
     if policy == "steps" and (not steps or len(scales) < len(steps)):
         raise net.error("scales" if scales else "policy", "needs `steps`, and as many `scales`")
-    adam = net.number("B1", 0.9, 0, 0.999999), net.number("B2", 0.999, 0, 0.999999), net.number("eps", 1e-7, 1e-30)
     return Solver(
         rows=batch // subdivisions,
         subdivisions=subdivisions,
@@ -50,7 +53,9 @@ def read_solver(net: Section) -> Solver:
         learning_rate=net.number("learning_rate", 0.001, minimum=0),
         momentum=net.number("momentum", 0.9, 0, 1),
         decay=net.number("decay", 0.0001, minimum=0),
-        adam=adam if net.flag("adam") else None,
+        method=net.choice("optimizer", "adam" if net.flag("adam") else "sgd", {m.name.lower(): m for m in Method}),
+        betas=(net.number("B1", 0.9, 0, 0.999999), net.number("B2", 0.999, 0, 0.999999)),
+        epsilon=net.number("eps", 1e-7, 1e-30),
         policy=policy,
         burn_in=net.integer("burn_in", 0),
         power=net.number("power", 4, minimum=0),
@@ -89,6 +94,13 @@ def learning_rate(s: Solver, t: int) -> float:
             t, cycle = (t - cycle, cycle * s.sgdr_mult) if s.sgdr_mult > 1 else ((t - 1) % cycle + 1, cycle)
         return s.learning_rate_min + (s.learning_rate - s.learning_rate_min) * (1 + math.cos(math.pi * t / cycle)) / 2
     return s.learning_rate * factor
+
+
+def step_numbers(s: Solver, rows: int, t: int, moments_t: int) -> Step:
+    """For update t, from the deltas of so many rows. Darknet's Adam takes their sum, and the others their mean."""
+    step = Step(learning_rate(s, t), s.decay * rows, 1 / rows, s.momentum, 1 - s.betas[0], 1 - s.betas[1], s.epsilon)
+    unbias1, unbias2 = (1 / (1 - beta**moments_t) for beta in s.betas)
+    return step._replace(scale=1, unbias1=unbias1, unbias2=unbias2) if s.method == Method.ADAM else step
 
 
 @dataclass

@@ -6,6 +6,19 @@ from reference import Model
 import darknet_py as dn
 
 PLAIN_SGD = "learning_rate=1 momentum=0 decay=0"
+LIMITS = {
+    "own": {},
+    "cpu": {"kind": "CPU", "width": 16, "items": 256, "local": 32 << 10},
+    "gpu": {"kind": "GPU", "width": 4, "units": 20, "items": 256, "local": 48 << 10},
+    "small": {"kind": "GPU", "width": 4, "units": 4, "items": 64, "local": 16 << 10, "buffer": 128 << 20},
+}
+
+
+def force_limits(monkeypatch, **changes):
+    from darknet_py.gpu import platforms
+
+    read = platforms.read_limits
+    monkeypatch.setattr(platforms, "read_limits", lambda device: read(device)._replace(**changes))
 
 
 def close(ours, theirs, tolerance=1e-4):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from checks import LIMITS, force_limits
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
@@ -11,12 +12,33 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session")
-def opencl():
-    from darknet_py.gpu.platforms import list_devices
+def pytest_addoption(parser):
+    parser.addoption("--device", type=int, help="the OpenCL device to test, in place of the best")
+    parser.addoption("--limits", choices=LIMITS, default="own", help="treat the OpenCL device as another kind")
+    parser.addoption("--tile", type=int, help="use this one of that kind's tiles wherever it can run")
 
-    if not list_devices():
+
+@pytest.fixture(scope="session")
+def opencl(request, tmp_path_factory):
+    from darknet_py.gpu import convolution, platforms, tiles, tuned
+
+    if not platforms.list_devices():
         pytest.skip("no OpenCL device")
+    with pytest.MonkeyPatch.context() as patch:
+        folder = tmp_path_factory.mktemp("tuned")
+        patch.setattr(tuned, "folder", lambda: folder)
+        if (index := request.config.getoption("device")) is not None:
+            patch.setattr(platforms, "_rank", lambda device: device == platforms.choose_device(index))
+        force_limits(patch, **LIMITS[request.config.getoption("limits")])
+        if (number := request.config.getoption("tile")) is not None:
+
+            def choices(limits, job):
+                return sorted(
+                    tiles.choices(limits, job), key=lambda c: c.tile != list(tiles.TILES[limits.kind])[number]
+                )
+
+            patch.setattr(convolution, "choices", choices)
+        yield
 
 
 @pytest.fixture(scope="session", params=[False, True], ids=["cpu", "opencl"])

@@ -107,12 +107,10 @@ def test_cpu(case, count, monkeypatch):
     check(cpu, make_conv(*case))
 
 
-@pytest.mark.parametrize("kind", ["CPU", "GPU"])
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_opencl_with_the_tiles_of_each_kind_of_device(case, kind, opencl, monkeypatch):
-    from darknet_py.gpu import convolution, open_gpu
+def test_opencl(case, opencl):
+    from darknet_py.gpu import open_gpu
 
-    monkeypatch.setattr(convolution, "kind", lambda _: kind)
     check(open_gpu(None), make_conv(*case))
 
 

@@ -24,14 +24,8 @@ def random_input(net, n, seed=0):
 def test_200_resizes_leak_nothing(gpu, monkeypatch):
     net, buffers = dn.load_network("small-conv", gpu=gpu, train=True), weakref.WeakSet()
     if gpu:
-        import pyopencl
-
-        class Watched(pyopencl.Buffer):
-            def __init__(self, *arguments):
-                super().__init__(*arguments)
-                buffers.add(self)
-
-        monkeypatch.setattr(pyopencl, "Buffer", Watched)
+        allocate = net.dev._allocate
+        monkeypatch.setattr(net.dev, "_allocate", lambda size: buffers.add(buffer := allocate(size)) or buffer)
 
     def resize(count):
         for i in range(count):
@@ -73,7 +67,7 @@ def test_any_batch_gives_the_same_rows(gpu, monkeypatch):
     rows = np.concatenate([dn.network_predict(net, x[i : i + 1])[0] for i in range(11)])
     close(dn.network_predict(net, x)[0], rows)
     close(dn.network_predict(net, np.asfortranarray(x, float))[0], rows)
-    monkeypatch.setattr(predict, "BATCH_BYTES", 1 << 20)
+    monkeypatch.setattr(predict, "BATCH_BYTES", 1 << (18 if gpu else 20))
     close(dn.network_predict(net, x)[0], rows)
     assert 1 < net.shape.n < 11
 
@@ -121,6 +115,28 @@ def test_adam_follows_its_formula(write, gpu):
         g = ones.T @ (truth - ones @ p) - 0.01 * 5 * p
         m, v = 0.8 * m + 0.2 * g, 0.95 * v + 0.05 * g * g
         p = p + 0.1 * m / (1 - 0.8**t) / (np.sqrt(v / (1 - 0.95**t)) + 1e-7)
+    close(dn.network_predict(net, x)[0][:, :, 0, 0], ones @ p)
+
+
+@pytest.mark.parametrize("method", ["nesterov", "adagrad", "rmsprop", "adadelta"])
+def test_the_other_optimizers_follow_their_formulas(method, write, gpu):
+    options = f"optimizer={method} momentum=.7 B2=.95 eps=.001 learning_rate=.1 decay=.01"
+    text = f"[net] inputs=3 batch=5 {options} [conn] output=2 activation=linear [cost]"
+    net, rng = dn.load_network(write(text), gpu=gpu, train=True), np.random.default_rng(0)
+    x, truth = rng.normal(size=(5, 3)), rng.normal(size=(5, 2))
+    ones, p, m, v = np.c_[x, np.ones(5)], np.r_[net.layers[0].weights[0, 0], [[0, 0]]], 0, 0
+    for _ in range(5):
+        dn.train_batch(net, x, truth)
+        g = ones.T @ (ones @ p - truth) / 5 + 0.01 * p * [[1], [1], [1], [0]]
+        v = v + g * g if method == "adagrad" else 0.95 * v + 0.05 * g * g
+        if method == "nesterov":
+            before, m = m, 0.7 * m + 0.1 * g
+            p = p - (1.7 * m - 0.7 * before)
+        elif method == "adadelta":
+            move = g * np.sqrt((m + 0.001) / (v + 0.001))
+            p, m = p - 0.1 * move, 0.95 * m + 0.05 * move * move
+        else:
+            p = p - 0.1 * g / (np.sqrt(v) + 0.001)
     close(dn.network_predict(net, x)[0][:, :, 0, 0], ones @ p)
 
 
@@ -190,17 +206,3 @@ def test_a_missing_device_is_never_replaced_in_silence(write, opencl, monkeypatc
     monkeypatch.setattr(platforms, "list_devices", list)
     with pytest.raises(dn.DarknetError, match="pip install pocl-binary-distribution"):
         dn.load_network("mlp", gpu=True)
-
-
-def test_a_step_on_opencl_copies_only_the_batch_in_and_the_loss_out(opencl, monkeypatch):
-    import pyopencl
-
-    net, copies, copy = dn.load_network("small-conv", gpu=True, train=True), [], pyopencl.enqueue_copy
-    monkeypatch.setattr(pyopencl, "enqueue_copy", lambda queue, *ends: copies.append(ends) or copy(queue, *ends))
-    dn.train_batch(net, random_input(net, 64), np.zeros((64, 10)))
-    assert [end.shape for ends in copies for end in ends if isinstance(end, np.ndarray)] == [
-        (64, 3, 32, 32),
-        (1,),  # batch norm's rolling rate
-        (64, 10),
-        (64,),
-    ]

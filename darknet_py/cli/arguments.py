@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from darknet_py.cli import bench, classify, detect, devices, generate, new, summary, train, valid
+from darknet_py.cli import bench, classify, detect, devices, generate, new, selftest, summary, train, tune, valid
 from darknet_py.cli.darknet_forms import is_darknet_form, parse_darknet_form
 from darknet_py.inference.detector import NMS, THRESH
 
@@ -67,6 +67,8 @@ VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
     "valid": (valid.valid, f"cfg weights --data --names {RUNNING}"),
     "summary": (summary.summary, "cfg --train --batch --size --json"),
     "bench": (bench.bench, f"cfg --train --batch {RUNNING}"),
+    "tune": (tune.tune, "cfg --train --batch --size --gpu --device --json"),
+    "selftest": (selftest.selftest, "--gpu --device --json"),
     "devices": (devices.devices, "--json"),
 }
 

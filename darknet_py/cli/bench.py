@@ -1,5 +1,7 @@
 import time
 from argparse import Namespace
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +21,17 @@ BOX = 0.5, 0.5, 0.3, 0.3, 0  # a detector's truth
 PASSES = "forward", "backward", "update"
 
 
-def _time_layers(net: Network, x: Host) -> Host:
+def open_with_input(args: Namespace) -> tuple[Network, Host]:
+    net = outline_network(read_cfg(args.cfg), args.train)
+    if args.train:
+        check_trainable(net)
+    build_network(net, None, args.gpu, args.device, 0, args.size, args.batch)
+    net.solver.learning_rate, (n, h, w, c) = 0.0, net.shape  # the weights stay finite
+    x = net.rng.random((n, c, h, w), np.float32)
+    return net, (x == x.max(1, keepdims=True)).astype(np.float32) if purpose(net) == "text model" else x
+
+
+def time_layers(net: Network, x: Host) -> Host:
     """Seconds of one run, as [layer][pass]. In inference, a fused layer's time is that of the last one in it."""
     seconds, last = np.zeros((len(net.layers), 3 if net.train else 1)), time.perf_counter()
 
@@ -31,40 +43,57 @@ def _time_layers(net: Network, x: Host) -> Host:
 
         return after
 
+    _run(net, x, [clock(column) for column in range(3)])
+    return seconds
+
+
+def _run(net: Network, x: Host, after: Sequence[Observer | None]) -> None:
     if not net.train:
-        run_network(net, x, len(x), output_layers(net), after=clock(0))
-        return seconds
+        run_network(net, x, len(x), output_layers(net), after=after[0])
+        return
     set_input(net, x)
     current = begin_pass(net, np.tile(np.array(BOX, np.float32), (len(x), 1, 1)) if net.heads else net.truth)
-    forward_network(net, current, clock(0))
-    backward_network(net, current, clock(1))
-    update_network(net, net.shape.n, clock(2))
-    return seconds
+    forward_network(net, current, after[0])
+    backward_network(net, current, after[1])
+    update_network(net, net.shape.n, after[2])
+
+
+def _time_launches(net: Network, x: Host) -> dict[str, float]:
+    """On OpenCL, of a run that does not wait after each layer."""
+    dev: Any = net.dev
+    runs = []
+    for _ in range(2 + RUNS):
+        dev.replayed, dev.replay_seconds, start = 0, 0.0, time.perf_counter()
+        _run(net, x, [None] * 3)
+        dev.finish()
+        runs.append((time.perf_counter() - start, dev.replay_seconds / max(dev.replayed, 1)))
+    seconds, each = np.median(runs[2:], 0)
+    return {"queued_ms": 1e3 * seconds, "launches": dev.replayed, "launch_us": 1e6 * each}
 
 
 def bench(args: Namespace) -> None:
     """Time each layer on random input, beside the least that it could take."""
-    net = outline_network(read_cfg(args.cfg), args.train)
-    if args.train:
-        check_trainable(net)
-    build_network(net, None, args.gpu, args.device, 0, args.size, args.batch)
-    net.solver.learning_rate, (n, h, w, c) = 0.0, net.shape  # the weights stay finite
-    x = net.rng.random((n, c, h, w), np.float32)
-    x = (x == x.max(1, keepdims=True)).astype(np.float32) if purpose(net) == "text model" else x
+    net, x = open_with_input(args)
     for _ in range(2):
-        _time_layers(net, x)
+        time_layers(net, x)
     runs, end = list[Host](), time.perf_counter() + SECONDS
     while len(runs) < RUNS or time.perf_counter() < end:
-        runs.append(_time_layers(net, x))
+        runs.append(time_layers(net, x))
     ms, (peak, bandwidth) = 1000 * np.median(runs, 0), measure_device(net)
     names, columns = [*PASSES[: ms.shape[1]], "floor"], np.column_stack([ms, 1000 * floors(net, peak, bandwidth)])
+    n, queued = len(x), {} if net.input_gpu is None else _time_launches(net, x)
     if args.json:
         times = [{f"{name}_ms": t for name, t in zip(names, row, strict=True)} for row in columns]
         layers = [{"type": l.type.names[0], **times[l.index]} for l in net.layers]
         totals = {"ms": ms.sum(), "floor_ms": columns[:, -1].sum(), "gflops": 2e-9 * peak, "gb_per_s": 1e-9 * bandwidth}
-        print_json({"device": net.dev.describe(), "batch": n, "layers": layers, **totals})
+        print_json({"device": net.dev.describe(), "batch": n, "layers": layers, **totals, **queued})
         return
     rows = [[l.index, l.type.names[0], l.out_shape, *(f"{t:.3f}" for t in columns[l.index])] for l in net.layers]
     print_table([["", "layer", "output", *(f"{name} ms" for name in names)], *rows], left=(1,))
     print(f"\n{ms.sum():.2f} ms at batch {n}, {1000 * n / ms.sum():,.1f} images/s on {net.dev.describe()}")
     print(f"The floor is {columns[:, -1].sum():.2f} ms, at {2e-9 * peak:,.0f} GFLOP/s and {1e-9 * bandwidth:,.0f} GB/s")
+    if queued:
+        line = (
+            "{queued_ms:.2f} ms with no wait between layers, in {launches} launches of {launch_us:.1f} us on the host"
+        )
+        print(line.format(**queued))

@@ -3,8 +3,9 @@ from argparse import Namespace
 from darknet_py.cfg import read_cfg
 from darknet_py.cli.common import print_json, print_table
 from darknet_py.layer import Layer
+from darknet_py.memory import weight_bytes
 from darknet_py.parser import outline_network
-from darknet_py.resize import activation_bytes, resize_outline
+from darknet_py.resize import resize_outline, tally_activations
 
 
 def _floats(l: Layer) -> int:
@@ -29,7 +30,6 @@ def summary(args: Namespace) -> None:
         work = [f"{_floats(l):,}" if l.params else "", f"{l.multiplies / 5e5:,.1f}" if l.multiplies else ""]
         rows.append([l.index, l.type.names[0], sources, l.out_shape, *work])
     print_table(rows, left=(1, 2))
-    copies = 1 + args.train * (3 if net.solver.adam else 1)
-    memory = 4 * floats * copies + activation_bytes(net, net.shape) + 4 * net.shape.size
+    memory = weight_bytes(net) + tally_activations(net, net.shape).bytes
     print(f"\n{floats:,} parameters, {sum(l.multiplies for l in net.layers) / 5e8:.3g} GFLOP per image")
     print(f"At most {memory / 2**20:,.1f} MB of arrays for {'training' if args.train else 'inference'} at batch {n}")

@@ -1,6 +1,10 @@
 """The CPU device. This module itself is the table of kernels that `device.Device` describes."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
+import psutil
 from numpy.typing import DTypeLike
 
 from darknet_py.arrays import Gpu, Host, zeros
@@ -13,7 +17,7 @@ from darknet_py.cpu.convolution import convolve, convolve_backward, convolve_upd
 from darknet_py.cpu.losses import loss, softmax
 from darknet_py.cpu.masking import dropout
 from darknet_py.cpu.normalization import lrn
-from darknet_py.cpu.optimizers import adam, sgd
+from darknet_py.cpu.optimizers import update
 from darknet_py.cpu.overlap import suppress
 from darknet_py.cpu.parallel import record
 from darknet_py.cpu.peak import spin
@@ -22,11 +26,18 @@ from darknet_py.cpu.pooling import avgpool, maxpool, maxpool_backward
 from darknet_py.cpu.region_loss import detection_loss, region_loss
 from darknet_py.cpu.simd import LANES
 from darknet_py.cpu.yolo_loss import yolo_loss
+from darknet_py.device import Room
 from darknet_py.threads import get_threads
 
 
 def describe() -> str:
     return f"CPU, {get_threads()} thread{'s' * (get_threads() > 1)}, {LANES} floats to a vector"
+
+
+@functools.cache
+def room() -> Room:
+    total = psutil.virtual_memory().total
+    return Room(total, total)
 
 
 def mirror(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> tuple[Host, None]:
@@ -44,6 +55,10 @@ def pick(host: Host, gpu: "Gpu | None") -> Host:
 
 
 pull = pick
+
+
+def fetch(host: Host, gpu: "Gpu | None") -> Callable[[], Host]:
+    return lambda: host
 
 
 def push(host: Host, gpu: "Gpu | None") -> None:

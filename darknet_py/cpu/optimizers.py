@@ -1,41 +1,45 @@
-"""Weight updates, each in one pass over memory."""
+"""A weight update, in one pass over memory."""
 
 from darknet_py.arrays import Host
 from darknet_py.cpu.blas import vector_span
 from darknet_py.cpu.jit import Floats
 from darknet_py.cpu.parallel import Kernel, Task, parts_for
 from darknet_py.cpu.simd import LANES, load, sqrt, store
-from darknet_py.device import Adam
+from darknet_py.device import Method
 
 
 @Kernel
-def _sgd(task: Task, values: Floats, updates: Floats, count: int, rate: float, decay: float, momentum: float) -> None:
+def _update(
+    task: Task, values: Floats, updates: Floats, m: Floats, v: Floats, step: Floats, count: int, rate: float,
+    decay: float, method: int,
+) -> None:  # fmt: skip
+    rate, decay, scale, momentum = rate * step[0], decay * step[1], step[2], step[3]
+    forget1, forget2, epsilon, unbias1, unbias2 = step[4], step[5], step[6], step[7], step[8]
     first, last = vector_span(count, task)
     for i in range(first, last, LANES):
-        step = load(updates + i) - load(values + i) * decay
-        store(values + i, load(values + i) + step * rate, last - i)
-        store(updates + i, step * momentum, last - i)
+        total = load(updates + i) - load(values + i) * decay
+        move = g = total * scale
+        if method == Method.NESTEROV:
+            mean = load(m + i) * momentum + g
+            move = g + mean * momentum
+            store(m + i, mean, last - i)
+        elif method != Method.SGD:
+            square = load(v + i) + (g * g if method == Method.ADAGRAD else (g * g - load(v + i)) * forget2)
+            store(v + i, square, last - i)
+            if method == Method.ADAM:
+                mean = load(m + i) + (g - load(m + i)) * forget1
+                move = mean * unbias1
+                store(m + i, mean, last - i)
+            if method == Method.ADADELTA:
+                move = g * sqrt((load(m + i) + epsilon) / (square + epsilon))
+                store(m + i, load(m + i) + (move * move - load(m + i)) * forget2, last - i)
+            else:
+                move = move / (sqrt(square * unbias2) + epsilon)
+        store(values + i, load(values + i) + move * rate, last - i)
+        store(updates + i, total * (momentum if method == Method.SGD else 0.0), last - i)
 
 
-def sgd(values: Host, updates: Host, count: int, rate: float, decay: float, momentum: float) -> None:
-    _sgd(parts_for(count), values, updates, count, rate, decay, momentum)
-
-
-@Kernel
-def _adam(
-    task: Task, values: Floats, updates: Floats, m: Floats, v: Floats, count: int, rate: float, decay: float, a: Adam
+def update(
+    values: Host, updates: Host, m: Host, v: Host, step: Host, count: int, rate: float, decay: float, method: Method
 ) -> None:
-    first, last = vector_span(count, task)
-    for i in range(first, last, LANES):
-        g = load(updates + i) - load(values + i) * decay
-        mean = load(m + i) * a.beta1 + g * (1 - a.beta1)
-        square = load(v + i) * a.beta2 + g * g * (1 - a.beta2)
-        step = mean * a.unbias1 / (sqrt(square * a.unbias2) + a.epsilon)
-        store(values + i, load(values + i) + step * rate, last - i)
-        store(m + i, mean, last - i)
-        store(v + i, square, last - i)
-        store(updates + i, 0.0, last - i)
-
-
-def adam(values: Host, updates: Host, m: Host, v: Host, count: int, rate: float, decay: float, adam: Adam) -> None:
-    _adam(parts_for(count), values, updates, m, v, count, rate, decay, adam)
+    _update(parts_for(count), values, updates, m, v, step, count, rate, decay, method)

@@ -135,7 +135,9 @@ def _forward(task: Task, x: Floats, u: Floats, y: Floats, conv: Conv, plan: Plan
                 after = b + u_step if point < points - 1 else b + (plan.batch * points - point) * u_step
                 for k in range(0, columns, PANEL):
                     c, next_b = products + point * p_step + k, b + points * u_step if k + PANEL < columns else after
-                    multiply_panel(a, b, breadth, c, width, tiles, min(PANEL, columns - k), channels, next_b, plain(f, 0))
+                    multiply_panel(
+                        a, b, breadth, c, width, tiles, min(PANEL, columns - k), channels, next_b, plain(f, 0)
+                    )
                     b = next_b
             for t in range(tiles):
                 source, out = (

@@ -22,11 +22,17 @@ class Batch(NamedTuple, Generic[T]):
 
 
 def _fill(batch: Batch[T], x: Host, first: int, last: int) -> list[T]:
-    return [batch.fill(i, x[i]) for i in range(first, last)]
+    if x.dtype != np.uint8:
+        return [batch.fill(i, x[i]) for i in range(first, last)]
+    row, results = np.empty(x.shape[1:], np.float32), []
+    for i in range(first, last):
+        results.append(batch.fill(i, row))
+        x[i] = np.rint(np.multiply(row, 255, out=row), out=row).clip(0, 255, out=row)
+    return results
 
 
-def load_ahead(batches: Iterable[Batch[T]]) -> Generator[tuple[Host, list[T]]]:
-    """Each batch in order, as an (N, C, H, W) view of channels-last memory."""
+def load_ahead(batches: Iterable[Batch[T]], as_bytes: bool = False) -> Generator[tuple[Host, list[T]]]:
+    """Each batch in order, as an (N, C, H, W) view of channels-last memory: floats, or those times 255 as bytes."""
     pool, waiting = ThreadPoolExecutor(get_threads(), "loader"), deque[tuple[Host, list[Future[list[T]]]]]()
 
     def oldest() -> tuple[Host, list[T]]:
@@ -35,7 +41,7 @@ def load_ahead(batches: Iterable[Batch[T]]) -> Generator[tuple[Host, list[T]]]:
 
     try:
         for batch in batches:
-            x, n = np.empty(batch.shape, np.float32), batch.shape.n
+            x, n = np.empty(batch.shape, np.uint8 if as_bytes else np.float32), batch.shape.n
             parts = max(1, min(n, get_threads(), batch.shape.size // JOB_FLOATS))
             waiting.append(
                 (x, [pool.submit(_fill, batch, x, n * i // parts, n * (i + 1) // parts) for i in range(parts)])

@@ -1,12 +1,10 @@
 """The OpenCL device. Its kernels are the files in `cl/`."""
 
-import functools
-
+from darknet_py.gpu import platforms
 from darknet_py.gpu.kernels import OpenCL
-from darknet_py.gpu.platforms import choose_device
-
-_open = functools.cache(OpenCL)  # networks on one device share its compiled kernels
 
 
-def open_gpu(index: int | None) -> OpenCL:
-    return _open(choose_device(index))
+def open_gpu(index: int | None, workspace_images: int = 0) -> OpenCL:
+    """Each network has its own queue and workspaces."""
+    device = platforms.choose_device(index)
+    return OpenCL(device, platforms.read_limits(device), workspace_images)

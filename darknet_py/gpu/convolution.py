@@ -1,106 +1,112 @@
-"""Launches the three passes of a convolution: chooses a tile, and splits the depth if the device would idle."""
+"""The three passes of a convolution. The backward pass is a forward one, over the delta, with flipped weights."""
 
-from typing import NamedTuple
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
 
-from darknet_py.arrays import Gpu, ceil_div
-from darknet_py.device import Conv, Neurons
+from darknet_py.arrays import Gpu, Shape, ceil_div
+from darknet_py.device import POINT, Conv, View
 from darknet_py.errors import DarknetError
-from darknet_py.gpu.platforms import kind
-from darknet_py.gpu.reduction import parts_for, sum_parts
-from darknet_py.gpu.runtime import Kernel, Runtime
+from darknet_py.gpu import winograd
+from darknet_py.gpu.patches import Axis, Finish, Job, Patches, curve, patches_of, plainly
+from darknet_py.gpu.product import multiply, product_kernel, sum_parts
+from darknet_py.gpu.runtime import Runtime
+from darknet_py.gpu.tiles import Choice, choices, product_of
+from darknet_py.gpu.tuned import key, read_tuned
 
-FORWARD, BACKWARD, UPDATES = range(3)
-NO_NEURONS = (None, None, None, 0)
-GROUPS_PER_UNIT = 2  # work-groups that keep a compute unit busy
-MIN_SPAN, MAX_SPAN = 256, 1 << 14  # of the depth in one split: shorter is not worth a sum, longer rounds too much
-
-
-class Tile(NamedTuple):
-    """See cl/convolve.cl. `items` must be a multiple of rows, columns and depth, and divide a tile of A and of B."""
-
-    rows: int
-    columns: int
-    depth: int
-    item_rows: int
-    item_vectors: int
-    width: int
-
-    @property
-    def items(self) -> int:
-        return self.rows * self.columns // (self.item_rows * self.item_vectors * self.width)
-
-    @property
-    def local_bytes(self) -> int:
-        return 4 * self.depth * (self.rows + self.columns + 8)
+Prepared = dict[str, Any] | None
 
 
-# Best first. The last is for small products, and for devices that allow only 64 work-items in a group.
-SMALL = Tile(32, 32, 16, 4, 1, 4)
-TILES = {
-    "GPU": [Tile(128, 128, 16, 8, 2, 4), Tile(64, 64, 16, 4, 1, 4), SMALL],
-    "CPU": [Tile(64, 64, 16, 4, 1, 16), SMALL],
-}
-KNOBS = "PASS", *(name.upper() for name in Tile._fields)
+class Convolutions(Runtime):
+    jobs: dict[Job, None] | None = None  # for the tuner: those that have run, in order
+
+    @functools.cached_property
+    def tuned(self) -> dict[str, str]:
+        return read_tuned(self)
+
+    def can_run(self, job: Job, choice: Choice, activation: int = 0) -> bool:
+        """Only the built kernel knows how many work-items its registers allow."""
+        product, fused = product_of(self.limits, job, choice.winograd), choice.splits == 1 and not choice.winograd
+        return choice.tile.items <= product_kernel(self, product, choice.tile, activation * fused).most_items
+
+    def choose(self, job: Job, activation: int = 0) -> Choice:
+        options, winner = choices(self.limits, job), self.tuned.get(key(job))
+        for choice in [option for option in options if winner and key(option) == winner] + options:
+            if self.can_run(job, choice, activation):
+                return choice
+        raise DarknetError(f"{self.describe()} cannot run 64 work-items in a group")
+
+    def run(self, x: Gpu, operand: Gpu, y: Gpu, job: Job, choice: Choice, finish: Finish, prepared: Prepared) -> None:
+        if choice.winograd:
+            winograd.convolve(self, x, operand, y, job, choice, finish, prepared)
+        else:
+            multiply(self, x, operand, y, job, choice.tile, choice.splits, finish)
+
+    def compute(self, x: Gpu, operand: Gpu, y: Gpu, job: Job, finish: Finish, prepared: Prepared = None) -> None:
+        p, width = job.patches, self.width(job.patches.input.c)
+        if not 1 < p.groups == p.input.c == p.output.c:
+            if self.jobs is not None:
+                self.jobs[job] = None
+            self.run(x, operand, y, job, self.choose(job, finish.activation), finish, prepared)
+        elif job.updates:
+            parts = min(self.parts(p.output.pixels, p.weights.size // width), p.output.n * p.output.h)
+            partial = self.workspace("partial", count := parts * p.weights.size)
+            self.each("depthwise.depthwise_updates", count, x, operand, partial, p, parts, width=width)
+            sum_parts(self, partial, y, parts, p.weights, finish)
+        else:
+            arguments = x, operand, y, p, *finish
+            self.each("depthwise.depthwise", p.output.size, *arguments, width=width, defines=curve(finish.activation))
+
+    def transpose(self, x: Gpu, y: Gpu, count: int, rows: int, columns: int, add: bool = False) -> None:
+        self.each("layout.transpose", count * rows * columns, x, y, count, rows, columns, add)
+
+    def fill(self, y: Gpu, count: int, value: float) -> None:
+        self.each("blas.fill", count, y, count, float(value), width=self.width(count))
+
+    def convolve_updates(self, x: Gpu, delta: Gpu, weight_updates: Gpu, conv: Conv) -> None:
+        job = Job(patches_of(conv), True)
+        self.compute(x, delta, weight_updates, job, plainly(weight_updates, job.result, add=True))
+
+    def _backward_turned(self, delta: Gpu, weights: Gpu, x_delta: Gpu, conv: Conv, add: bool) -> None:
+        """The weights take the place of the image, so that only the smaller arrays are transposed."""
+        rows, channels, filters = conv.input.pixels, conv.input.c, conv.output.c
+        turned, result = self.workspace("inputs", conv.output.size), self.workspace("outputs", conv.input.size)
+        job = Job(Patches(Shape(channels, 1, 1, filters), Shape(channels, 1, 1, rows), Axis(), Axis(), 1), False)
+        self.transpose(delta, turned, 1, rows, filters)
+        self.compute(weights, turned, result, job, plainly(result, job.result))
+        self.transpose(result, x_delta, 1, channels, rows, add)
+
+    def convolve_backward(
+        self, delta: Gpu, weights: Gpu, x_delta: Gpu, conv: Conv, add: bool, prepared: Prepared = None
+    ) -> None:
+        p, (n, h, w, c) = patches_of(conv), conv.input
+        if conv.window == POINT and conv.groups == 1 and prepared is None and 4 * n * h * w < min(c, conv.output.c):
+            return self._backward_turned(delta, weights, x_delta, conv, add)
+        down, across, cell = list(_phases(p.y, h)), list(_phases(p.x, w)), p.weights.w * p.weights.c
+        if not add and len(down) * len(across) < min(h, p.y.stride) * min(w, p.x.stride):
+            self.fill(x_delta, conv.input.size, 0.0)
+        for top, rows, y in down:
+            for left, columns, x in across:
+                output = Shape(n, ceil_div(h - top, p.y.stride), ceil_div(w - left, p.x.stride), c)
+                job, line = Job(Patches(conv.output, output, y, x, p.groups), False), p.x.taps * cell
+                cells = View(rows[0] * line + columns[0] * cell, rows.step * line, columns.step * cell, p.weights.c)
+                flip = functools.partial(self._flip, weights, cells, job)
+                flipped = self.derive(prepared, ("flipped", top, left), job.operand.size, flip)
+                target = View((top * w + left) * c, h * w * c, p.y.stride * w * c, p.x.stride * c)
+                own = None if prepared is None else prepared.setdefault(f"backward {top} {left}", {})
+                self.compute(delta, flipped, x_delta, job, plainly(x_delta, output, add)._replace(target=target), own)
+
+    def _flip(self, weights: Gpu, cells: View, job: Job, flipped: Gpu) -> None:
+        self.each("layout.flip", job.operand.size, weights, flipped, cells, job.operand, job.patches.groups)
 
 
-def _choose(rt: Runtime, which: int, rows: int, columns: int) -> tuple[Tile, Kernel]:
-    *large, small = TILES.get(kind(rt.device), TILES["GPU"])
-    for tile in [*(tile for tile in large if rows > tile.rows // 2 and columns > tile.columns // 2), small]:
-        if tile.items <= rt.device.max_work_group_size and tile.local_bytes <= rt.device.local_mem_size:
-            kernel = rt.kernel("convolve.convolve", tuple(zip(KNOBS, (which, *tile), strict=True)))
-            if tile.items <= kernel.most_items:
-                return tile, kernel
-    raise DarknetError(f"{rt.describe()} cannot run {small.items} work-items in a group")
-
-
-def _multiply(
-    rt: Runtime, which: int, a: Gpu, b: Gpu, c: Gpu, conv: Conv, add: bool, neurons: Neurons[Gpu] | None = None
-) -> None:
-    cells, channels, filters = conv.window.size**2, conv.input.c // conv.groups, conv.output.c // conv.groups
-    rows, columns, depth = (
-        (conv.output.pixels, filters, cells * channels),
-        (conv.input.pixels, channels, cells * filters),
-        (cells * channels, filters, conv.output.pixels),
-    )[which]
-    tile, kernel = _choose(rt, which, rows, columns)
-    tiles, size = (
-        ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns) * conv.groups,
-        rows * columns * conv.groups,
-    )
-    splits = max(1, min(GROUPS_PER_UNIT * rt.device.max_compute_units // tiles, depth // MIN_SPAN))
-    splits = max(splits, min(depth // MAX_SPAN, (1 << 24) // size))
-    span = ceil_div(depth, splits * tile.depth) * tile.depth
-    splits, sizes = ceil_div(depth, span), (conv, rows, columns, depth, span)
-    if splits == 1:
-        rt.launch(kernel, tiles, tile.items, a, b, c, *sizes, add, *(neurons or NO_NEURONS))
-        return
-    partial = rt.workspace("partial", splits * size)
-    rt.launch(kernel, tiles * splits, tile.items, a, b, partial, *sizes, False, *NO_NEURONS)
-    sum_parts(rt, partial, c, splits, size, add)
-    if neurons:
-        rt.each("neurons.activate", size, c, *neurons, c, size, conv.output.c)
-
-
-def forward(rt: Runtime, x: Gpu, weights: Gpu, y: Gpu, conv: Conv, neurons: Neurons[Gpu] | None) -> None:
-    if conv.depthwise:
-        rt.each("depthwise.depthwise", conv.output.size, x, weights, y, conv, *(neurons or NO_NEURONS))
-    else:
-        _multiply(rt, FORWARD, x, weights, y, conv, False, neurons)
-
-
-def backward(rt: Runtime, delta: Gpu, weights: Gpu, x_delta: Gpu, conv: Conv, add: bool) -> None:
-    if conv.depthwise:
-        rt.each("depthwise.depthwise_backward", conv.input.size, delta, weights, x_delta, conv, add)
-    else:
-        _multiply(rt, BACKWARD, delta, weights, x_delta, conv, add)
-
-
-def updates(rt: Runtime, x: Gpu, delta: Gpu, weight_updates: Gpu, conv: Conv) -> None:
-    if conv.depthwise:
-        count = conv.window.size**2 * conv.input.c
-        parts = min(parts_for(rt, conv.output.pixels, count), conv.output.n * conv.output.h)
-        partial = rt.workspace("partial", parts * count)
-        rt.each("depthwise.depthwise_updates", parts * count, x, delta, partial, conv, parts)
-        sum_parts(rt, partial, weight_updates, parts, count, add=True)
-    else:
-        _multiply(rt, UPDATES, x, delta, weight_updates, conv, True)
+def _phases(axis: Axis, extent: int) -> Iterator[tuple[int, range, Axis]]:
+    """Every `stride`-th input meets the same taps. For each first input that meets any: those, and their axis."""
+    taps, stride, pad, dilation = axis
+    common = math.gcd(stride, dilation)
+    for first in range(min(stride, extent)):
+        last = next((k for k in reversed(range(taps)) if (first + pad - k * dilation) % stride == 0), None)
+        if last is not None:
+            met = range(last, -1, -stride // common)
+            yield first, met, Axis(len(met), 1, (last * dilation - first - pad) // stride, dilation // common)

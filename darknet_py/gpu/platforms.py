@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from typing import NamedTuple
 
 import pyopencl as cl
 
@@ -33,6 +34,23 @@ def kind(device: cl.Device) -> str:
 
 def describe(device: cl.Device) -> str:
     return f"{device.name.strip()} (OpenCL {kind(device)}, {device.platform.name} {device.driver_version})"
+
+
+class Limits(NamedTuple):
+    kind: str  # of kernels that suit it: CPU or GPU
+    width: int  # floats in its best vector
+    units: int
+    items: int  # in a work-group
+    local: int  # bytes, as are the rest
+    buffer: int
+    memory: int
+
+
+def read_limits(device: cl.Device) -> Limits:
+    style, width = ("CPU", min(16, max(4, device.native_vector_width_float))) if kind(device) == "CPU" else ("GPU", 4)
+    items = min(device.max_work_group_size, device.max_work_item_sizes[0])
+    sizes = device.local_mem_size, device.max_mem_alloc_size, device.global_mem_size
+    return Limits(style, width, device.max_compute_units, items, *sizes)
 
 
 def _rank(device: cl.Device) -> tuple[bool, bool, int]:

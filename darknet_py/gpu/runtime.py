@@ -1,38 +1,39 @@
-"""One OpenCL device's memory, programs and queue."""
+"""Launching kernels, and recording launches to repeat them."""
 
+import math
 import struct
-import threading
-import warnings
+import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyopencl as cl
-from numpy.typing import DTypeLike
 
-from darknet_py import device as table
-from darknet_py.arrays import Gpu, Host, ceil_div, zeros
+from darknet_py.arrays import ceil_div
 from darknet_py.errors import DarknetError
-from darknet_py.files import shipped
-from darknet_py.gpu.platforms import describe
-from darknet_py.notices import compiling
+from darknet_py.gpu.buffers import Buffers
+from darknet_py.gpu.platforms import Limits
+from darknet_py.gpu.programs import Defines, build
 
 GROUP = 256  # work-items, where a kernel does not care and the device allows
-OUT_OF_MEMORY = "{} is out of memory. Raise subdivisions in the cfg, or lower the batch or the size"
-
-Defines = tuple[tuple[str, int | str], ...]
-COMMON: Defines = (
-    *((f"{e.__name__.upper()}_{m.name}", m.value) for e in (table.Activation, table.Loss, table.Blend) for m in e),
-    *((name, f"{getattr(table, name)}f") for name in ("BATCHNORM_EPSILON", "BLEND_EPSILON", "MASKED_TRUTH")),
-)
+LONGEST_SUM = 1024  # terms that one work-item adds, if it can be helped. More would round too much
 
 
 class Kernel(NamedTuple):
+    name: str
+    program: cl.Program
     code: cl.Kernel
-    most_items: int  # in a work-group
+    most_items: int  # in a work-group. 0 if it needs too much local memory
 
 
-def _ints(record: tuple[Any, ...]) -> list[int]:
-    return [i for field in record for i in (_ints(field) if isinstance(field, tuple) else [field])]
+class Launch(NamedTuple):
+    code: cl.Kernel  # its own, with the arguments set
+    total: tuple[int]
+    items: tuple[int]
+    arguments: tuple[Any, ...]  # OpenCL does not keep the buffers alive
+
+
+def ints(record: tuple[Any, ...]) -> list[int]:
+    return [i for field in record for i in (ints(field) if isinstance(field, tuple) else [int(field)])]
 
 
 def _argument(value: Any) -> Any:
@@ -40,101 +41,81 @@ def _argument(value: Any) -> Any:
     if isinstance(value, float):
         return struct.pack("f", value)
     if isinstance(value, int | tuple):
-        ints = _ints((value,))
-        return struct.pack(f"{len(ints)}i", *ints)
+        fields = ints((value,))
+        return struct.pack(f"{len(fields)}i", *fields)
     return value
 
 
-class Runtime:
-    def __init__(self, device: cl.Device) -> None:
-        self.device = device
-        self.context = cl.Context([device])
-        self.queue = cl.CommandQueue(self.context)
-        self.programs: dict[tuple[str, Defines], dict[str, Kernel]] = {}
-        self.lock = threading.Lock()  # a kernel holds one set of arguments
-        self.local = threading.local()
+def power_of_two(most: int) -> int:
+    return 1 << max(most, 1).bit_length() - 1
 
-    def describe(self) -> str:
-        return describe(self.device)
 
-    def _allocate(self, size: int) -> Gpu:
-        if size > (limit := self.device.max_mem_alloc_size):  # some drivers do not check
-            raise DarknetError(f"{OUT_OF_MEMORY.format(self.describe())}: its largest buffer is {limit >> 20} MB")
-        try:
-            buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(size, 4))
-            cl.enqueue_fill_buffer(self.queue, buffer, bytes(4), 0, max(size, 4))
-        except cl.Error as error:
-            raise DarknetError(f"{OUT_OF_MEMORY.format(self.describe())} ({error})") from None
-        return buffer
+class Runtime(Buffers):
+    def __init__(self, device: cl.Device, limits: Limits, workspace_images: int) -> None:
+        super().__init__(device, limits, workspace_images)
+        self.kernels: dict[tuple[str, int, Defines], Kernel] = {}
+        self.tape: list[Launch] | None = None
+        self.replayed, self.replay_seconds = 0, 0.0  # launches, and the host's time for them
+        self.group = power_of_two(min(GROUP, limits.items, limits.local // (8 * limits.width)))
+        self.crowd = limits.units * (GROUP if limits.kind == "CPU" else 4 * GROUP)  # work-items that fill the device
 
-    def mirror(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> tuple[Host, Gpu]:
-        host = zeros(shape, dtype)  # the system gives it memory only once it is written
-        return host, self._allocate(host.nbytes)
+    def width(self, *sizes: int) -> int:
+        """The widest vector that these numbers of floats are whole multiples of."""
+        return next(width for width in (self.limits.width, 4, 1) if math.gcd(*sizes) % width == 0)
 
-    def constant(self, values: Host) -> tuple[Host, Gpu]:
-        host, gpu = self.mirror(values.shape, values.dtype)
-        host[...] = values
-        self.push(host, gpu)
-        return host, gpu
-
-    def workspace(self, name: str, floats: int) -> Gpu:
-        """A reused buffer for results that pass between kernels. Each calling thread has its own."""
-        buffer: Gpu | None = getattr(self.local, name, None)
-        if buffer is None or buffer.size < 4 * floats:
-            buffer = self._allocate(4 * floats)
-            setattr(self.local, name, buffer)
-        return buffer
-
-    def pick(self, host: Host, gpu: "Gpu | None") -> Gpu:
-        assert gpu is not None
-        return gpu
-
-    def push(self, host: Host, gpu: "Gpu | None") -> None:
-        if host.size:
-            cl.enqueue_copy(self.queue, self.pick(host, gpu), host)
-
-    def pull(self, host: Host, gpu: "Gpu | None") -> Host:
-        if host.size:
-            cl.enqueue_copy(self.queue, host, self.pick(host, gpu))
-        return host
-
-    def finish(self) -> None:
-        self.queue.finish()
-
-    def _build(self, file: str, defines: Defines) -> dict[str, Kernel]:
-        lines = [f"#define {name} {value}" for name, value in COMMON + defines]
-        lines += [(shipped("cl") / f"{name}.cl").read_text() for name in ("common", file)]
-        slow = threading.Timer(0.25, compiling)  # drivers do not say whether their cache has the program
-        slow.start()
-        try:
-            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                kernels = cl.Program(self.context, "\n".join(lines)).build(["-cl-std=CL1.2"]).all_kernels()
-        except cl.Error as error:
-            raise DarknetError(f"{self.describe()} could not build {file}.cl:\n{error}") from None
-        finally:
-            slow.cancel()
-        limit, most = cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.max_work_item_sizes[0]
-        return {k.function_name: Kernel(k, min(most, k.get_work_group_info(limit, self.device))) for k in kernels}
-
-    def kernel(self, name: str, defines: Defines = ()) -> Kernel:
+    def kernel(self, name: str, width: int, defines: Defines = ()) -> Kernel:
         """`name` is file.function."""
-        file, function = name.split(".")
-        with self.lock:
-            if (file, defines) not in self.programs:
-                self.programs[file, defines] = self._build(file, defines)
-            return self.programs[file, defines][function]
+        if (name, width, defines) not in self.kernels:
+            file, function = name.split(".")
+            program = build(self.device, file, (("WIDTH", width), ("GROUP", self.group), *defines))
+            code, info = cl.Kernel(program, function), cl.kernel_work_group_info
+            most = min(self.limits.items, code.get_work_group_info(info.WORK_GROUP_SIZE, self.device))
+            fits = code.get_work_group_info(info.LOCAL_MEM_SIZE, self.device) <= self.limits.local
+            self.kernels[name, width, defines] = Kernel(function, program, code, most * fits)
+        return self.kernels[name, width, defines]
 
     def launch(self, kernel: Kernel, groups: int, items: int, *arguments: Any) -> None:
-        with self.lock:
+        if items > kernel.most_items:
+            raise DarknetError(f"{self.describe()} cannot run {kernel.name} with {items} work-items in a group")
+        with self.reporting():
+            code = kernel.code if self.tape is None else cl.Kernel(kernel.program, kernel.name)
             for i, value in enumerate(arguments):
-                kernel.code.set_arg(i, _argument(value))
-            try:
-                cl.enqueue_nd_range_kernel(self.queue, kernel.code, (groups * items,), (items,))
-            except cl.MemoryError as error:  # drivers may allocate at first use
-                raise DarknetError(f"{OUT_OF_MEMORY.format(self.describe())} ({error})") from None
+                code.set_arg(i, _argument(value))
+            cl.enqueue_nd_range_kernel(self.queue, code, (groups * items,), (items,))
+        if self.tape is not None:
+            self.tape.append(Launch(code, (groups * items,), (items,), arguments))
 
-    def each(self, name: str, count: int, *arguments: Any) -> None:
-        """Run a kernel with one work-item for each of range(count)."""
-        kernel = self.kernel(name)
-        items = min(GROUP, kernel.most_items)
-        self.launch(kernel, ceil_div(count, items), items, *arguments)
+    def each(self, name: str, count: int, *arguments: Any, width: int = 1, defines: Defines = ()) -> None:
+        """Run a kernel with one work-item for each vector of `count` floats."""
+        kernel = self.kernel(name, width, defines)
+        items = min(self.group, power_of_two(kernel.most_items))
+        self.launch(kernel, ceil_div(count, items * width), items, *arguments)
+
+    def teams(self, name: str, count: int, length: int, *arguments: Any, width: int = 1, defines: Defines = ()) -> None:
+        """The same with a team for each vector, which shares `length` terms. Its size is the last argument."""
+        kernel = self.kernel(name, width, defines)
+        items = min(self.group, power_of_two(kernel.most_items))
+        members = min(items, power_of_two(self.parts(length, count // width)))
+        self.launch(kernel, ceil_div(count * members, items * width), items, *arguments, members)
+
+    def parts(self, length: int, sums: int) -> int:
+        """Into how many parts to cut so many sums of `length` terms: enough to fill the device, and to round little."""
+        return max(1, min(ceil_div(self.crowd, sums), length // 4), length // LONGEST_SUM)
+
+    def record(self, work: Callable[[], None]) -> Callable[[], None]:
+        tape = self.tape = list[Launch]()
+        try:
+            work()
+        finally:
+            self.tape = None
+
+        def replay() -> None:
+            start, enqueue, queue = time.perf_counter(), cl.enqueue_nd_range_kernel, self.queue
+            with self.reporting():
+                for code, total, items, _ in tape:
+                    enqueue(queue, code, total, items)
+                queue.flush()
+            self.replayed += len(tape)
+            self.replay_seconds += time.perf_counter() - start
+
+        return replay

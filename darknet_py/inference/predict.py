@@ -15,7 +15,7 @@ from darknet_py.passes import Observer, begin_pass, get_output, infer, set_input
 from darknet_py.resize import resize_network
 
 MAX_PLANS = 8  # sets of wanted layers that are remembered
-BATCH_BYTES = 512 << 20  # of activations, before they share buffers. A larger batch gains little speed
+BATCH_BYTES = 512 << 20  # of activations, before they share buffers. A CPU gains little from a larger batch
 
 
 def check_input(net: Network, x: ArrayLike) -> Host:
@@ -54,8 +54,9 @@ def batch_for(net: Network, rows: int) -> int:
     """How many of so many rows to take through at a time. A network in training keeps its buffers if it can."""
     if rows == 1 or (net.train and rows >= net.shape.n):
         return min(rows, net.shape.n)
-    row_bytes = sum(l.output.nbytes for l in net.layers) // net.shape.n + 8 * net.shape.flat.c
-    return ceil_div(rows, ceil_div(rows, max(1, BATCH_BYTES // row_bytes)))
+    sizes = [l.output.nbytes // net.shape.n for l in net.layers] + [4 * net.shape.flat.c] * 2
+    (total, buffer), wanted = net.dev.room(), BATCH_BYTES if net.input_gpu is None else 4 * BATCH_BYTES
+    return ceil_div(rows, ceil_div(rows, max(1, min(min(wanted, total // 3) // sum(sizes), buffer // max(sizes)))))
 
 
 def run_network(

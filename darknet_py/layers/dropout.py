@@ -6,9 +6,7 @@ from darknet_py.layer import Layer, LayerType, Setup, State, mix, resize_like_in
 
 
 class DropoutLayer(Layer):
-    varies = True
     probability: float
-    seed: int  # of the latest pass's mask
 
 
 def make_dropout_layer(section: Section, setup: Setup) -> DropoutLayer:
@@ -21,19 +19,22 @@ def make_dropout_layer(section: Section, setup: Setup) -> DropoutLayer:
     return l
 
 
+def _drop(l: DropoutLayer, s: State[A], x: A, y: A, add: bool) -> None:
+    salt = l.index * 0x2545F491 % 2**31  # so that layers share no part of a mask
+    s.dev.dropout(x, y, s.current.seed, l.out_shape.size, l.probability, salt, add)
+
+
 def forward_dropout_layer(l: DropoutLayer, s: State[A]) -> None:
     output = s.dev.pick(l.output, l.output_gpu)
     if s.train:
-        l.seed = int(s.current.rng.integers(2**31))
-        s.dev.dropout(s.input, output, l.out_shape.size, l.probability, l.seed, False)
+        _drop(l, s, s.input, output, False)
     else:
         mix(s.dev, s.input, output, l.out_shape.size)
 
 
 def backward_dropout_layer(l: DropoutLayer, s: State[A]) -> None:
     if s.delta:
-        delta = s.dev.pick(l.delta, l.delta_gpu)
-        s.dev.dropout(delta, s.delta.array, l.out_shape.size, l.probability, l.seed, s.delta.add)
+        _drop(l, s, s.dev.pick(l.delta, l.delta_gpu), *s.delta)
 
 
 DROPOUT: LayerType[DropoutLayer] = LayerType(

@@ -2,9 +2,9 @@
 
 from darknet_py.arrays import ceil_div
 from darknet_py.errors import DarknetError
+from darknet_py.memory import fewest_subdivisions, fitting_rows, largest_shape
 from darknet_py.network import Network, purpose
 from darknet_py.notices import log
-from darknet_py.resize import activation_bytes
 
 PASS_BYTES = 3 << 30  # of activations, where we choose the subdivisions
 BATCH, TIME_STEPS = 64, 64  # in place of a 1 that was meant for testing
@@ -12,9 +12,8 @@ BATCH, TIME_STEPS = 64, 64  # in place of a 1 that was meant for testing
 
 def fitting_subdivisions(net: Network, batch: int) -> int:
     """The fewest that divide the batch and keep a pass within PASS_BYTES, at the largest random size too."""
-    row = activation_bytes(net, net.shape._replace(n=net.time_steps)) * (2.3 if any(l.random for l in net.heads) else 1)
-    rows = next((rows for rows in range(min(batch, int(PASS_BYTES / row)), 0, -1) if batch % rows == 0), 1)
-    return batch // rows
+    shape = largest_shape(net, net.shape._replace(n=batch * net.time_steps))
+    return fewest_subdivisions(batch, fitting_rows(net, shape, PASS_BYTES))
 
 
 def set_batch(net: Network, batch: int | None) -> None:

@@ -10,7 +10,7 @@ from darknet_py.inference.accuracy import check_outputs, measure_accuracy
 from darknet_py.inference.valid import measure_likeness
 from darknet_py.layers.softmax import SoftmaxLayer
 from darknet_py.network import Network
-from darknet_py.training.images import ImageTask
+from darknet_py.training.images import ImageTask, as_bytes
 from darknet_py.training.task import Passes, Sample
 from darknet_py.tree import tree_truth
 
@@ -50,7 +50,7 @@ class Autoencoding(ImageTask):
     def passes(self, net: Network, seed: int) -> Passes:
         with closing(self.crops(net, seed)) as batches:
             for x, _ in batches:
-                yield Sample(x, x.reshape(len(x), -1))
+                yield Sample(x, x.reshape(len(x), -1) / np.float32(255 if as_bytes(net) else 1))
 
     def validate(self, net: Network) -> list[float]:
         return [measure_likeness(net, self.valid).mse] if self.valid else []

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import numpy as np
 
-from darknet_py.arrays import Host, Shape
+from darknet_py.arrays import Host
 from darknet_py.boxes import pad_boxes
 from darknet_py.data.jitter import Jitter, augment_boxes
 from darknet_py.data.loader import Batch, load_ahead, shuffled
@@ -13,20 +13,14 @@ from darknet_py.data.reader import read_box_dataset
 from darknet_py.files import PathLike
 from darknet_py.inference.detector import detector_fit
 from darknet_py.inference.precision import check_classes, measure_precision
+from darknet_py.memory import random_shape, total_stride
 from darknet_py.network import Network
 from darknet_py.resize import resize_network
-from darknet_py.training.images import ImageTask
+from darknet_py.training.images import ImageTask, as_bytes
 from darknet_py.training.task import Passes, Sample
 
 HOLD = 10  # updates at one random size
 SETTLE = 100  # the last updates, or the last tenth, are at the cfg's size, so that batch norm's statistics fit that
-
-
-def random_shape(shape: Shape, random: float, stride: int, rng: np.random.Generator) -> Shape:
-    """Darknet's `random`: the size times or over a factor of up to 1.4, or up to that number, plus one stride."""
-    factor = (1 + rng.random() * (0.4 if random == 1 else random - 1)) ** rng.choice([-1, 1])
-    h, w = (round(side * factor / stride + 1) * stride for side in (shape.h, shape.w))
-    return shape._replace(h=h, w=w)
 
 
 class BoxTask(ImageTask):
@@ -39,7 +33,7 @@ class BoxTask(ImageTask):
     def passes(self, net: Network, seed: int) -> Passes:
         solver, head, fit, steps = net.solver, net.heads[-1], detector_fit(net), net.time_steps
         self.shape = shape = net.shape._replace(n=solver.rows * steps)
-        stride = max((round(shape.w / l.out_shape.w) for l in net.layers if l.out_shape.w > 1), default=1)
+        stride = total_stride(net)
         jitter, settled = Jitter(head.jitter, head.resize), solver.max_batches - min(SETTLE, solver.max_batches // 10)
         first, seen = net.updates, net.seen
 
@@ -61,11 +55,10 @@ class BoxTask(ImageTask):
 
             if not head.random or update >= settled:
                 return Batch(shape, fill)
-            return Batch(
-                random_shape(shape, head.random, stride, np.random.default_rng([seed, update // HOLD, 3])), fill
-            )
+            rng = np.random.default_rng([seed, update // HOLD, 3])
+            return Batch(random_shape(shape, head.random, stride, rng.random(), rng.choice([-1, 1])), fill)
 
-        with closing(load_ahead(map(batch, itertools.count()))) as batches:
+        with closing(load_ahead(map(batch, itertools.count()), as_bytes(net))) as batches:
             for x, boxes in batches:
                 yield Sample(x, pad_boxes(boxes))
 

@@ -18,6 +18,11 @@ from darknet_py.network import Network
 from darknet_py.notices import log
 
 
+def as_bytes(net: Network) -> bool:
+    """A GPU takes its images as bytes, which upload four times as fast."""
+    return net.input_gpu is not None
+
+
 class ImageTask:
     unit = "images"
 
@@ -61,5 +66,5 @@ class ImageTask:
 
             return Batch(shape, fill)
 
-        with closing(load_ahead(map(batch, itertools.count(net.seen, shape.n)))) as batches:
+        with closing(load_ahead(map(batch, itertools.count(net.seen, shape.n)), as_bytes(net))) as batches:
             yield from batches

@@ -12,7 +12,7 @@ from darknet_py.boxes import NO_BOXES, TRUTH, pad_boxes
 from darknet_py.errors import DarknetError
 from darknet_py.inference.predict import check_input, check_lengths
 from darknet_py.network import Network
-from darknet_py.passes import backward_network, begin_pass, forward_network, network_cost, set_input, update_network
+from darknet_py.passes import backward_network, begin_pass, fetch_cost, forward_network, set_input, update_network
 from darknet_py.resize import resize_network
 from darknet_py.training.task import Sample
 
@@ -35,8 +35,9 @@ def train_passes(net: Network, passes: Iterable[Sample]) -> tuple[float, int]:
         net.seen += len(x)
         current = begin_pass(net, truth, lengths)
         forward_network(net, current)
+        cost = fetch_cost(net)
         backward_network(net, current)
-        loss += network_cost(net)
+        loss += cost()
         rows += int(lengths.sum()) if lengths is not None and len(truth) == len(x) else len(truth)
     if not math.isfinite(loss):
         raise DarknetError(
