@@ -40,7 +40,7 @@ class OpenCL(Convolutions):
         return self.pull(np.empty((n, c, h, w), np.float32), x)
 
     def spin(self, x: Gpu) -> int:
-        count, rounds = 2 * self.crowd * self.limits.width, 4096
+        count, rounds = 16 * self.crowd * self.limits.width, 1024
         self.each("peak.spin", count, x, count, rounds, width=self.limits.width)
         return 12 * count * rounds
 
