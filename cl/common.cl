@@ -67,17 +67,15 @@ static void put(OUT y, Real value, int add) { AT(y) = add ? AT(y) + value : valu
 #define TEAM_SUM(value) combine(value, false, teams, shared)
 #define TEAM_MAX(value) combine(value, true, teams, shared)
 
+// Every member adds up the whole team. A tree would have a barrier in a loop, which PoCL 3 can miscompile.
 static Real combine(Real value, bool largest, int teams, local Real *shared)
 {
-    const int item = get_local_id(0);
+    const int item = get_local_id(0), items = get_local_size(0);
     shared[item] = value;
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (int far = get_local_size(0) / 2; far >= teams; far /= 2) {
-        if (item < far)
-            shared[item] = largest ? fmax(shared[item], shared[item + far]) : shared[item] + shared[item + far];
-        barrier(CLK_LOCAL_MEM_FENCE);
-    }
-    value = shared[item % teams];
+    Real total = shared[item % teams];
+    for (int other = item % teams + teams; other < items; other += teams)
+        total = largest ? fmax(total, shared[other]) : total + shared[other];
     barrier(CLK_LOCAL_MEM_FENCE);
-    return value;
+    return total;
 }

@@ -15,6 +15,7 @@ from checks import LIMITS, close, force_limits
 from test_convolution import check, make_conv
 
 import darknet_py as dn
+from darknet_py.arrays import Shape
 from darknet_py.cli import selftest
 from darknet_py.gpu import convolution, open_gpu, programs, tiles, tuned, tuner
 from darknet_py.gpu.patches import Job, patches_of
@@ -184,3 +185,24 @@ def test_no_kernel_races_or_leaves_its_buffers(limits, tmp_path):
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
     assert not (tmp_path / "log").read_text()[:3000]
+
+
+@pytest.mark.parametrize("limits", ["own", "gpu", "small"])
+def test_teams_whose_members_have_uneven_shares(limits, monkeypatch):
+    force_limits(monkeypatch, **LIMITS[limits])
+    rt, rng = open_gpu(None), np.random.default_rng(0)
+    for shape in [Shape(6, 32, 36, 6), Shape(3, 37, 23, 16), Shape(5, 7, 3, 300), Shape(2, 300, 211, 1)]:
+        x, (mean, variance, means) = rng.normal(3, 2, shape), (rt.mirror((n, shape.c)) for n in (1, 1, shape.n))
+        rt.fill(rt.workspace("partial", 1 << 18), 1 << 18, np.nan)
+        rt.moments(values := rt.constant(x.astype("f"))[1], mean[1], variance[1], shape)
+        rt.avgpool(values, means[1], shape)
+        for pair, expected in (
+            (mean, x.mean((0, 1, 2))[None]),
+            (variance, x.var((0, 1, 2))[None]),
+            (means, x.mean((1, 2))),
+        ):
+            close(rt.pull(*pair), expected, 1e-5)
+    for starts in ([0, 1000], [0, 3, 900, 901, 977, 1000], [*range(0, 500, 9), 1000]):
+        pair = rt.constant((x := rng.normal(size=(7, 1000))).astype("f"))
+        rt.softmax(pair[1], rt.constant(np.int32(starts))[1], 7, 1000, len(starts) - 1, 1.0)
+        close(rt.pull(*pair), np.hstack([e / e.sum(1, keepdims=True) for e in np.split(np.exp(x), starts[1:-1], 1)]))

@@ -19,18 +19,23 @@ from darknet_py.training.task import Sample
 
 TOLERANCE = 1e-4  # of the largest value
 # Spaces stand for line breaks. Each runs with whole vectors of channels, and with a number that suits no vector.
-START = "[net] batch=2 width=6 height=5 channels=3 learning_rate=.1 {options} [conv] filters={c} activation=linear "
+START = "[net] {options} batch=2 width=6 height=5 channels=3 learning_rate=.1 [conv] filters={c} activation=linear "
 NETWORKS = {
     "convolutions": "[conv] filters={c} size=3 stride=2 pad=1 batch_normalize=1 activation=leaky "
     "[conv] filters={c} groups={c} size=3 pad=1 activation=relu [shortcut] from=-2 activation=leaky "
     "[conn] output=12 activation=linear [softmax]",
     "pooling": "[maxpool] size=3 stride=2 [lrn] [dropout] [avgpool] [scale_channels] from=-2 "
     "[shortcut] from=-3 weights_type=per_channel weights_normalization=softmax [cost]",
+    "sums": "[batchnorm] [avgpool] [conn] output=300 activation=linear [softmax]",
     "recurrent": "[rows] [lstm] output={c} [gru] output={c} [cost]",
     "activations": " ".join(f"[route] layers=0 [activation] activation={name}" for name in ACTIVATIONS)
     + f" [route] layers={','.join(str(2 + 2 * i) for i in range(len(ACTIVATIONS)))} [cost]",
 }
-OPTIONS = {"pooling": "optimizer=nesterov", "recurrent": "optimizer=adadelta eps=.1"}
+OPTIONS = {
+    "sums": "width=37 height=19 learning_rate=30",
+    "pooling": "optimizer=nesterov",
+    "recurrent": "optimizer=adadelta eps=.1",
+}
 
 
 def check_products(device: int | None) -> Iterator[tuple[str, float]]:
