@@ -24,7 +24,7 @@ class Graph:
         return f"b{len(self.nodes) - 1}"
 
     def weighted(self, l: Any, x: str) -> str:
-        w, bias, (size, stride, _, pad, dilation) = l.weights, l.biases.values, l.conv.window
+        w, bias, (size, stride, _, pad, dilation, *_) = l.weights, l.biases.values, l.conv.window
         if l.batch_normalize:
             gain = l.scales.values / np.sqrt(l.rolling_variance.values + np.float32(BATCHNORM_EPSILON))
             w, bias = w * gain, bias - l.rolling_mean.values * gain
@@ -42,7 +42,7 @@ class Graph:
             case "convolutional" | "connected":
                 return self.weighted(l, x)
             case "maxpool":
-                (size, stride, _, pad, _), rest = l.window, l.padding - l.window.pad
+                (size, stride, _, pad, *_), rest = l.window, l.padding - l.window.pad
                 return self.add("Pooling", f"1={size} 2={stride} 3={pad} 13={pad} 14={rest} 15={rest} 5=1", x)
             case "avgpool":
                 return self.add("Pooling", "0=1 4=1", x)

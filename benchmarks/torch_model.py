@@ -32,7 +32,7 @@ def _weighted(l: Any) -> Any:
     if l.type.names[0] == "connected":
         module = nn.Linear(weights[0].numel(), l.filters, not l.batch_normalize)
     else:
-        size, stride_y, stride_x, pad, dilation = l.window
+        size, stride_y, stride_x, pad, dilation, *_ = l.window
         module = nn.Conv2d(
             l.in_shape.c, l.filters, size, (stride_y, stride_x), pad, dilation, l.groups, not l.batch_normalize
         )
@@ -79,7 +79,7 @@ class TorchModel(nn.Module):  # type: ignore[misc]
             case "lstm":
                 return self.weighted[str(l.index)](x.reshape(l.steps, len(x) // l.steps, -1))[0].flatten(0, 1)
             case "maxpool":
-                size, stride, _, pad, _ = l.window
+                size, stride, _, pad, *_ = l.window
                 if stride == 1 and l.padding % 2:
                     return F.max_pool2d(F.pad(x, (pad, pad + 1) * 2, value=-1e30), size, 1)
                 ceil = (l.in_shape.h + 2 * pad - size) // stride + 1 < l.out_shape.h

@@ -4,7 +4,7 @@
 // It also defines WIDTH, the floats in a Real. Unless it clears WHOLE, every run of channels is whole, aligned Reals.
 
 typedef struct { int n, h, w, c; } Shape;
-typedef struct { int size, stride_y, stride_x, pad, dilation; } Window;
+typedef struct { int size, stride_y, stride_x, pad, dilation, extra_width, extra_pad; } Window;
 typedef struct { int taps, stride, pad, dilation; } Axis;
 typedef struct { Shape input, output; Axis y, x; int groups; } Patches;
 typedef struct { int start, image, row, pixel; } View;

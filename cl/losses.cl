@@ -25,6 +25,13 @@ kernel void loss(IN x, IN truth, OUT delta, OUT cost, int rows, int size, int ki
         } else if (kind == LOSS_CROSS_ENTROPY) {
             if (truth[i] != 0.0f)  // a probability that underflowed is no infinite loss
                 total -= truth[i] * log(x[i] < 1e-37f ? 1e-37f : x[i]);
+        } else if (kind == LOSS_LOGISTIC) {
+            total += fmax(x[i], 0.0f) - x[i] * truth[i] + log1p(exp(-fabs(x[i])));
+            d = truth[i] - logistic(x[i]);
+        } else if (kind >= LOSS_HINGE) {
+            const float side = truth[i] > 0.5f ? 1.0f : -1.0f, gap = side * x[i] >= 1.0f ? 0.0f : 1.0f - side * x[i];
+            total += kind == LOSS_HINGE ? gap : gap * gap;
+            d = side * (kind == LOSS_HINGE ? gap > 0.0f : 2.0f * gap);
         } else if (kind == LOSS_SMOOTH && fabs(d) > 1.0f) {
             total += 2.0f * fabs(d) - 1.0f;
             d = sign(d);

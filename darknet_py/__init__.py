@@ -1,5 +1,6 @@
 """Darknet in Python. See docs/python.md."""
 
+from darknet_py.conversion.models import convert
 from darknet_py.data.video import read_video
 from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.inference.classifier import Prediction, classify
@@ -18,7 +19,7 @@ from darknet_py.training.template import new_cfg
 from darknet_py.weights import save_weights
 
 __all__ = [
-    "DarknetError", "Detection", "Network", "Prediction", "ShapeError", "classify", "detect", "detect_many",
-    "draw_detections", "generate", "load_network", "network_predict", "new_cfg", "read_video", "reset_state",
-    "resize_network", "save_weights", "set_threads", "train", "train_batch", "validate",
+    "DarknetError", "Detection", "Network", "Prediction", "ShapeError", "classify", "convert", "detect",
+    "detect_many", "draw_detections", "generate", "load_network", "network_predict", "new_cfg", "read_video",
+    "reset_state", "resize_network", "save_weights", "set_threads", "train", "train_batch", "validate",
 ]  # fmt: skip

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from darknet_py.errors import DarknetError
-from darknet_py.files import PathLike, read_lines, resolve, shipped
+from darknet_py.files import PathLike, read_text, resolve, shipped, split_lines
 from darknet_py.notices import log
 
 T = TypeVar("T")
@@ -101,10 +101,10 @@ class Section:
                 log.warning("%s: %s is not a key of [%s], and is ignored%s", self.where(key), key, self.name, hint)
 
 
-def read_sections(path: Path) -> list[Section]:
+def read_sections(path: Path, text: str | None = None) -> list[Section]:
     """The first section has no name: it holds the keys before any heading, as all of a .data file's are."""
     sections = [Section("", path, 1)]
-    for number, line in read_lines(path, MAX_BYTES, COMMENT):
+    for number, line in split_lines(path, read_text(path, MAX_BYTES) if text is None else text, COMMENT):
         key, equals, value = line.partition("=")
         if heading := re.fullmatch(r"\[([^\]]*)\](#.*)?", "".join(line.split())):
             sections.append(Section(heading[1], path, number))

@@ -29,6 +29,9 @@ class Loss(IntEnum):
     SSE = 1
     MASKED = 2
     SMOOTH = 3
+    LOGISTIC = 4  # cross-entropy of the logistic function of x
+    HINGE = 5  # a truth above 0.5 wants x above 1, and any other wants it below -1
+    SQUARED_HINGE = 6
 
 
 class Blend(IntEnum):
@@ -40,13 +43,22 @@ class Blend(IntEnum):
 
 
 class Window(NamedTuple):
-    """Cell (ky, kx) of output (y, x) is input (y * stride_y - pad + ky * dilation, likewise for x)."""
+    """Cell (ky, kx) of output (y, x) is input (y * stride_y - pad + ky * dilation, likewise for x).
+
+    Only a convolution's may be oblong: its width and its padding across then differ by these extras.
+    """
 
     size: int
     stride_y: int
     stride_x: int
     pad: int
     dilation: int = 1
+    extra_width: int = 0
+    extra_pad: int = 0
+
+    @property
+    def square(self) -> bool:
+        return not (self.extra_width or self.extra_pad)
 
 
 POINT = Window(1, 1, 1, 0)
@@ -54,7 +66,7 @@ HALVING = Window(2, 2, 2, 0)
 
 
 class Conv(NamedTuple):
-    """A convolution. Its weights are [size][size][input.c / groups][output.c]."""
+    """A convolution. Its weights are [height][width][input.c / groups][output.c]."""
 
     input: Shape
     output: Shape
@@ -101,6 +113,19 @@ class Lrn(NamedTuple):
     alpha: float
     beta: float
     kappa: float
+
+
+Formula = IntEnum("Formula", "POWER EXP LOG ABS SOFTPLUS STEP")
+
+
+class Function(NamedTuple):
+    """factor * formula(scale * x + shift)."""
+
+    formula: int
+    scale: float = 1.0
+    shift: float = 0.0
+    power: float = 1.0
+    factor: float = 1.0
 
 
 Method = IntEnum("Method", "SGD NESTEROV ADAGRAD RMSPROP ADADELTA ADAM")
@@ -244,6 +269,12 @@ class Device(Memory, Protocol[A]):
 
     def lrn(self, x: A, values: A, y: A, shape: Shape, lrn: Lrn, add: bool) -> None:
         """y = values * (kappa + alpha * Darknet's sum of x * x over nearby channels) ** -beta."""
+
+    def function(self, x: A, values: A | None, y: A, count: int, f: Function, slope: bool, add: bool) -> None:
+        """y = values * f(x), or with `slope`, values * its derivative. Without values they are 1."""
+
+    def prelu(self, x: A, slopes: A, values: A, y: A, shape: Shape, add: bool) -> None:
+        """y = values, times their channel's slope where x is not above 0."""
 
     def lstm(self, gates: A, old_c: A, c: A, h: A, rows: int, size: int) -> None:
         """One step. gates is [rows][f, i, g, o][size], before their activations."""

@@ -1,5 +1,8 @@
 """What a user's mistake raises."""
 
+import importlib
+from typing import Any
+
 
 class DarknetError(Exception):
     """Bad input. The message names the cause, and the file and line where there is one."""
@@ -7,3 +10,12 @@ class DarknetError(Exception):
 
 class ShapeError(DarknetError):
     """A layer cannot take its input at this size."""
+
+
+def extra(module: str, name: str) -> Any:
+    """A module that one of the package's extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        package = {"google": "protobuf", "huggingface_hub": "huggingface-hub"}.get(top := module.split(".")[0], top)
+        raise DarknetError(f"this needs {package}, from the `{name}` extra: pip install {package}") from None

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -38,10 +38,14 @@ def read_text(path: Path, limit: int = 1 << 30) -> str:
     return re.sub(r"\r\n?", "\n", text)
 
 
-def read_lines(path: Path, limit: int = 1 << 30, comment: str = "") -> list[tuple[int, str]]:
+def read_lines(path: Path, limit: int = 1 << 30) -> list[tuple[int, str]]:
+    return split_lines(path, read_text(path, limit))
+
+
+def split_lines(path: Path, text: str, comment: str = "") -> list[tuple[int, str]]:
     """The lines that are not blank, stripped and numbered, without what the pattern `comment` matches."""
     lines = []
-    for number, line in enumerate(read_text(path, limit).split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         line = (re.sub(comment, "", line) if comment else line).strip()
         if "\ufffd" in line or "\0" in line:
             raise DarknetError(f"{path}:{number}: this is not UTF-8 text. If it is the right file, save it as UTF-8")
@@ -71,3 +75,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+def write_new(files: Mapping[Path, bytes | memoryview]) -> None:
+    """Write all of these or none. A file that is there already must be the same."""
+    for path, data in files.items():
+        with reporting(path, "write"):
+            if path.exists() and (path.stat().st_size != len(data) or path.read_bytes() != data):
+                raise DarknetError(f"{path} exists already. Give another name, or delete it")
+            path.parent.mkdir(parents=True, exist_ok=True)
+    for path, data in files.items():
+        with replacing(path) as file:
+            file.write(data)

@@ -29,6 +29,8 @@ class Param:
     decays: bool
     order: tuple[int, ...] | None  # values.transpose(order) is the file's order
     loads: bool = True
+    rate: float = 1.0  # times the layer's
+    decay: float | None = None  # times the network's, in place of `decays`
     moments: Sequence[tuple[Host, "Gpu | None"]] = ()  # the optimiser's m and v, or one that is both
 
 
@@ -159,7 +161,7 @@ def earlier_layers(section: Section, key: str, setup: Setup) -> list[int]:
 
 def add_param(
     l: Layer, setup: Setup, shape: tuple[int, ...], fresh: float,
-    *, learns: bool = True, weights: bool = False, order: tuple[int, ...] | None = None,
+    *, learns: bool = True, weights: bool = False, biases: bool = False, order: tuple[int, ...] | None = None,
 ) -> Param:  # fmt: skip
     """`weights` start as noise and decay; other arrays start as a constant."""
     if np.prod(shape, dtype=float) > MAX_FLOATS:
@@ -167,7 +169,9 @@ def add_param(
     learns = learns and setup.train and not l.dont_update
     values, updates = setup.dev.mirror(shape), setup.dev.mirror(shape if learns else NOTHING)
     l.learns |= learns
-    l.params.append(Param(*values, *updates, fresh, weights, weights, order, not l.dontload))
+    rates, decays = (l.section.numbers(key, minimum=0)[biases:] for key in ("lr_mult", "decay_mult"))
+    factors = next(iter(rates), 1.0), next(iter(decays), None)
+    l.params.append(Param(*values, *updates, fresh, weights, weights, order, not l.dontload, *factors))
     return l.params[-1]
 
 

@@ -13,7 +13,7 @@ from darknet_py.layer import Layer
 from darknet_py.layers.convolutional import ConvolutionalLayer
 from darknet_py.layers.head import HeadLayer
 from darknet_py.layers.recurrent import RecurrentLayer
-from darknet_py.settings import Augmentation, Solver
+from darknet_py.settings import Augmentation, Preprocessing, Solver
 
 Purpose = Literal["classifier", "detector", "autoencoder", "text model"]
 
@@ -24,7 +24,9 @@ class Network:
     section: Section  # [net]
     solver: Solver
     augmentation: Augmentation
+    preprocessing: Preprocessing
     letter_box: bool
+    outputs: list[int]  # the layers that [net] names, if any
     train: bool
     frozen: int  # so many layers, up to a stopbackward=1, always run as in inference
     layers: list[Layer]
@@ -37,6 +39,8 @@ class Network:
     lock: threading.RLock  # a network has one set of buffers, so it serves one caller at a time
     input: Host
     input_gpu: "Gpu | None"
+    pixels: tuple[Host, "Gpu | None"]  # images before their preprocessing, where there is any
+    mixing: list[tuple[Host, "Gpu | None"]]  # its weights, and the mean, gain and bias of its neurons
     truth: Host
     truth_gpu: "Gpu | None"
     present: Host  # 1 for each row of the input, or 0 if it pads a sequence
@@ -58,13 +62,16 @@ class Network:
 
 def output_layers(net: Network) -> list[Layer]:
     last = next((l for l in reversed(net.layers) if l.type.names[0] != "cost"), net.layers[0])
-    return [*net.heads] or [last]
+    return [*net.heads] or [net.layers[i] for i in net.outputs] or [last]
 
 
 def class_layers(net: Network) -> list[tuple[ConvolutionalLayer, int]]:
     """The layers that have outputs for each class, and how many for each."""
     found = [(net.layers[head.index - 1], head.per_class) for head in net.heads]
-    found = found or [(l, 1) for l in net.layers if l.multiplies][-1:]
+    for end in [l for l in net.layers if l.type.names[0] == "softmax"] or net.layers[-1:] if not found else ():
+        while not end.multiplies and end.sources[0] >= 0:
+            end = net.layers[end.sources[0]]
+        found += [(end, 1)] * ((end, 1) not in found)
     return [(l, count) for l, count in found if isinstance(l, ConvolutionalLayer) and l.params]
 
 

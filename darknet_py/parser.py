@@ -18,7 +18,7 @@ from darknet_py.layers.recurrent import RecurrentLayer
 from darknet_py.memory import check_memory
 from darknet_py.network import Network, output_layers
 from darknet_py.resize import locate, nearest_sizes, resize_input, resize_network, setup_for
-from darknet_py.settings import read_augmentation, read_solver
+from darknet_py.settings import read_augmentation, read_preprocessing, read_solver
 from darknet_py.weights import load_weights
 
 MAX_LAYERS = 5000
@@ -58,6 +58,8 @@ def outline_network(sections: list[Section], train: bool) -> Network:
     net.shape = _input_shape(options)._replace(n=(net.solver.rows if train else 1) * net.time_steps)
     options.among("seen", "max_epochs", "try_fix_nan")  # in stock cfgs, and of no effect on a sound run
     net.augmentation = read_augmentation(options, net.shape.w)
+    net.preprocessing = read_preprocessing(options, net.shape.c)
+    net.outputs = [i % len(layers) for i in options.integers("outputs", -len(layers), len(layers) - 1)]
     net.frozen = max((i + 1 for i, section in enumerate(layers) if section.integer("stopbackward", 0) == 1), default=0)
     read_gpu_options(options)
     try:
@@ -80,6 +82,9 @@ def build_network(
     net.dev, net.rng = open_device(net.section, gpu, device), np.random.default_rng(seed)
     net.rolling_rate, net.seed = net.dev.mirror((1,)), net.dev.mirror((1,), np.int32)
     net.step = net.dev.mirror((len(Step._fields),))
+    mixing, ones = net.preprocessing.mixing, np.ones(4, np.float32)
+    arrays = [] if mixing is None else [mixing[None, None, :-1], 0 * ones, ones, mixing[-1]]
+    net.mixing = [net.dev.constant(array) for array in arrays]
     check_memory(net, size, batch)
     batch, net.shape = batch * net.time_steps if batch else net.shape.n, net.shape._replace(n=1)
     _make_layers(net, [l.section for l in net.layers], net.dev, net.shape)  # the cfg's own size shapes the weights
@@ -96,6 +101,12 @@ def build_network(
         net.dev.push(p.values, p.values_gpu)
 
 
+def load_names(net: Network, weights: PathLike | None, names: PathLike | None) -> None:
+    classes = net.heads[0].classes if net.heads else output_layers(net)[0].out_shape.flat.c
+    if names := names or (weights and find_names(Path(weights), net.section.path, classes)):
+        net.names = read_names(Path(names))
+
+
 def load_network(
     cfg: PathLike, weights: PathLike | None = None, gpu: bool | None = None,
     *, train: bool = False, device: int | None = None, names: PathLike | None = None, seed: int = 0,
@@ -104,7 +115,5 @@ def load_network(
     """Without `weights`, fresh ones are drawn from `seed`. Without `gpu` or `device`, the cfg chooses the device."""
     net = outline_network(read_cfg(cfg), train)
     build_network(net, weights, gpu, device, seed, size)
-    classes = net.heads[0].classes if net.heads else output_layers(net)[0].out_shape.flat.c
-    if names := names or (weights and find_names(Path(weights), net.section.path, classes)):
-        net.names = read_names(Path(names))
+    load_names(net, weights, names)
     return net

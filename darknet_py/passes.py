@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from darknet_py.arrays import Host
-from darknet_py.device import Method
+from darknet_py.device import POINT, Activation, Conv, Method, Neurons
 from darknet_py.layer import Current, Delta, Layer, State
 from darknet_py.network import Network
 from darknet_py.settings import MOMENTS, step_numbers
@@ -18,9 +18,18 @@ Observer = Callable[[Layer], None]  # called after each layer, by benchmarks
 Layers = Sequence[Layer] | Mapping[int, Layer]  # by index
 
 
-def set_input(net: Network, x: Host) -> None:
-    """x is (N, C, H, W), in any memory order. Rows of the batch past N keep what they held."""
-    net.dev.set_planes(x, net.dev.pick(net.input, net.input_gpu))
+def set_input(net: Network, x: Host, images: bool = False) -> None:
+    """x is (N, C, H, W), in any memory order. Rows of the batch past N keep what they held.
+
+    `images` go through the network's preprocessing, which is a 1x1 convolution.
+    """
+    dev, target = net.dev, net.dev.pick(net.input, net.input_gpu)
+    if not (images and net.mixing):
+        return dev.set_planes(x, target)
+    pixels, weights, mean, gain, bias = (dev.pick(*pair) for pair in (net.pixels, *net.mixing))
+    dev.set_planes(x, pixels)
+    conv = Conv(net.shape, net.shape, POINT, 1)
+    dev.convolve(pixels, weights, target, conv, Neurons(mean, gain, bias, Activation.LINEAR), None)
 
 
 def get_output(net: Network, l: Layer) -> Host:
@@ -171,7 +180,8 @@ def update_network(net: Network, rows: int, after: Observer | None = None) -> No
             moments = p.moments or [net.step]  # SGD reads neither
             pairs = (p.values, p.values_gpu), (p.updates, p.updates_gpu), moments[0], moments[-1], net.step
             values, updates, m, v, step = (dev.pick(*pair) for pair in pairs)
-            decay = float(p.decays or method == Method.ADAM)  # Darknet's Adam decays biases too
-            dev.update(values, updates, m, v, step, p.values.size, l.learning_rate, decay, method)
+            usual = p.decays or method == Method.ADAM  # Darknet's Adam decays biases too
+            decay = float(usual if p.decay is None else p.decay)
+            dev.update(values, updates, m, v, step, p.values.size, l.learning_rate * p.rate, decay, method)
 
     _run(net, net.tapes, ("update", len(layers)), layers, work, lambda l: False, after)

@@ -74,6 +74,7 @@ def resize_input(net: Network, shape: Shape) -> None:
         raise DarknetError(f"{net.section.path}: its losses need truths of different kinds or sizes")
     net.shape = shape
     net.input, net.input_gpu = net.dev.mirror(shape)
+    net.pixels = net.dev.mirror(shape if net.mixing else NOTHING)
     net.tapes, net.plans = {}, {}
     share_buffers(net.layers, "delta", {l.index for l in net.layers if l.has_loss}, {})
     net.truth, net.truth_gpu = net.dev.mirror(truths.pop() if truths else NOTHING)

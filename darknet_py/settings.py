@@ -4,10 +4,13 @@ import math
 import random
 from dataclasses import dataclass
 
+import numpy as np
+
+from darknet_py.arrays import Host
 from darknet_py.cfg import Section
 from darknet_py.device import Method, Step
 
-POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "random", "sgdr")
+POLICIES = ("constant", "step", "steps", "exp", "inv", "poly", "sigmoid", "random", "sgdr")
 MOMENTS = dict.fromkeys(Method, 1) | {Method.SGD: 0, Method.ADADELTA: 2, Method.ADAM: 2}  # arrays for each weight
 MISSING = "cutmix mixup blur gaussian_noise ema_alpha adversarial_lr mosaic_bound track augment_speed contrastive"
 
@@ -33,6 +36,9 @@ class Solver:
     learning_rate_min: float
     sgdr_cycle: int
     sgdr_mult: int
+    seed: int
+    snapshot: int  # updates between numbered weights files, or 0
+    test_interval: int  # updates between validations, or 0 to choose
 
     @property
     def batch(self) -> int:
@@ -59,13 +65,16 @@ def read_solver(net: Section) -> Solver:
         policy=policy,
         burn_in=net.integer("burn_in", 0),
         power=net.number("power", 4, minimum=0),
-        gamma=net.number("gamma", 1, *((0, 1) if policy == "exp" else ())),
+        gamma=net.number("gamma", 1, *{"exp": (0, 1), "inv": (0,)}.get(policy, ())),
         step=net.integer("step", 1, minimum=1),
         scale=net.number("scale", 1, 0, 1 if policy == "step" else 1e38),
         steps=list(zip(steps, scales, strict=False)),
         learning_rate_min=net.number("learning_rate_min", 1e-5, minimum=0),
         sgdr_cycle=net.integer("sgdr_cycle", 0, minimum=1),
         sgdr_mult=net.integer("sgdr_mult", 2, minimum=1),
+        seed=net.integer("random_seed", 0),
+        snapshot=net.integer("snapshot", 0),
+        test_interval=net.integer("test_interval", 0),
     )
 
 
@@ -83,6 +92,8 @@ def learning_rate(s: Solver, t: int) -> float:
             factor *= scale
     elif s.policy == "exp":
         factor = s.gamma**t
+    elif s.policy == "inv":
+        factor = (1 + s.gamma * t) ** -s.power
     elif s.policy == "poly" and s.max_batches:
         factor = max(0, 1 - t / s.max_batches) ** s.power
     elif s.policy == "sigmoid":
@@ -134,3 +145,30 @@ def read_augmentation(net: Section, width: int) -> Augmentation:
         mosaic=net.flag("mosaic"),
         missing=net.among(*MISSING.split()),
     )
+
+
+@dataclass
+class Preprocessing:
+    """How a model from another framework wants its images."""
+
+    interpolation: str  # one of Pillow's filters, or "" for Darknet's resize
+    crop_fraction: float  # of the resized image's short side that a classifier sees
+    mixing: Host | None  # [channels + 1][channels]: the input is (the pixel's values from 0 to 1, and 1) times this
+
+    def apply(self, pixels: Host) -> Host:
+        return pixels if self.mixing is None else pixels @ self.mixing[:-1] + self.mixing[-1]
+
+
+def read_preprocessing(net: Section, channels: int) -> Preprocessing:
+    mean, deviation = net.numbers("mean") or [0.0], net.numbers("deviation", minimum=1e-30) or [1.0]
+    scale, bgr, fraction = net.number("pixel_scale", 1), net.flag("bgr"), net.number("crop_fraction", 1, 0.1, 1)
+    for key, values in (("mean", mean), ("deviation", deviation)):
+        if len(values) not in (1, channels):
+            raise net.error(key, f"needs one number, or one for each of the {channels} channels")
+    mixing = None
+    if channels <= 4 and (any(mean) or set(deviation) != {scale} or (bgr and channels >= 3)):
+        order = [2, 1, 0, 3][:channels] if bgr and channels >= 3 else range(channels)
+        rows = np.vstack([scale * np.eye(channels)[order], -np.resize(mean, channels)])
+        mixing = (rows / deviation).astype(np.float32)
+    filters = {"darknet": "" if fraction == 1 else "BILINEAR", "bilinear": "BILINEAR", "bicubic": "BICUBIC"}
+    return Preprocessing(net.choice("interpolation", "darknet", filters), fraction, mixing)

@@ -37,6 +37,10 @@ def _read_header(file: BinaryIO, path: Path) -> Header:
     return Header(seen, revision == 5, max(major, minor) > 1000)
 
 
+def write_header(file: BinaryIO, seen: int, alexeyab: bool) -> None:
+    file.write(struct.pack("<3iQ", 0, 2, 5 * alexeyab, seen))
+
+
 def _pieces(l: Layer, alexeyab: bool) -> list[Piece]:
     return l.stored.get(alexeyab) or [(p, slice(None)) for p in l.params]
 
@@ -119,7 +123,7 @@ def save_weights(net: Network, path: PathLike, layers: int | None = None) -> Non
         # Only AlexeyAB's order has room for the biases of a [batchnorm] layer.
         unstored = (p for l in kept for p in set(l.params) - {p for p, _ in _pieces(l, False)})
         alexeyab = net.alexeyab or any(p.values.any() for p in unstored)
-        file.write(struct.pack("<3iQ", 0, 2, 5 * alexeyab, net.seen if layers is None else 0))
+        write_header(file, net.seen if layers is None else 0, alexeyab)
         for p, part in (piece for l in kept for piece in _pieces(l, alexeyab)):
             for slab in _slabs(p.values[..., part], p.order):
                 values = np.ascontiguousarray(slab, "<f4")

@@ -1,10 +1,13 @@
 """The checks that every layer goes through."""
 
+from pathlib import Path
+
 import numpy as np
 from reference import Model
 
 import darknet_py as dn
 
+SHARED = Path(__file__).parents[2] / "shared"  # published models and data, which some tests use if they are there
 PLAIN_SGD = "learning_rate=1 momentum=0 decay=0"
 LIMITS = {
     "own": {},
@@ -47,9 +50,10 @@ def check_forward(model, net, x):
 def check_gradients(model, net, x):
     """One step at rate 1 moves the weights by the gradient. Compare it with the reference's finite differences."""
     rng = np.random.default_rng(2)
-    truth = rng.normal(size=model.forward(x)[-1].shape[:2])
+    n, c, h, w = model.forward(x)[-1].shape
+    truth = rng.normal(size=(n, c * h * w))
     if model.sections[-1]["name"] == "softmax":
-        truth = rng.dirichlet(np.ones(truth.shape[1]), len(truth))
+        truth = rng.dirichlet(np.ones(c), (n, h * w)).transpose(0, 2, 1).reshape(n, -1)
     if model.sections[-1].get("type") == "masked":
         truth[:, ::2] = -1234
     model.loss(x, truth)

@@ -54,6 +54,25 @@ def convolve(x, w, stride=(1, 1), padding=0, dilation=1, groups=1):
     return total.reshape(len(x), filters, *out)
 
 
+def convolve_exactly(x, w, strides, pads, dilation, groups):
+    x, reach = np.pad(x, [(0, 0), (0, 0), *((pad, pad) for pad in pads)]), (np.array(w.shape[2:]) - 1) * dilation + 1
+    windows = np.lib.stride_tricks.sliding_window_view(x, reach, (2, 3))
+    windows = windows[:, :, :: strides[0], :: strides[1], ::dilation, ::dilation]
+    pairs = zip(np.split(windows, groups, 1), np.split(w, groups), strict=True)
+    return np.concatenate([np.einsum("nchwij,fcij->nfhw", *pair) for pair in pairs], 1)
+
+
+def deconvolve(x, w, strides, pads, dilation, groups):
+    """w is [channels][filters / groups][height][width]."""
+    sides = (np.array(x.shape[2:]) - 1) * strides + (np.array(w.shape[2:]) - 1) * dilation + 1
+    y = np.zeros((len(x), groups * w.shape[1], *sides))
+    for i, j in np.ndindex(w.shape[2:]):
+        pairs = zip(np.split(x, groups, 1), np.split(w[:, :, i, j], groups), strict=True)
+        cells = y[:, :, i * dilation :: strides[0], j * dilation :: strides[1]][:, :, : x.shape[2], : x.shape[3]]
+        cells += np.concatenate([np.einsum("nchw,cf->nfhw", *pair) for pair in pairs], 1)
+    return y[:, :, pads[0] : sides[0] - pads[0], pads[1] : sides[1] - pads[1]]
+
+
 class Section(dict):
     def __call__(self, key, default=None):
         return type(default)(self.get(key, default)) if default is not None else int(self[key])
@@ -103,8 +122,10 @@ class Model:
         """The function whose gradient training follows."""
         y = self.forward(x, train=True)[-1].reshape(truth.shape)
         last = self.sections[-1]
-        if last["name"] == "softmax":
-            return -(truth * np.log(y)).sum()
+        gaps = np.maximum(0, 1 - np.where(truth > 0.5, y, -y))
+        others = {"logistic": np.logaddexp(0, y) - truth * y, "hinge": gaps, "squared_hinge": gaps**2}
+        if last["name"] == "softmax" or last.get("type") in others:
+            return last("scale", 1.0) * (others[last["type"]] if "type" in last else -truth * np.log(y)).sum()
         d = abs(truth - y) * (truth != -1234 if last.get("type") == "masked" else 1)
         return (
             last("scale", 1.0)
@@ -123,10 +144,21 @@ class Model:
         filters, size, groups, stride = s("filters", 1), s("size", 1), s("groups", 1), s("stride", 1)
         biases = self.array(name + "biases", filters)[:, None, None]
         statistics = s("batch_normalize", 0) and self.statistics(filters, name)
-        w = self.array(name + "weights", filters, x.shape[1] // groups, size, size)
-        padding, dilation = size // 2 if s("pad", 0) else s("padding", 0), s("dilation", 1) if size > 1 else 1
-        x = convolve(x, w, (s("stride_y", stride), s("stride_x", stride)), padding, dilation, groups)
+        sides, strides = (s("size_y", size), s("size_x", size)), (s("stride_y", stride), s("stride_x", stride))
+        padding, dilation = size // 2 if s("pad", 0) else s("padding", 0), s("dilation", 1) if max(sides) > 1 else 1
+        pads = s("padding_y", padding), s("padding_x", padding)
+        if s["name"] == "deconvolutional":
+            w = self.array("weights", x.shape[1], filters // groups, *sides)
+            x = deconvolve(x, w, strides, pads, dilation, groups)
+        elif "size_x" in s:
+            w = self.array("weights", filters, x.shape[1] // groups, *sides)
+            x = convolve_exactly(x, w, strides, pads, dilation, groups)
+        else:
+            w = self.array(name + "weights", filters, x.shape[1] // groups, size, size)
+            x = convolve(x, w, strides, padding, dilation, groups)
         return ACTIVATIONS[s("activation", "logistic")]((self.normalize(x, *statistics) if statistics else x) + biases)
+
+    deconvolutional = convolutional
 
     def connected(self, s, x, name=""):
         biases = self.array(name + "biases", s("output"))[:, None, None]
@@ -136,15 +168,37 @@ class Model:
 
     def batchnorm(self, s, x):
         biases = self.array("biases", x.shape[1])[:, None, None]
+        if not s("normalize", 1):
+            return self.activation(s, x * self.array("scales", x.shape[1])[:, None, None] + biases)
         return self.activation(s, self.normalize(x, *self.statistics(x.shape[1])) + biases)
 
     def activation(self, s, x):
-        return ACTIVATIONS[s("activation", "linear")](x)
+        name = s("activation", "linear")
+        formulas = {"exp": np.exp, "log": np.log, "abs": abs, "step": lambda z: 1.0 * (z > 0)}
+        formulas |= {"power": lambda z: z ** s("power", 1.0), "softplus": lambda z: np.logaddexp(0, z)}
+        if name in formulas:
+            return s("factor", 1.0) * formulas[name](s("scale", 1.0) * x + s("shift", 0.0))
+        if name == "prelu":
+            return np.where(x > 0, x, x * self.array("slopes", 1 if s("shared", 0) else x.shape[1])[:, None, None])
+        return np.where(x > 0, x, x * s("slope", 0.0)) if "slope" in s else ACTIVATIONS[name](x)
+
+    def mvn(self, s, x):
+        axes = (1, 2, 3) if s("across_channels", 0) else (2, 3)
+        x = x - x.mean(axes, keepdims=True)
+        return x / (x.std(axes, keepdims=True) + 1e-9) if s("normalize_variance", 1) else x
 
     def windows(self, s, x, fill):
         size = s("size", s("stride", 1))
         padding, stride = s("padding", size - 1), (s("stride_y", s("stride", 1)), s("stride_x", s("stride", 1)))
         out = [(side + padding - size) // step + 1 for side, step in zip(x.shape[2:], stride, strict=True)]
+        if s("ceil", 0):
+            out = [-((side + padding - size) // -step) + 1 for side, step in zip(x.shape[2:], stride, strict=True)]
+            out = [
+                n - ((n - 1) * step >= side + padding // 2)
+                for n, step, side in zip(out, stride, x.shape[2:], strict=True)
+            ]
+        if s("count_padding", 0):
+            x, padding = np.pad(x, [(0, 0)] * 2 + [(padding // 2,) * 2] * 2), 0
         return list(cells(x, size, stride, padding // 2, out, fill=fill).values())
 
     def maxpool(self, s, x):
@@ -157,6 +211,9 @@ class Model:
         return x
 
     def crop(self, s, x):
+        if "like" in s:
+            h, w = self.outputs[s("like")].shape[2:]
+            return x[:, :, s("top", 0) :, s("left", 0) :][:, :, :h, :w]
         h, w = s("crop_height"), s("crop_width")
         x = x[:, :, (x.shape[2] - h) // 2 :, (x.shape[3] - w) // 2 :][:, :, :h, :w]
         return x if s("noadjust", 0) else 2 * x - 1
@@ -164,6 +221,11 @@ class Model:
     def lrn(self, s, x):
         """Darknet's gradient holds the divisor constant, so training keeps that of the first pass."""
         size, k = s("size", 5), np.arange(x.shape[1])
+        if "region" in s:
+            sides = (1, size, size) if s["region"] == "within" else (size, 1, 1)
+            squares = np.pad(x * x, [(0, 0), *((side // 2,) * 2 for side in sides)])
+            means = np.lib.stride_tricks.sliding_window_view(squares, sides, (1, 2, 3)).mean((4, 5, 6))
+            return x * (s("kappa", 1.0) + s("alpha", 1e-4) * means) ** -s("beta", 0.75)
         near = (k >= k[:, None] - (size - 1) // 2) * (k <= k[:, None] + size // 2) - 1.0 * (k == size // 2)
         factor = (s("kappa", 1.0) + s("alpha", 1e-4) * np.einsum("kj,njhw->nkhw", near, x * x)) ** -s("beta", 0.75)
         return x * (s.setdefault("factor", factor) if self.train else factor)
@@ -172,7 +234,8 @@ class Model:
         return [self.outputs[int(index)] for index in text.split(",")]
 
     def route(self, s, x):
-        return np.concatenate([np.split(y, s("groups", 1), 1)[s("group_id", 0)] for y in self.sources(s["layers"])], 1)
+        parts = [np.split(y, s("groups", 1), 1)[s("group_id", 0)] for y in self.sources(s["layers"])]
+        return np.concatenate([y[:, s("first_channel", 0) :][:, : s("channels", 10**9)] for y in parts], 1)
 
     def shortcut(self, s, x):
         terms = [s("alpha", 1.0) * x]
@@ -198,6 +261,8 @@ class Model:
 
     def reorg(self, s, x):
         k, (n, c, h, w) = s("stride", 1), x.shape
+        if "shape" in s:
+            return x.reshape(n, *(int(side) or old for side, old in zip(s["shape"].split(","), (c, h, w), strict=True)))
         if s("extra", 0):
             return np.pad(x.reshape(n, -1), [(0, 0), (0, s("extra"))])[:, :, None, None]
         return x.reshape(n, c // k**2, h, k, w, k).transpose(0, 3, 5, 1, 2, 4).reshape(n, -1, h // k, w // k)
@@ -292,6 +357,8 @@ class Model:
         return self.directions(s, x, run)
 
     def softmax(self, s, x):
+        if s("spatial", 0):
+            return np.exp(x) / np.exp(x).sum(1, keepdims=True)
         z = x.reshape(len(x), s("groups", 1), -1) / s("temperature", 1.0)
         e = np.exp(z - z.max(2, keepdims=True))
         return (e / e.sum(2, keepdims=True)).reshape(len(x), -1, 1, 1)

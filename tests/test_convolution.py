@@ -55,7 +55,7 @@ def make_conv(n, h, w, channels, filters, size, stride, pad, groups):
 
 
 def check(dev, conv):
-    rng, (size, stride, _, pad, _), groups = np.random.default_rng(0), conv.window, conv.groups
+    rng, (size, stride, _, pad, *_), groups = np.random.default_rng(0), conv.window, conv.groups
     shapes = conv.input, (size, size, conv.input.c // groups, conv.output.c), conv.output
     x, w, delta = values = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
     planes, d = x.transpose(0, 3, 1, 2).astype(float), delta.reshape(*conv.output[:3], groups, -1).astype(float)

@@ -1,16 +1,15 @@
 """Other people's cfgs and models. These tests need the reference files, and skip without them."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
+from checks import SHARED
 from PIL import Image
 
 import darknet_py as dn
 from darknet_py.cli import main
 
-SHARED = Path(__file__).parents[2] / "shared"
 STOCK, PRETRAINED = SHARED / "stock-cfg", SHARED / "real/pretrained"
 pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="no reference files")
 SHAPES = json.loads((STOCK / "shapes.json").read_text()) if SHARED.is_dir() else {}

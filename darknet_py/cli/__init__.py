@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 
 from darknet_py.cli.arguments import parse_arguments
+from darknet_py.cli.convert import fetch_named_models
 from darknet_py.errors import DarknetError
 from darknet_py.notices import log
 from darknet_py.threads import set_threads
@@ -40,6 +41,7 @@ def main(argv: list[str] | None = None) -> int:
             args = parse_arguments(sys.argv[1:] if argv is None else argv)
             if getattr(args, "threads", None):
                 set_threads(args.threads)
+            fetch_named_models(args)
             args.verb(args)
             sys.stdout.flush()
     except DarknetError as error:

@@ -5,7 +5,20 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from darknet_py.cli import bench, classify, detect, devices, generate, new, selftest, summary, train, tune, valid
+from darknet_py.cli import (
+    bench,
+    classify,
+    convert,
+    detect,
+    devices,
+    generate,
+    new,
+    selftest,
+    summary,
+    train,
+    tune,
+    valid,
+)
 from darknet_py.cli.darknet_forms import is_darknet_form, parse_darknet_form
 from darknet_py.inference.detector import NMS, THRESH
 
@@ -22,6 +35,13 @@ def _size(text: str) -> tuple[int, int]:
     return _positive(size[1]), _positive(size[2] or size[1])
 
 
+def _mean(text: str) -> str | list[float]:
+    try:
+        return [float(value) for value in text.split(",")]
+    except ValueError:
+        return text
+
+
 ARGUMENTS: dict[str, dict[str, Any]] = {
     "cfg": {"metavar": "CFG", "help": "a .cfg file, or the name of a shipped one such as alexnet"},
     "weights": {"metavar": "WEIGHTS", "help": "a .weights file"},
@@ -29,6 +49,12 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "images": {"metavar": "IMAGE", "nargs": "+", "help": "image files, folders, or .txt lists of images"},
     "sources": {"metavar": "SOURCE", "nargs": "+", "help": "image files, folders, .txt lists of images, or videos"},
     "template": {"metavar": "TEMPLATE", "help": "a classifier's or detector's .cfg file, or a shipped one's name"},
+    "source": {"metavar": "SOURCE", "help": "a .prototxt, hf:NAME or a .safetensors file; or for ONNX, a cfg"},
+    "start:own": {"metavar": "WEIGHTS", "nargs": "?", "help": "its .caffemodel or .weights file"},
+    "--out:path": {"metavar": "PATH", "required": True, "help": "gives PATH.cfg and PATH.weights, or a .onnx file"},
+    "--mean": {"metavar": "M", "type": _mean, "help": "Caffe: a .binaryproto, or values such as 104,117,123"},
+    "--scale": {"metavar": "S", "type": float, "help": "Caffe: multiplies the pixels after the mean is taken away"},
+    "--rgb": {"action": "store_true", "help": "Caffe: the model takes red first, and not blue"},
     "--data": {"metavar": "D", "help": "a folder of images, a .data file or a text (default: the sample)"},
     "--out": {"metavar": "DIR", "help": "the folder to write into"},
     "--out:cfg": {"metavar": "CFG", "required": True, "help": "the file to write"},
@@ -42,7 +68,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--temperature": {"metavar": "T", "type": float, "default": 0.7, "help": "0 is the likeliest text (default: 0.7)"},
     "--max-batches": {"metavar": "N", "type": _positive, "help": "updates, in place of the cfg's"},
     "--batch": {"metavar": "N", "type": _positive, "help": "images at a time, in place of the cfg's"},
-    "--seed": {"metavar": "N", "type": int, "default": 0, "help": "for all random choices (default: 0)"},
+    "--seed": {"metavar": "N", "type": int, "help": "for all random choices (default: the cfg's, or 0)"},
     "--resume": {"action": "store_true", "help": "go on with the run in DIR"},
     "--top": {"metavar": "K", "type": _positive, "default": 5, "help": "classes to show (default: 5)"},
     "--names": {"metavar": "F", "help": "class names, one to a line (default: the file beside the weights)"},
@@ -64,6 +90,7 @@ VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
         "cfg weights --prompt --length --temperature --seed --gpu --cpu --device --threads",
     ),
     "new": (new.new, "template --data --out:cfg --size --batch --max-batches --freeze"),
+    "convert": (convert.convert, "source start:own --out:path --size --mean --scale --rgb"),
     "valid": (valid.valid, f"cfg weights --data --names {RUNNING}"),
     "summary": (summary.summary, "cfg --train --batch --size --json"),
     "bench": (bench.bench, f"cfg --train --batch {RUNNING}"),
@@ -71,6 +98,15 @@ VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
     "selftest": (selftest.selftest, "--gpu --device --json"),
     "devices": (devices.devices, "--json"),
 }
+
+
+def _named_pair(argv: list[str]) -> list[str]:
+    """hf:NAME in the place of a cfg stands for the weights as well, unless some follow it."""
+    for i, word in enumerate(argv):
+        if word.startswith("hf:") and (i == 1 or argv[1].startswith("-")):
+            given = any(other.startswith("hf:") or other.endswith(".weights") for other in argv[i + 1 : i + 2])
+            return argv if given else [*argv[: i + 1], *argv[i:]]
+    return argv
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
@@ -88,5 +124,6 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         for argument in arguments.split():
             verb.add_argument(argument.partition(":")[0], **ARGUMENTS[argument])
         if argv[:1] == [name]:
+            argv = _named_pair(argv) if "weights" in arguments.split() else argv
             return verb.parse_intermixed_args(argv[1:])  # options may stand between the files
     return parser.parse_args(argv)

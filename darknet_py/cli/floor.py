@@ -45,7 +45,7 @@ def measure_device(net: Network) -> tuple[float, float]:
 
 def _fewest_multiplies(l: Layer, points: int) -> float:
     """For one image, with Winograd's largest tile of so many points a side, and its transforms for nothing."""
-    if not isinstance(l, ConvolutionalLayer) or l.conv.window.dilation > 1 or l.conv.depthwise:
+    if not isinstance(l, ConvolutionalLayer) or l.conv.window[4:] != (1, 0, 0) or l.conv.depthwise:
         return l.multiplies
     size, *strides = l.conv.window[:3]
     savings = []

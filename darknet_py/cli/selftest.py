@@ -26,6 +26,8 @@ NETWORKS = {
     "[conn] output=12 activation=linear [softmax]",
     "pooling": "[maxpool] size=3 stride=2 [lrn] [dropout] [avgpool] [scale_channels] from=-2 "
     "[shortcut] from=-3 weights_type=per_channel weights_normalization=softmax [cost]",
+    "functions": "[activation] activation=prelu [lrn] region=across alpha=1 [activation] activation=softplus "
+    "[activation] activation=log shift=1 [deconv] filters={c} size=2 stride=2 [cost] type=logistic",
     "sums": "[batchnorm] [avgpool] [conn] output=300 activation=linear [softmax]",
     "recurrent": "[rows] [lstm] output={c} [gru] output={c} [cost]",
     "activations": " ".join(f"[route] layers=0 [activation] activation={name}" for name in ACTIVATIONS)

@@ -14,6 +14,7 @@ from darknet_py.cpu.blas import copy, fill, multiply, transpose
 from darknet_py.cpu.blending import blend, blend_backward
 from darknet_py.cpu.cells import gru, gru_backward, gru_reset, gru_reset_backward, lstm, lstm_backward
 from darknet_py.cpu.convolution import convolve, convolve_backward, convolve_updates
+from darknet_py.cpu.functions import function, prelu
 from darknet_py.cpu.losses import loss, softmax
 from darknet_py.cpu.masking import dropout
 from darknet_py.cpu.normalization import lrn

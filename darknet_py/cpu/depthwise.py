@@ -192,7 +192,7 @@ def _updates(task: Task, x: Floats, delta: Floats, partial: Floats, conv: Conv) 
 
 
 def suits(conv: Conv) -> bool:
-    return conv.depthwise and (conv.window.dilation == 1 or conv.window[1:3] == (1, 1))
+    return conv.depthwise and conv.window.square and (conv.window.dilation == 1 or conv.window[1:3] == (1, 1))
 
 
 def takes(conv: Conv, layout: Layout) -> bool:

@@ -12,7 +12,7 @@ from darknet_py.cpu.finish import Finish, Layout, finish_rows, from_channel, mak
 from darknet_py.cpu.gemm import DEPTH, GEMM_SCRATCH, LINE, PANEL, ROWS, Matrix, gemm, pack, packed_width
 from darknet_py.cpu.jit import Floats, inline
 from darknet_py.cpu.parallel import Kernel, Task, span, workspace
-from darknet_py.cpu.patches import GATHER, SCATTER, move_patches, patch_step
+from darknet_py.cpu.patches import GATHER, SCATTER, move_patches, patch_floats, patch_step
 from darknet_py.cpu.sparse import is_sparse, sparse_product, sparse_updates
 from darknet_py.device import POINT, Conv
 from darknet_py.threads import get_threads
@@ -34,13 +34,15 @@ class Cut(NamedTuple):
 def _sizes(conv: Conv) -> tuple[int, int, int]:
     """Of one group's product: pixels, floats in a patch, filters."""
     out = conv.output
-    return out.n * out.h * out.w, conv.window.size**2 * conv.input.c // conv.groups, out.c // conv.groups
+    return out.n * out.h * out.w, patch_floats(conv), out.c // conv.groups
 
 
 @inline
 def _in_place(conv: Conv) -> bool:
     win = conv.window
-    return win.size == 1 and win.stride_y == 1 and win.stride_x == 1 and win.pad == 0
+    return (
+        win.size == 1 and win.stride_y == 1 and win.stride_x == 1 and win.pad == win.extra_width == win.extra_pad == 0
+    )
 
 
 @inline
@@ -146,7 +148,7 @@ def _updates(task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, cut
 
 
 def _depth(conv: Conv) -> int:
-    return conv.window.size**2 * conv.input.c // conv.groups
+    return conv.window.size * (conv.window.size + conv.window.extra_width) * conv.input.c // conv.groups
 
 
 def _scratch(conv: Conv, cut: Cut) -> int:

@@ -21,7 +21,7 @@ def _blocks(conv: Conv) -> list[tuple[View, View, Shape]]:
     groups, row = merged(conv).groups, conv.output.c
     count, channels, filters = conv.groups // groups, conv.input.c // conv.groups, row // conv.groups
     plain, wide = (View(0, rows * row, row, count * filters) for rows in (channels, count * channels))
-    block = Shape(conv.window.size**2, channels, groups, filters)
+    block = Shape(conv.window.size * (conv.window.size + conv.window.extra_width), channels, groups, filters)
     return [
         (plain._replace(start=i * filters), wide._replace(start=i * (channels * row + filters)), block)
         for i in range(count)

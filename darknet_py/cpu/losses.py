@@ -42,6 +42,15 @@ def _loss(task: Task, x: Floats, truth: Floats, delta: Floats, cost: Floats, row
             elif kind == Loss.CROSS_ENTROPY:
                 if truth[i] != 0:  # a probability that underflowed is no infinite loss
                     total -= truth[i] * math.log(1e-37 if x[i] < 1e-37 else x[i])
+            elif kind == Loss.LOGISTIC:
+                small = math.exp(-abs(x[i]))
+                total += max(x[i], 0) - x[i] * truth[i] + math.log1p(small)
+                d = truth[i] - (1 if x[i] > 0 else small) / (1 + small)
+            elif kind >= Loss.HINGE:
+                side = 1 if truth[i] > 0.5 else -1
+                short = 0 if side * x[i] >= 1 else 1 - side * x[i]
+                total += short if kind == Loss.HINGE else short * short
+                d = side * (1.0 * (short > 0) if kind == Loss.HINGE else 2 * short)
             elif kind == Loss.SMOOTH and abs(d) > 1:
                 total += 2 * abs(d) - 1
                 d = math.copysign(1.0, d)

@@ -9,9 +9,14 @@ GATHER, CLEAR, SCATTER = range(3)
 
 
 @inline
+def patch_floats(conv: Conv) -> int:
+    return conv.window.size * (conv.window.size + conv.window.extra_width) * conv.input.c // conv.groups
+
+
+@inline
 def patch_step(conv: Conv) -> int:
     """Between rows: room for a last vector to spill, and an odd number of lines so that rows use all cache sets."""
-    return ((conv.window.size**2 * conv.input.c // conv.groups + LANES + LINE - 1) // LINE | 1) * LINE
+    return ((patch_floats(conv) + LANES + LINE - 1) // LINE | 1) * LINE
 
 
 @inline
@@ -40,19 +45,20 @@ def _move_runs(cells: Floats, cell_step: int, patches: Floats, step: int, pixels
 def move_patches(x: Floats, pitch: int, patches: Floats, conv: Conv, first: int, count: int, mode: int) -> None:
     """GATHER one group's patches for `count` output pixels, or SCATTER them by adding them back into x."""
     (_, h, w, c), out, win, step = conv.input, conv.output, conv.window, patch_step(conv)
-    channels, reach, pixel = c // conv.groups, (win.size - 1) * win.dilation, first
-    inner, outer = (win.pad + win.stride_x - 1) // win.stride_x, (w - 1 + win.pad - reach) // win.stride_x + 1
+    width, pad = win.size + win.extra_width, win.pad + win.extra_pad
+    channels, reach, pixel = c // conv.groups, (width - 1) * win.dilation, first
+    inner, outer = (pad + win.stride_x - 1) // win.stride_x, (w - 1 + pad - reach) // win.stride_x + 1
     while pixel < first + count:  # a pixel at the left or right edge, or a stretch between the edges
         line, column = divmod(pixel, out.w)
         between, (n, row) = inner <= column < outer, divmod(line, out.h)
         pixels = min(min(outer, out.w) - column, first + count - pixel) if between else 1
-        runs = 1 if between and channels == pitch and win.dilation == 1 else win.size  # a window's row is often one run
-        target, length = patches + (pixel - first) * step, channels if runs > 1 else win.size * channels
+        runs = 1 if between and channels == pitch and win.dilation == 1 else width  # a window's row is often one run
+        target, length = patches + (pixel - first) * step, channels if runs > 1 else width * channels
         for ky in range(win.size):
             for kx in range(runs):
                 y, at = (
                     row * win.stride_y - win.pad + ky * win.dilation,
-                    column * win.stride_x - win.pad + kx * win.dilation,
+                    column * win.stride_x - pad + kx * win.dilation,
                 )
                 inside = 0 <= y < h and 0 <= at < w
                 if inside or mode == GATHER:

@@ -49,7 +49,7 @@ def _folded(conv: Conv) -> Conv:
 
 def suits(conv: Conv) -> bool:
     win = conv.window
-    if not (win.stride_y == win.stride_x > 1 and win.dilation == conv.groups == 1):
+    if not (win.square and win.stride_y == win.stride_x > 1 and win.dilation == conv.groups == 1):
         return False
     cost, m = winograd.best_tile(_folded(conv))
     return m > 0 and cost < winograd.direct_cost(conv)

@@ -105,7 +105,7 @@ def _updates(task: Task, x: Floats, delta: Floats, partial: Floats, conv: Conv, 
 def suits(conv: Conv) -> bool:
     win, c = conv.window, conv.input.c
     fits = c <= CHANNELS and win.size**2 * c <= DEPTH and conv.output.w >= 2 * ROWS
-    return fits and 1 < win.size >= win.stride_y and conv.groups == win.dilation == 1
+    return fits and win.square and 1 < win.size >= win.stride_y and conv.groups == win.dilation == 1
 
 
 def _band(conv: Conv) -> int:

@@ -210,10 +210,10 @@ def direct_cost(conv: Conv) -> int:
 @functools.lru_cache(4096)
 def best_tile(conv: Conv, gradient: bool = False) -> tuple[int, int]:
     """The cost and the size of the quickest tile for this convolution. A size of 0 is the direct product."""
-    size, stride_y, stride_x, pad, dilation = conv.window
+    size, stride_y, stride_x, pad, dilation, *_ = conv.window
     channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
     padded, costs = (ceil_div(channels, LANES) + ceil_div(filters, LANES)) * LANES, [(direct_cost(conv), 0)]
-    for m, r, stride in VARIANTS if dilation == 1 and 0 <= pad < size else ():
+    for m, r, stride in VARIANTS if conv.window.square and dilation == 1 and 0 <= pad < size else ():
         if (r, stride, stride) == (size, stride_y, stride_x) and (gradient or m + r - 1 <= PRECISE):
             tiles = _tiles(conv, m)
             point = channels * filters * _product_cost(tiles, gradient) + TRANSFORM_COST * tiles * padded

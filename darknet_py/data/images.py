@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -45,17 +46,26 @@ def open_image(picture: Picture, channels: int) -> Host:
         picture = Image.fromarray(array[:, :, 0] if array.shape[2] == 1 else array)
     if not isinstance(picture, Image.Image | str | os.PathLike):
         raise DarknetError(f"an image must be a path, a PIL image or an array, not {type(picture).__name__}")
+    return decode_image(picture, channels, picture)
+
+
+def decode_image(source: PathLike | BinaryIO | Image.Image, channels: int, name: object) -> Host:
     try:
-        if isinstance(picture, Image.Image):
-            if not picture.width * picture.height:
+        if isinstance(source, Image.Image):
+            if not source.width * source.height:
                 raise ValueError("it has no pixels")
-            return _pixels(picture, channels)
-        with Image.open(picture, formats=FORMATS) as image:
+            return _pixels(source, channels)
+        with Image.open(source, formats=FORMATS) as image:
             return _pixels(image, channels)
     except UnidentifiedImageError:
-        raise DarknetError(f"cannot read {picture}: it is not an image in one of {', '.join(FORMATS)}") from None
+        raise DarknetError(f"cannot read {name}: it is not an image in one of {', '.join(FORMATS)}") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise DarknetError(f"cannot read {picture}: {getattr(error, 'strerror', None) or error}") from None
+        raise DarknetError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def natural_channels(picture: Picture) -> int:
+    """An array's own, or else 1 for a grey image and 3 for any other."""
+    return int((np.atleast_3d(picture) if isinstance(picture, np.ndarray) else open_image(picture, 3)).shape[2])
 
 
 def is_visible(name: str) -> bool:

@@ -4,12 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
+from PIL import Image
+
 from darknet_py.arrays import Host
 from darknet_py.data.warp import PLAIN, Affine, Colour, Rect, warp
-from darknet_py.settings import Augmentation
+from darknet_py.settings import Augmentation, Preprocessing
 
 Fit = Literal["crop", "letterbox", "stretch"]
 GREY = 0.5  # a letterbox's bars
+MAX_ASPECT = 8  # of a resampled image that training takes its crops from
 DRAWS = 9  # random numbers that `augment` takes
 
 
@@ -52,6 +56,20 @@ def prepare(image: Host, out: Host, fit: Fit) -> Placement:
     p = place(image.shape[1], image.shape[0], out.shape[1], out.shape[0], fit)
     paint(image, out, p, (0, 0, out.shape[1], out.shape[0]))
     return p
+
+
+def resample(image: Host, out: Host, fit: Fit, how: Preprocessing, cut: bool) -> Host:
+    """With an interpolation: resize as torchvision does, smoothly, and with `cut` keep the centre that `out` holds."""
+    if not how.interpolation:
+        return image
+    (h, w, c), (net_h, net_w, _), fraction = image.shape, out.shape, how.crop_fraction if fit == "crop" else 1
+    width, height, *_ = place(w, h, int(net_w / fraction + 1e-3), int(net_h / fraction + 1e-3), fit)
+    kept_w, kept_h = (net_w, net_h) if cut else (MAX_ASPECT * height, MAX_ASPECT * width)
+    kept_w, kept_h = min(kept_w, width), min(kept_h, height)
+    left, top = round((width - kept_w) / 2), round((height - kept_h) / 2)
+    box = left * w / width, top * h / height, (left + kept_w) * w / width, (top + kept_h) * h / height
+    picture = Image.fromarray(image[:, :, 0] if c == 1 else image)
+    return np.atleast_3d(np.asarray(picture.resize((kept_w, kept_h), Image.Resampling[how.interpolation], box)))
 
 
 def _scale(limit: float, draw: float) -> float:

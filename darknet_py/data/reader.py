@@ -10,10 +10,13 @@ from darknet_py.data.folders import read_class_folders, split_folder
 from darknet_py.data.idx import find_idx, read_idx_folder
 from darknet_py.data.labels import read_box_folder, read_box_lists
 from darknet_py.data.lists import read_classifier_lists, read_data_file, split_lists
+from darknet_py.data.lmdb import is_lmdb, read_lmdbs
 from darknet_py.data.scenes import scenes
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, read_text, shipped
 from darknet_py.notices import log
+
+Source = PathLike | Dataset | None
 
 
 def _sample() -> Dataset:
@@ -21,11 +24,15 @@ def _sample() -> Dataset:
     return read_idx_folder(shipped("data"))
 
 
-def read_dataset(data: PathLike | None, training: bool) -> Dataset:
+def read_dataset(data: Source, training: bool) -> Dataset:
     """Images with a class each."""
     if data is None:
         return _sample()
-    if (path := Path(data)).is_dir():
+    if isinstance(data, Dataset):
+        return data
+    if is_lmdb(path := Path(data)):
+        return read_lmdbs(path, None)
+    if path.is_dir():
         return read_idx_folder(path) if find_idx(path) else read_class_folders(path)
     return read_classifier_lists(path, training)
 
@@ -37,9 +44,14 @@ def read_box_dataset(data: PathLike | None, training: bool) -> Dataset:
     return read_box_folder(path) if (path := Path(data)).is_dir() else read_box_lists(path, training)
 
 
-def read_pictures(data: PathLike | None, training: bool) -> Dataset:
+def read_pictures(data: Source, training: bool) -> Dataset:
     """Images, whether they have labels or not."""
-    if data is None or (Path(data).is_dir() and find_idx(Path(data))):
+    if (
+        data is None
+        or isinstance(data, Dataset)
+        or is_lmdb(Path(data))
+        or (Path(data).is_dir() and find_idx(Path(data)))
+    ):
         return read_dataset(data, training)
     found = split_folder(path) if (path := Path(data)).is_dir() else split_lists(read_data_file(path), training)
     train, valid = (whole_split(files, np.zeros(len(files), int)) if files else None for files in found)

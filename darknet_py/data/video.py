@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from darknet_py.arrays import Host
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, extra
 from darknet_py.files import PathLike, replacing, reporting
 
 SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ts", ".ogv"}
@@ -25,10 +25,7 @@ def is_video(path: PathLike) -> bool:
 
 @contextlib.contextmanager
 def _using_av(path: PathLike, verb: str) -> Iterator[Any]:
-    try:
-        import av
-    except ImportError:
-        raise DarknetError(f"{path} is a video, which needs PyAV: pip install av") from None
+    av = extra("av", "video")
     with reporting(path, verb):
         try:
             yield av

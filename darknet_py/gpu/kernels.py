@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from darknet_py.arrays import Gpu, Host, Shape
-from darknet_py.device import HALVING, Blend, Conv, Loss, Lrn, Method, Neurons, Shortcut, View, Window, view
+from darknet_py.device import HALVING, Blend, Conv, Function, Loss, Lrn, Method, Neurons, Shortcut, View, Window, view
 from darknet_py.gpu.convolution import Convolutions, Prepared
 from darknet_py.gpu.patches import Finish, Job, curve, patches_of, plainly
 from darknet_py.gpu.product import sum_parts
@@ -120,6 +120,15 @@ class OpenCL(Convolutions):
 
     def lrn(self, x: Gpu, values: Gpu, y: Gpu, shape: Shape, lrn: Lrn, add: bool) -> None:
         self.each("lrn.lrn", shape.size, x, values, y, shape.size, shape.c, lrn.size, *map(float, lrn[1:]), add)
+
+    def function(self, x: Gpu, values: "Gpu | None", y: Gpu, count: int, f: Function, slope: bool, add: bool) -> None:
+        arguments = x, values, values is not None, y, count, f.formula, *map(float, f[1:]), slope, add
+        self.each("functions.function", count, *arguments, width=self.width(count))
+
+    def prelu(self, x: Gpu, slopes: Gpu, values: Gpu, y: Gpu, shape: Shape, add: bool) -> None:
+        self.each(
+            "functions.prelu", shape.size, x, slopes, values, y, shape.size, shape.c, add, width=self.width(shape.c)
+        )
 
     lstm, lstm_backward, gru, gru_backward, gru_reset, gru_reset_backward = map(
         _cell, ("lstm", "lstm_backward", "gru", "gru_backward", "gru_reset", "gru_reset_backward")

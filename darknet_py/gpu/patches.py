@@ -29,8 +29,8 @@ class Patches(NamedTuple):
 
 
 def patches_of(conv: Conv) -> Patches:
-    size, stride_y, stride_x, pad, dilation = conv.window
-    axes = Axis(size, stride_y, pad, dilation), Axis(size, stride_x, pad, dilation)
+    size, stride_y, stride_x, pad, dilation, extra_width, extra_pad = conv.window
+    axes = Axis(size, stride_y, pad, dilation), Axis(size + extra_width, stride_x, pad + extra_pad, dilation)
     return Patches(conv.input, conv.output, *axes, conv.groups)
 
 

@@ -13,7 +13,7 @@ from darknet_py.gpu.platforms import describe
 from darknet_py.notices import compiling
 
 Defines = tuple[tuple[str, int | str], ...]
-ENUMS = table.Activation, table.Loss, table.Blend, table.Method
+ENUMS = table.Activation, table.Loss, table.Blend, table.Method, table.Formula
 COMMON: Defines = (
     *((f"{enum.__name__.upper()}_{member.name}", member.value) for enum in ENUMS for member in enum),
     *((name, f"{getattr(table, name)}f") for name in ("BATCHNORM_EPSILON", "BLEND_EPSILON", "MASKED_TRUTH")),

@@ -10,7 +10,7 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.data.images import Picture, open_image
 from darknet_py.data.loader import Batch, load_ahead
-from darknet_py.data.prepare import Fit, Placement, prepare
+from darknet_py.data.prepare import Fit, Placement, prepare, resample
 from darknet_py.errors import DarknetError
 from darknet_py.inference.predict import batch_for, reset_state, run_network
 from darknet_py.network import Network, output_layers
@@ -31,9 +31,10 @@ class Shown(NamedTuple):
 Reader = Callable[[Sequence[Host], Host, Shown], T]  # takes an image's outputs and input, as (h, w, c) views
 
 
-def _show(picture: Picture, out: Host, fit: Fit) -> Shown:
+def _show(net: Network, picture: Picture, out: Host, fit: Fit) -> Shown:
     image = open_image(picture, out.shape[2])
-    return Shown(image.shape[1], image.shape[0], prepare(image, out, fit))
+    seen = resample(image, out, fit, net.preprocessing, cut=True) if not net.heads else image
+    return Shown(image.shape[1], image.shape[0], prepare(seen, out, fit))
 
 
 def _outputs(net: Network, x: Host, batch: int, carry: bool) -> list[tuple[Host, ...]]:
@@ -41,14 +42,14 @@ def _outputs(net: Network, x: Host, batch: int, carry: bool) -> list[tuple[Host,
     resize_network(net, x.shape[3], x.shape[2], batch, time_steps=1)
     if not carry:
         reset_state(net)
-    layers = run_network(net, x, batch, output_layers(net))
+    layers = run_network(net, x, batch, output_layers(net), images=True)
     return list(zip(*(net.dev.pull(l.output, l.output_gpu)[: len(x)] for l in layers), strict=True))
 
 
 def run_image(net: Network, picture: Picture, fit: Fit, read: Reader[T]) -> T:
     with net.lock:
         x = np.empty(net.shape._replace(n=1), np.float32)
-        shown = _show(picture, x[0], fit)
+        shown = _show(net, picture, x[0], fit)
         return read(_outputs(net, x.transpose(0, 3, 1, 2), 1, False)[0], x[0], shown)
 
 
@@ -65,7 +66,7 @@ def run_images(
     def batch(chunk: list[Picture]) -> Batch[Shown | DarknetError]:
         def fill(i: int, out: Host) -> Shown | DarknetError:
             try:
-                return _show(chunk[i], out, fit)
+                return _show(net, chunk[i], out, fit)
             except DarknetError as error:
                 out[...] = 0
                 return error

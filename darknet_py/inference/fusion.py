@@ -22,7 +22,7 @@ class Plan(NamedTuple):
 
 
 def _only_copies(l: Layer) -> bool:
-    return l.type.names[0] == "dropout" or (isinstance(l, RouteLayer) and len(l.sources) == l.groups == 1)
+    return l.type.names[0] == "dropout" or (isinstance(l, RouteLayer) and len(l.sources) == 1 and not l.sliced)
 
 
 def _fuse_shortcut(l: Layer, layers: dict[int, Layer], readers: Counter[int]) -> None:
@@ -68,11 +68,11 @@ def _find_homes(layers: dict[int, Layer], kept: Collection[int]) -> dict[int, Ho
         return i not in kept and all(isinstance(l, RouteLayer) or _is_plain_convolution(l) for l in readers[i])
 
     for l in (l for l in reversed(layers.values()) if isinstance(l, RouteLayer)):
-        if l.groups > 1 and len(l.sources) == 1 and l.sources[0] >= 0 and can_be_a_view(l.index):
+        if l.sliced and len(l.sources) == 1 and l.sources[0] >= 0 and can_be_a_view(l.index):
             homes[l.index] = Home(l.sources[0], l.parts[0][2].start)
-        for i, (*_, target) in zip(l.sources, l.parts, strict=True) if l.groups == 1 else ():
+        for i, (*_, target) in zip(l.sources, l.parts, strict=True) if not l.sliced else ():
             writer = layers.get(i)
-            joins = isinstance(writer, RouteLayer) and writer.groups == 1
+            joins = isinstance(writer, RouteLayer) and not writer.sliced
             if (joins or (_is_plain_convolution(writer) and not writer.halved)) and can_be_a_view(i):
                 homes.setdefault(i, Home(l.index, target.start))
     return homes

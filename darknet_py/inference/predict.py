@@ -66,10 +66,11 @@ def run_network(
     layers: Sequence[Layer],
     lengths: Host | None = None,
     after: Observer | None = None,
+    images: bool = False,
 ) -> list[Layer]:
     """One pass at this batch, which x need not fill. Returns stand-ins for these layers, with their outputs."""
     resize_network(net, batch=batch)
-    set_input(net, x)
+    set_input(net, x, images)
     current, wanted = begin_pass(net, lengths=lengths), tuple(l.index for l in layers)
     if wanted not in net.plans:
         if len(net.plans) >= MAX_PLANS:

@@ -24,7 +24,8 @@ class Likeness(NamedTuple):
 
 def measure_likeness(net: Network, split: Split) -> Likeness:
     def error(outputs: Sequence[Host], x: Host, shown: Shown) -> float:
-        return float(np.square(outputs[0].transpose(2, 0, 1).ravel() - x.transpose(2, 0, 1).ravel()).mean())
+        made, wanted = (array.transpose(2, 0, 1).ravel() for array in (outputs[0], net.preprocessing.apply(x)))
+        return float(np.square(made - wanted).mean())
 
     errors = [e for _, e in readable(run_images(net, split.pictures(), split.size, classifier_fit(net), error))]
     return Likeness(len(errors), sum(errors) / len(errors))

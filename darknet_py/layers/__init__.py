@@ -10,6 +10,7 @@ from darknet_py.layers.connected import CONNECTED
 from darknet_py.layers.convolutional import CONVOLUTIONAL
 from darknet_py.layers.cost import COST
 from darknet_py.layers.crop import CROP
+from darknet_py.layers.deconvolutional import DECONVOLUTIONAL
 from darknet_py.layers.detection import DETECTION
 from darknet_py.layers.dropout import DROPOUT
 from darknet_py.layers.gated import GRU, LSTM
@@ -17,6 +18,7 @@ from darknet_py.layers.local import LOCAL
 from darknet_py.layers.local_avgpool import LOCAL_AVGPOOL
 from darknet_py.layers.lrn import LRN
 from darknet_py.layers.maxpool import MAXPOOL
+from darknet_py.layers.mvn import MVN
 from darknet_py.layers.region import REGION
 from darknet_py.layers.reorg import REORG
 from darknet_py.layers.rnn import CRNN, RNN
@@ -28,20 +30,10 @@ from darknet_py.layers.upsample import REORG3D, UPSAMPLE
 from darknet_py.layers.yolo import GAUSSIAN_YOLO, YOLO
 
 _ALL: list[LayerType[Any]] = [
-    ACTIVATION, AVGPOOL, BATCHNORM, CONNECTED, CONVOLUTIONAL, COST, CRNN, CROP, DETECTION, DROPOUT, GAUSSIAN_YOLO, GRU,
-    LOCAL, LOCAL_AVGPOOL, LRN, LSTM, MAXPOOL, REGION, REORG, REORG3D, RNN, ROUTE, ROWS, SAM, SCALE_CHANNELS, SHORTCUT,
-    SOFTMAX, TIMEPOOL, UPSAMPLE, YOLO,
+    ACTIVATION, AVGPOOL, BATCHNORM, CONNECTED, CONVOLUTIONAL, COST, CRNN, CROP, DECONVOLUTIONAL, DETECTION, DROPOUT,
+    GAUSSIAN_YOLO, GRU, LOCAL, LOCAL_AVGPOOL, LRN, LSTM, MAXPOOL, MVN, REGION, REORG, REORG3D, RNN, ROUTE, ROWS, SAM,
+    SCALE_CHANNELS, SHORTCUT, SOFTMAX, TIMEPOOL, UPSAMPLE, YOLO,
 ]  # fmt: skip
 LAYER_TYPES = {name: kind for kind in _ALL for name in kind.names}
 # Sections that some fork of Darknet has.
-UNSUPPORTED = {
-    "contrastive",
-    "conv_lstm",
-    "deconvolutional",
-    "empty",
-    "silence",
-    "history",
-    "iseg",
-    "l2norm",
-    "logistic",
-}
+UNSUPPORTED = {"contrastive", "conv_lstm", "empty", "silence", "history", "iseg", "l2norm", "logistic"}

@@ -1,9 +1,12 @@
 """[activation] and [batchnorm]: the neurons' stage on its own."""
 
+from typing import Any
+
 from darknet_py.arrays import A
 from darknet_py.cfg import Section
 from darknet_py.errors import ShapeError
-from darknet_py.layer import LayerType, Setup, State, add_param, mix, resize_output
+from darknet_py.layer import Layer, LayerType, Setup, State, add_param, mix, resize_output
+from darknet_py.layers.functions import FORMULAS, make_function_layer, make_prelu_layer
 from darknet_py.layers.neurons import (
     ACTIVATIONS,
     NeuronLayer,
@@ -14,7 +17,12 @@ from darknet_py.layers.neurons import (
 )
 
 
-def make_activation_layer(section: Section, setup: Setup) -> NeuronLayer:
+def make_activation_layer(section: Section, setup: Setup) -> Layer:
+    name = section.word("activation").lower()
+    if name in FORMULAS:
+        return make_function_layer(section, setup)
+    if name == "prelu" or section.word("slope"):
+        return make_prelu_layer(section, setup)
     l = NeuronLayer(ACTIVATION, section, setup)
     resize_activation_layer(l, setup)
     return l
@@ -27,9 +35,12 @@ def resize_activation_layer(l: NeuronLayer, setup: Setup) -> None:
 
 def make_batchnorm_layer(section: Section, setup: Setup) -> NeuronLayer:
     l = NeuronLayer(BATCHNORM, section, setup)
-    l.biases = add_param(l, setup, (setup.input.c,), 0)
-    add_batchnorm(l, setup, setup.input.c)
-    l.stored[False] = [(p, slice(None)) for p in l.params[1:]]
+    l.biases = add_param(l, setup, (setup.input.c,), 0, biases=True)
+    if section.flag("normalize", True):
+        add_batchnorm(l, setup, setup.input.c)
+        l.stored[False] = [(p, slice(None)) for p in l.params[1:]]
+    else:
+        l.scaled, l.scales = True, add_param(l, setup, (setup.input.c,), 1)
     resize_batchnorm_layer(l, setup)
     return l
 
@@ -50,7 +61,7 @@ def backward_activation_layer(l: NeuronLayer, s: State[A]) -> None:
         mix(s.dev, delta, s.delta.array, l.out_shape.size, keep=s.delta.add)
 
 
-ACTIVATION: LayerType[NeuronLayer] = LayerType(
+ACTIVATION: LayerType[Any] = LayerType(
     ("activation",), make_activation_layer, resize_activation_layer, forward_activation_layer, backward_activation_layer
 )
 BATCHNORM: LayerType[NeuronLayer] = LayerType(

@@ -17,7 +17,7 @@ from darknet_py.layers.neurons import ACTIVATIONS, add_batchnorm, make_neurons, 
 def make_connected_layer(section: Section, setup: Setup) -> ConvolutionalLayer:
     l = ConvolutionalLayer(CONNECTED, section, setup)
     l.filters = section.integer("output", 1, minimum=1)
-    l.biases = add_param(l, setup, (l.filters,), 0)
+    l.biases = add_param(l, setup, (l.filters,), 0, biases=True)
     add_weights(l, setup, (setup.input.h, setup.input.w, setup.input.c, l.filters), transposed=False)
     if section.flag("batch_normalize"):
         add_batchnorm(l, setup, l.filters)

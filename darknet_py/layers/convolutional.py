@@ -22,14 +22,16 @@ from darknet_py.layers.neurons import (
 )
 
 MAX_WINDOW = 1024  # for a size, stride, padding or dilation
+AXIS_KEYS = "size_y", "size_x", "padding_y", "padding_x"
 
 
 class ConvolutionalLayer(NeuronLayer):
     filters: int
     groups: int
     window: Window
+    exact: bool
     conv: Conv
-    weights: Host  # [size][size][channels / groups][filters]
+    weights: Host  # [height][width][channels / groups][filters]
     weights_gpu: "Gpu | None"
     weight_updates: Host
     weight_updates_gpu: "Gpu | None"
@@ -58,18 +60,43 @@ def read_strides(section: Section) -> tuple[int, int]:
     return section.integer("stride_y", stride, 1, MAX_WINDOW), section.integer("stride_x", stride, 1, MAX_WINDOW)
 
 
+def read_filters(section: Section, setup: Setup) -> tuple[int, int]:
+    filters, groups = section.integer("filters", 1, minimum=1), section.integer("groups", 1, minimum=1)
+    if filters % groups or setup.input.c % groups:
+        raise section.error("groups", f"must divide both the {setup.input.c} channels and the {filters} filters")
+    return filters, groups
+
+
+def read_window(section: Section) -> tuple[Window, bool]:
+    """Also whether it is given axis by axis. If not, its padding counts in dilated cells, as in Darknet."""
+    size, dilation = section.integer("size", 1, 1, MAX_WINDOW), section.integer("dilation", 1, 1, MAX_WINDOW)
+    padding, exact = section.integer("padding", 0, 0, MAX_WINDOW), any(map(section.word, AXIS_KEYS))
+    height, width = (section.integer(key, size, 1, MAX_WINDOW) for key in AXIS_KEYS[:2])
+    dilation = dilation if height * width > 1 else 1
+    down, across = (
+        section.integer(key, (side // 2 if section.flag("pad") else padding) * dilation, 0, MAX_WINDOW)
+        for key, side in zip(AXIS_KEYS[2:], (height, width), strict=True)
+    )
+    return Window(height, *read_strides(section), down, dilation, width - height, across - down), exact
+
+
+def window_slack(win: Window, exact: bool) -> tuple[int, int]:
+    """The padding less the window, down and across. Darknet's output size ignores the dilation."""
+    axes = (win.size, win.pad), (win.size + win.extra_width, win.pad + win.extra_pad)
+    down, across = (
+        2 * pad - (size - 1) * win.dilation - 1 if exact else 2 * pad // win.dilation - size for size, pad in axes
+    )
+    return down, across
+
+
 def make_convolutional_layer(section: Section, setup: Setup) -> ConvolutionalLayer:
     section.refuse("xnor", "binary", "bin_output", "antialiasing", "cbn", "coordconv", "assisted_excitation")
     section.refuse("sway", "rotate", "stretch", "stretch_sway", "grad_centr", "reverse", "clip")
     l = ConvolutionalLayer(CONVOLUTIONAL, section, setup)
-    l.filters, l.groups = section.integer("filters", 1, minimum=1), section.integer("groups", 1, minimum=1)
-    if l.filters % l.groups or setup.input.c % l.groups:
-        raise section.error("groups", f"must divide both the {setup.input.c} channels and the {l.filters} filters")
-    size, dilation = section.integer("size", 1, 1, MAX_WINDOW), section.integer("dilation", 1, 1, MAX_WINDOW)
-    padding = section.integer("padding", 0, 0, MAX_WINDOW)
-    padding, dilation = size // 2 if section.flag("pad") else padding, dilation if size > 1 else 1
-    l.window = Window(size, *read_strides(section), padding * dilation, dilation)
-    shape, normalize = (size, size, setup.input.c // l.groups, l.filters), section.flag("batch_normalize")
+    l.filters, l.groups = read_filters(section, setup)
+    l.window, l.exact = read_window(section)
+    shape = l.window.size, l.window.size + l.window.extra_width, setup.input.c // l.groups, l.filters
+    normalize = section.flag("batch_normalize")
     if section.word("share_index"):
         owner = setup.earlier[earlier_layers(section, "share_index", setup)[0]]
         alike = isinstance(owner, ConvolutionalLayer) and (owner.weights.shape, owner.batch_normalize)
@@ -77,7 +104,7 @@ def make_convolutional_layer(section: Section, setup: Setup) -> ConvolutionalLay
             raise section.error("share_index", "must name a convolution of this size, channels, filters and batch norm")
         share_weights(l, owner)
     else:
-        l.biases = add_param(l, setup, (l.filters,), 0)
+        l.biases = add_param(l, setup, (l.filters,), 0, biases=True)
         if normalize:
             add_batchnorm(l, setup, l.filters)
         add_weights(l, setup, shape, section.flag("flipped"))
@@ -90,8 +117,8 @@ def resize_convolutional_layer(l: ConvolutionalLayer, setup: Setup) -> None:
     (n, h, w, c), win = setup.input, l.window
     if c != l.weights.shape[2] * l.groups:
         raise ShapeError(f"has weights for {l.weights.shape[2] * l.groups} channels, not {c}")
-    slack = 2 * win.pad // win.dilation - win.size  # Darknet's output size ignores the dilation
-    resize_output(l, setup, Shape(n, (h + slack) // win.stride_y + 1, (w + slack) // win.stride_x + 1, l.filters))
+    down, across = window_slack(win, l.exact)
+    resize_output(l, setup, Shape(n, (h + down) // win.stride_y + 1, (w + across) // win.stride_x + 1, l.filters))
     resize_neurons(l, setup)
     l.conv = Conv(setup.input, l.out_shape, win, l.groups)
     l.multiplies = l.weights.size * l.out_shape.h * l.out_shape.w

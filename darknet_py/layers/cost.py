@@ -1,11 +1,11 @@
 """[cost]: the distance between the previous layer and the truth. Its output is its input, flattened."""
 
-from darknet_py.arrays import A
+from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Loss, View
 from darknet_py.layer import Layer, LayerType, Setup, State, mix, resize_output
 
-LOSSES = {"sse": Loss.SSE, "masked": Loss.MASKED, "smooth": Loss.SMOOTH}
+LOSSES = {loss.name.lower(): loss for loss in Loss if loss != Loss.CROSS_ENTROPY}
 
 
 class CostLayer(Layer):
@@ -20,11 +20,11 @@ def make_cost_layer(section: Section, setup: Setup) -> CostLayer:
     return l
 
 
-def resize_cost_layer(l: CostLayer, setup: Setup) -> None:
-    resize_output(l, setup, setup.input.flat)
+def resize_cost_layer(l: CostLayer, setup: Setup, shape: Shape | None = None) -> None:
+    resize_output(l, setup, shape or setup.input.flat)
     l.cost, l.cost_gpu = setup.dev.mirror((setup.input.n,))
     l.has_loss = setup.train and l.loss is not None
-    l.truths = l.out_shape.c * l.has_loss
+    l.truths = l.out_shape.flat.c * l.has_loss
 
 
 def flatten(l: Layer, s: State[A]) -> A:
@@ -37,9 +37,9 @@ def flatten(l: Layer, s: State[A]) -> A:
 def measure_loss(l: CostLayer, s: State[A], output: A) -> None:
     if s.train and l.loss is not None:
         delta, cost = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(l.cost, l.cost_gpu)
-        s.dev.loss(output, s.current.truth, delta, cost, l.out_shape.n, l.out_shape.c, l.loss)
+        s.dev.loss(output, s.current.truth, delta, cost, l.out_shape.n, l.truths, l.loss)
         if s.current.present is not None and l.steps > 1:  # padding does not count
-            for array, shape in ((delta, l.out_shape), (cost, l.out_shape._replace(c=1))):
+            for array, shape in ((delta, l.out_shape.flat), (cost, l.out_shape.flat._replace(c=1))):
                 s.dev.multiply(array, s.current.present, array, shape, View(image=1), True, False)
 
 

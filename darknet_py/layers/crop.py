@@ -1,17 +1,21 @@
-"""[crop]: cut out the centre, or in training a random part, and map 0..1 to -1..1."""
+"""[crop]: cut out the centre, or in training a random part, and map 0..1 to -1..1.
+
+With `like`, it cuts the size of that layer at a fixed place, as Caffe does.
+"""
 
 from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import View, view
 from darknet_py.errors import ShapeError
-from darknet_py.layer import Layer, LayerType, Setup, State, clear_rest, resize_output
+from darknet_py.layer import Layer, LayerType, Setup, State, clear_rest, earlier_layers, resize_output
 from darknet_py.notices import log
 
 
 class CropLayer(Layer):
-    varies = True
+    like: int | None
     width: int
     height: int
+    corner: tuple[int, int]  # top and left, unless they are random
     flip: bool
     scale: float
     part: View  # of the input, in the latest pass
@@ -20,6 +24,8 @@ class CropLayer(Layer):
 def make_crop_layer(section: Section, setup: Setup) -> CropLayer:
     l = CropLayer(CROP, section, setup)
     l.width, l.height = section.integer("crop_width", 1, minimum=1), section.integer("crop_height", 1, minimum=1)
+    l.like = earlier_layers(section, "like", setup)[0] if section.word("like") else None
+    l.varies = l.like is None
     l.flip, l.scale = section.flag("flip"), 1.0 if section.flag("noadjust") else 2.0
     for key, neutral in (("angle", 0), ("shift", 0), ("saturation", 1), ("exposure", 1)):
         if section.number(key, neutral) != neutral and setup.train:
@@ -30,15 +36,19 @@ def make_crop_layer(section: Section, setup: Setup) -> CropLayer:
 
 def resize_crop_layer(l: CropLayer, setup: Setup) -> None:
     n, h, w, c = setup.input
-    if l.width > w or l.height > h:
+    if l.like is not None:
+        _, l.height, l.width, _ = setup.shape(l.like)
+    top, left = (l.section.integer(key, 0) for key in ("top", "left")) if l.like is not None else (0, 0)
+    l.corner = (top, left) if l.like is not None else ((h - l.height) // 2, (w - l.width) // 2)
+    if left + l.width > w or top + l.height > h:
         raise ShapeError(f"cannot cut {l.width}x{l.height} out of {setup.input}")
     resize_output(l, setup, Shape(n, l.height, l.width, c))
 
 
 def forward_crop_layer(l: CropLayer, s: State[A]) -> None:
     _, h, w, c = l.in_shape
-    top, left, mirrored = (h - l.height) // 2, (w - l.width) // 2, 0
-    if s.train:
+    top, left, mirrored = *l.corner, 0
+    if s.train and l.like is None:
         top, left, mirrored = map(int, s.current.rng.integers([h - l.height + 1, w - l.width + 1, 1 + l.flip]))
     l.part = view(l.in_shape, (top * w + left + mirrored * (l.width - 1)) * c)._replace(pixel=-c if mirrored else c)
     output = s.dev.pick(l.output, l.output_gpu)

@@ -25,7 +25,7 @@ class LocalLayer(Layer):
 
 
 def _patches(l: LocalLayer, shape: Shape) -> Shape:
-    size, stride, _, pad, _ = l.window
+    size, stride, _, pad, *_ = l.window
     h, w = ((side - (1 if pad else size)) // stride + 1 for side in shape[1:3])
     if min(h, w) < 1:
         raise ShapeError(f"has no output left from an input of {shape}")

@@ -1,4 +1,4 @@
-"""[local_avgpool]: the mean of every window's cells inside the image."""
+"""[local_avgpool]: the mean of every window's cells inside the image, or with `count_padding` inside its padding."""
 
 import numpy as np
 
@@ -27,7 +27,8 @@ def resize_local_avgpool_layer(l: LocalAvgpoolLayer, setup: Setup) -> None:
     l.cells, counts = list(window_cells(l.in_shape, l.out_shape, l.window, l.out_shape.c)), []
     for stride, extent, count in zip(l.window[1:3], l.in_shape[1:3], l.out_shape[1:3], strict=True):
         starts = np.arange(count) * stride - l.window.pad
-        counts.append(np.minimum(starts + l.window.size, extent) - np.maximum(starts, 0))
+        rim = l.window.pad * l.section.flag("count_padding")
+        counts.append(np.minimum(starts + l.window.size, extent + rim) - np.maximum(starts, -rim))
     l.shares, l.shares_gpu = setup.dev.constant(1 / np.outer(*counts).astype(np.float32))
 
 

@@ -1,16 +1,21 @@
 """[lrn]: divide each value by a power of the energy in nearby channels."""
 
+from typing import Any
+
 from darknet_py.arrays import A
 from darknet_py.cfg import Section
 from darknet_py.device import Lrn
 from darknet_py.layer import Layer, LayerType, Setup, State, resize_like_input
+from darknet_py.layers.lrn_region import make_caffe_lrn_layer
 
 
 class LrnLayer(Layer):
     lrn: Lrn
 
 
-def make_lrn_layer(section: Section, setup: Setup) -> LrnLayer:
+def make_lrn_layer(section: Section, setup: Setup) -> Layer:
+    if section.choice("region", "darknet", {"darknet": False, "across": True, "within": True}):
+        return make_caffe_lrn_layer(section, setup)
     l = LrnLayer(LRN, section, setup)
     size, alpha = section.integer("size", 5, 1, 1 << 16), section.number("alpha", 0.0001, minimum=0)
     l.lrn = Lrn(size, alpha, section.number("beta", 0.75), section.number("kappa", 1, minimum=0))
@@ -28,6 +33,6 @@ def backward_lrn_layer(l: LrnLayer, s: State[A]) -> None:
         s.dev.lrn(s.input, s.dev.pick(l.delta, l.delta_gpu), s.delta.array, l.out_shape, l.lrn, s.delta.add)
 
 
-LRN: LayerType[LrnLayer] = LayerType(
+LRN: LayerType[Any] = LayerType(
     ("lrn", "normalization"), make_lrn_layer, resize_like_input, forward_lrn_layer, backward_lrn_layer
 )

@@ -12,6 +12,7 @@ from darknet_py.layers.convolutional import MAX_WINDOW, read_strides
 class PoolLayer(Layer):
     window: Window
     padding: int  # both edges together; an odd cell goes to the bottom and right
+    ceil: bool  # a last window may hang over the edge, as in Caffe
 
 
 class MaxpoolLayer(PoolLayer):
@@ -24,11 +25,16 @@ def read_pool(l: PoolLayer, section: Section) -> None:
     size = section.integer("size", section.integer("stride", 1, 1, MAX_WINDOW), 1, MAX_WINDOW)
     l.padding = section.integer("padding", size - 1, 0, 2 * (size - 1))  # more would leave a window empty
     l.window = Window(size, *read_strides(section), l.padding // 2)
+    l.ceil = section.flag("ceil")
 
 
 def resize_pool(l: PoolLayer, setup: Setup) -> None:
-    (n, h, w, c), slack = setup.input, l.padding - l.window.size
-    resize_output(l, setup, Shape(n, (h + slack) // l.window.stride_y + 1, (w + slack) // l.window.stride_x + 1, c))
+    def count(extent: int, stride: int) -> int:
+        steps = (extent + l.padding - l.window.size + (stride - 1) * l.ceil) // stride
+        return 1 + min(steps, (extent + l.window.pad - 1) // stride)  # each starts inside the image
+
+    n, h, w, c = setup.input
+    resize_output(l, setup, Shape(n, count(h, l.window.stride_y), count(w, l.window.stride_x), c))
 
 
 def make_maxpool_layer(section: Section, setup: Setup) -> MaxpoolLayer:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from darknet_py.arrays import NOTHING, A, Gpu, Host
-from darknet_py.device import Activation, Neurons
+from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
+from darknet_py.device import Activation, Neurons, View
 from darknet_py.layer import Layer, Param, Setup, State, add_param, mix
 
 ACTIVATIONS = {kind.name.lower(): kind for kind in Activation} | {"revleaky": Activation.LEAKY}
@@ -12,6 +12,7 @@ ACTIVATIONS = {kind.name.lower(): kind for kind in Activation} | {"revleaky": Ac
 class NeuronLayer(Layer):
     activation: Activation
     batch_normalize = False
+    scaled = False  # it has scales, but no statistics
     biases: Param | None = None
     scales: Param
     rolling_mean: Param
@@ -44,7 +45,7 @@ def add_batchnorm(l: NeuronLayer, setup: Setup, channels: int) -> None:
 
 
 def _keeps_x(l: NeuronLayer) -> bool:
-    return l.batch_normalize or l.activation > Activation.RAMP
+    return l.batch_normalize or l.scaled or l.activation > Activation.RAMP
 
 
 def resize_neurons(l: NeuronLayer, setup: Setup) -> None:
@@ -57,7 +58,7 @@ def _values(param: Param, s: State[A]) -> A:
 
 def neurons(l: NeuronLayer, s: State[A]) -> Neurons[A]:
     """The stage as one function. With batch norm in training, it uses the statistics of the latest pass."""
-    mean, gain = s.dev.pick(*l.mean), s.dev.pick(*l.gain)
+    mean, gain = s.dev.pick(*l.mean), _values(l.scales, s) if l.scaled else s.dev.pick(*l.gain)
     if l.batch_normalize and not s.train:
         mean = _values(l.rolling_mean, s)
         if "gain" not in l.prepared:
@@ -95,12 +96,17 @@ def backward_neurons(l: NeuronLayer, s: State[A], x: A) -> A:
     f = neurons(l, s)
     if not _keeps_x(l):  # a ramp's slope follows from the sign of its output
         x, f = dev.pick(l.output, l.output_gpu), f._replace(bias=dev.pick(*l.zero))
-    if l.activation == Activation.LINEAR and not l.batch_normalize:
+    if l.activation == Activation.LINEAR and not _keeps_x(l):
         x = delta  # of which only the sums are wanted, so nothing else need be read
     if l.biases or l.activation != Activation.LINEAR:
         dev.activate_backward(x, f, delta, sums, shape)
     if l.biases and l.learns:
         mix(dev, sums, dev.pick(l.biases.updates, l.biases.updates_gpu), shape.c, keep=1.0)
+    if l.scaled and l.learns:
+        updates = dev.pick(l.scales.updates, l.scales.updates_gpu)
+        dev.copy(sums, updates, View(shape.c), View(), Shape(1, 1, 1, shape.c), keep=1.0)
+    if l.scaled:
+        dev.multiply(delta, f.gain, delta, shape, View(), False, False)
     if l.batch_normalize:
         scale_updates = dev.pick(l.scales.updates, l.scales.updates_gpu) if l.learns else None
         dev.batchnorm_backward(x, f, dev.pick(*l.variance), sums, delta, scale_updates, shape)

@@ -1,8 +1,10 @@
 """[reorg]: YOLOv2's shuffle, which has the shape of space to depth but not its order.
 
 In Darknet's memory order an image is read as [rows][stride][w][stride], and written as [stride][stride][rows][w].
-With `extra`, the layer only flattens its input and adds so many zeros.
+With `extra`, the layer only flattens its input and adds so many zeros. With `shape`, it only reshapes it.
 """
+
+import math
 
 from darknet_py.arrays import A, Gpu, Host, Shape
 from darknet_py.cfg import Section
@@ -28,10 +30,22 @@ def make_reorg_layer(section: Section, setup: Setup) -> ReorgLayer:
     return l
 
 
+def _reshaped(section: Section, old: Shape) -> Shape:
+    """Channels, height and width. A 0 keeps that side, and one -1 takes the rest."""
+    sides = section.integers("shape", minimum=-1)
+    if len(sides) != 3 or sides.count(-1) > 1:
+        raise section.error("shape", "needs channels, height and width, of which only one is -1")
+    sides = [side or was for side, was in zip(sides, (old.c, old.h, old.w), strict=True)]
+    c, h, w = (old.flat.c // -math.prod(sides) if side < 0 else side for side in sides)
+    if c * h * w != old.flat.c:
+        raise ShapeError(f"cannot give {old} the shape {section.word('shape')}")
+    return Shape(old.n, h, w, c)
+
+
 def resize_reorg_layer(l: ReorgLayer, setup: Setup) -> None:
     (n, h, w, c), size, stride = setup.input, setup.input.flat.c, l.stride
-    if l.extra:
-        resize_output(l, setup, Shape(n, 1, 1, size + l.extra))
+    if l.extra or l.section.word("shape"):
+        resize_output(l, setup, Shape(n, 1, 1, size + l.extra) if l.extra else _reshaped(l.section, setup.input))
         l.moves = [(View(image=size), View(image=size + l.extra), setup.input.flat)]
     elif c % stride**2:
         raise ShapeError(f"needs a multiple of {stride**2} channels, not {c}")

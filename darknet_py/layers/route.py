@@ -10,6 +10,7 @@ from darknet_py.layer import Layer, LayerType, Setup, State, clear_rest, earlier
 class RouteLayer(Layer):
     groups: int
     group_id: int
+    sliced: bool  # it takes only some of the channels
     parts: list[tuple[Shape, Shape, View, View]]  # of each source: its shape, the block taken, from where, to where
 
 
@@ -18,6 +19,7 @@ def make_route_layer(section: Section, setup: Setup) -> RouteLayer:
     l.sources = earlier_layers(section, "layers", setup)
     l.groups = section.integer("groups", 1, minimum=1)
     l.group_id = section.integer("group_id", 0, 0, l.groups - 1)
+    l.sliced = l.groups > 1 or bool(section.word("first_channel") or section.word("channels"))
     resize_route_layer(l, setup)
     return l
 
@@ -29,11 +31,15 @@ def resize_route_layer(l: RouteLayer, setup: Setup) -> None:
             raise ShapeError(f"cannot join {shapes[0]} from layer {l.sources[0]} and {shape} from layer {source}")
         if shape.c % l.groups:
             raise ShapeError(f"cannot cut the {shape.c} channels of layer {source} into {l.groups} groups")
-    resize_output(l, setup, shapes[0]._replace(c=sum(shape.c for shape in shapes) // l.groups))
+    skipped, count = l.section.integer("first_channel", 0), l.section.integer("channels", 0, minimum=1)
+    if any(skipped + max(count, 1) > shape.c // l.groups for shape in shapes):
+        raise ShapeError(f"cannot take channels {skipped} to {skipped + max(count, 1) - 1} of {min(shapes)}")
+    blocks = [shape._replace(c=count or shape.c // l.groups - skipped) for shape in shapes]
+    resize_output(l, setup, shapes[0]._replace(c=sum(block.c for block in blocks)))
     l.parts, start = [], 0
-    for shape in shapes:
-        block = shape._replace(c=shape.c // l.groups)
-        l.parts.append((shape, block, view(shape, l.group_id * block.c), view(l.out_shape, start)))
+    for shape, block in zip(shapes, blocks, strict=True):
+        taken = view(shape, l.group_id * shape.c // l.groups + skipped)
+        l.parts.append((shape, block, taken, view(l.out_shape, start)))
         start += block.c
 
 

@@ -1,15 +1,16 @@
 """[softmax]: probabilities, and in training the cross-entropy.
 
 As in Darknet, the delta truth - p goes straight to the input, which is that loss's exact gradient at temperature 1.
+With `jacobian`, the layer has no loss, and passes back the true delta of the layers after it.
 """
 
 import numpy as np
 
-from darknet_py.arrays import A, Gpu, Host
+from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
 from darknet_py.cfg import Section
-from darknet_py.device import Loss
+from darknet_py.device import Loss, View, view
 from darknet_py.errors import ShapeError
-from darknet_py.layer import LayerType, Setup, State
+from darknet_py.layer import LayerType, Setup, State, mix
 from darknet_py.layers.cost import CostLayer, backward_cost_layer, flatten, measure_loss, resize_cost_layer
 from darknet_py.tree import Tree, read_tree
 
@@ -17,23 +18,30 @@ from darknet_py.tree import Tree, read_tree
 class SoftmaxLayer(CostLayer):
     groups: int
     temperature: float
+    spatial: bool  # over the channels of each pixel, keeping the shape
+    jacobian: bool
+    rows: Shape  # one image for each run of values that sums to 1
+    scratch: tuple[Host, "Gpu | None"]
+    means: tuple[Host, "Gpu | None"]
     tree: Tree | None
     starts: Host  # of each group in a row, and the end of the last
     starts_gpu: "Gpu | None"
 
 
 def make_softmax_layer(section: Section, setup: Setup) -> SoftmaxLayer:
-    section.refuse("spatial")
     l = SoftmaxLayer(SOFTMAX, section, setup)
     l.groups, l.temperature = section.integer("groups", 1, minimum=1), section.number("temperature", 1, minimum=1e-6)
-    l.loss = None if section.flag("noloss") else Loss.CROSS_ENTROPY
+    l.spatial, l.jacobian, l.scale = section.flag("spatial"), section.flag("jacobian"), section.number("scale", 1)
+    l.loss = None if section.flag("noloss") or l.jacobian else Loss.CROSS_ENTROPY
     l.tree = read_tree(section)
+    if l.tree and l.jacobian:
+        raise section.error("jacobian", "cannot be used with a tree")
     resize_softmax_layer(l, setup)
     return l
 
 
 def resize_softmax_layer(l: SoftmaxLayer, setup: Setup) -> None:
-    resize_cost_layer(l, setup)
+    resize_cost_layer(l, setup, setup.input if l.spatial else None)
     size = l.out_shape.c
     if l.tree and size != len(l.tree.parents):
         raise ShapeError(f"has {size} inputs, but its tree has {len(l.tree.parents)} classes")
@@ -41,14 +49,34 @@ def resize_softmax_layer(l: SoftmaxLayer, setup: Setup) -> None:
         raise ShapeError(f"cannot cut {size} inputs into {l.groups} equal groups")
     starts = l.tree.starts if l.tree else np.arange(0, size + 1, size // l.groups)
     l.starts, l.starts_gpu = setup.dev.constant(starts.astype(np.int32))
+    l.rows = Shape(l.out_shape.pixels * l.groups, 1, size // l.groups, 1)
+    l.scratch = setup.dev.mirror(l.out_shape if setup.train and (l.spatial or l.jacobian) else NOTHING)
+    l.means = setup.dev.mirror((l.rows.n * (setup.train and l.jacobian),))
 
 
 def forward_softmax_layer(l: SoftmaxLayer, s: State[A]) -> None:
-    output, starts = flatten(l, s), s.dev.pick(l.starts, l.starts_gpu)
-    s.dev.softmax(output, starts, l.out_shape.n, l.out_shape.c, len(l.starts) - 1, l.temperature)
+    (n, h, w, c), output = l.out_shape, s.dev.pick(l.output, l.output_gpu)
+    mix(s.dev, s.input, output, l.out_shape.size) if l.spatial else flatten(l, s)
+    s.dev.softmax(output, s.dev.pick(l.starts, l.starts_gpu), n * h * w, c, len(l.starts) - 1, l.temperature)
+    if l.spatial and l.has_loss:  # the truth, and so the delta, is in Darknet's order
+        s.dev.transpose(output, output := s.dev.pick(*l.scratch), n, h * w, c)
     measure_loss(l, s, output)
 
 
+def backward_softmax_layer(l: SoftmaxLayer, s: State[A]) -> None:
+    dev, shape, delta = s.dev, l.out_shape, s.dev.pick(l.delta, l.delta_gpu)
+    if l.jacobian:  # y * (delta - sum(y * delta)) / temperature
+        output, products, means = dev.pick(l.output, l.output_gpu), dev.pick(*l.scratch), dev.pick(*l.means)
+        dev.multiply(delta, output, products, shape, view(shape), False, False)
+        dev.avgpool(products, means, l.rows)
+        dev.copy(means, delta, View(image=1), view(l.rows), l.rows, -l.rows.w / l.temperature, 1 / l.temperature)
+        dev.multiply(delta, output, delta, shape, view(shape), False, False)
+    if l.has_loss or not l.spatial:
+        backward_cost_layer(l, s)
+    elif s.delta:
+        mix(dev, delta, s.delta.array, shape.size, l.scale, s.delta.add)
+
+
 SOFTMAX: LayerType[SoftmaxLayer] = LayerType(
-    ("softmax", "soft"), make_softmax_layer, resize_softmax_layer, forward_softmax_layer, backward_cost_layer
+    ("softmax", "soft"), make_softmax_layer, resize_softmax_layer, forward_softmax_layer, backward_softmax_layer
 )

@@ -4,8 +4,7 @@ from contextlib import closing
 
 import numpy as np
 
-from darknet_py.data.reader import read_dataset, read_pictures
-from darknet_py.files import PathLike
+from darknet_py.data.reader import Source, read_dataset, read_pictures
 from darknet_py.inference.accuracy import check_outputs, measure_accuracy
 from darknet_py.inference.valid import measure_likeness
 from darknet_py.layers.softmax import SoftmaxLayer
@@ -18,7 +17,7 @@ from darknet_py.tree import tree_truth
 class Classification(ImageTask):
     metrics: tuple[str, ...] = "top1", "top5"
 
-    def __init__(self, net: Network, data: PathLike | None) -> None:
+    def __init__(self, net: Network, data: Source) -> None:
         self.tree = None
         for l in net.layers:
             if isinstance(l, SoftmaxLayer) and l.groups > 1:
@@ -43,14 +42,15 @@ class Classification(ImageTask):
 class Autoencoding(ImageTask):
     metrics: tuple[str, ...] = ("mse",)
 
-    def __init__(self, net: Network, data: PathLike | None) -> None:
+    def __init__(self, net: Network, data: Source) -> None:
         super().__init__(read_pictures(data, training=True))
         self.names = []
 
     def passes(self, net: Network, seed: int) -> Passes:
         with closing(self.crops(net, seed)) as batches:
             for x, _ in batches:
-                yield Sample(x, x.reshape(len(x), -1) / np.float32(255 if as_bytes(net) else 1))
+                pixels = x.transpose(0, 2, 3, 1) / np.float32(255 if as_bytes(net) else 1)
+                yield Sample(x, net.preprocessing.apply(pixels).transpose(0, 3, 1, 2).reshape(len(x), -1))
 
     def validate(self, net: Network) -> list[float]:
         return [measure_likeness(net, self.valid).mse] if self.valid else []

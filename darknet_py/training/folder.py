@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from darknet_py.errors import DarknetError
-from darknet_py.files import read_lines, replacing, reporting
+from darknet_py.files import read_lines, replacing, reporting, write_new
 from darknet_py.notices import log
 
 ENDINGS = "_last.weights", "_best.weights", "_final.weights", ".names", ".csv", ".png"
@@ -15,7 +15,8 @@ COLUMNS = "update", "images", "seconds", "rate", "loss"
 
 
 class RunFolder:
-    def __init__(self, folder: Path, name: str, metrics: tuple[str, ...]) -> None:
+    def __init__(self, folder: Path, name: str, metrics: tuple[str, ...], sources: dict[str, bytes]) -> None:
+        self.sources = {folder / f"{name}{ending}": data for ending, data in sources.items()}
         self.folder, self.name, self.columns = folder, name, COLUMNS + metrics
         self.files = [folder / f"{name}{ending}" for ending in ENDINGS]
         self.last, self.best, self.final, self.names, self.log, self.chart = self.files
@@ -26,14 +27,15 @@ class RunFolder:
         with reporting(self.folder, "write to"):
             self.folder.mkdir(parents=True, exist_ok=True)
             numbered = [
-                p for p in self.folder.iterdir() if re.fullmatch(rf"{re.escape(self.name)}_\d+000\.weights", p.name)
+                p for p in self.folder.iterdir() if re.fullmatch(rf"{re.escape(self.name)}_\d+\.weights", p.name)
             ]
-            if earlier := [path for path in self.files if path.exists()] + numbered:
+            if earlier := [path for path in [*self.files, *self.sources] if path.exists()] + numbered:
                 aside = next(p for i in itertools.count(1) if not (p := self.folder / f"{self.name}_run{i}").exists())
                 aside.mkdir()
                 for path in earlier:
                     path.rename(aside / path.name)
                 log.info("The files of an earlier run were moved to %s.", aside)
+        write_new(self.sources)
         self._write_log()
 
     def resume(self, seen: int) -> None:

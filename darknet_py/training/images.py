@@ -10,7 +10,7 @@ from darknet_py.arrays import Host
 from darknet_py.data.dataset import Dataset
 from darknet_py.data.images import open_image
 from darknet_py.data.loader import Batch, load_ahead, shuffled
-from darknet_py.data.prepare import DRAWS, augment
+from darknet_py.data.prepare import DRAWS, augment, resample
 from darknet_py.data.reader import training_splits
 from darknet_py.errors import DarknetError
 from darknet_py.inference.classifier import classifier_fit
@@ -61,7 +61,7 @@ class ImageTask:
 
             def fill(i: int, out: Host) -> int:
                 row, image = self.readable_image(rows[i], shape.c)
-                augment(image, out, fit, net.augmentation, draws[i])
+                augment(resample(image, out, fit, net.preprocessing, cut=False), out, fit, net.augmentation, draws[i])
                 return row
 
             return Batch(shape, fill)

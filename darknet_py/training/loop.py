@@ -60,6 +60,7 @@ def run_updates(
     solver, scores, shown, average = net.solver, list[float](), "", 0.0
     # A forward pass costs about a third of a step, so this keeps validation to a tenth of the run.
     interval = max(ceil_div(3 * task.validation_rows, solver.batch * net.time_steps), solver.max_batches // 50, 20)
+    interval = solver.test_interval or interval
     best = max(map(task.merit, run.scores()), default=-np.inf)
     saved = drawn = now = time.monotonic()
     started = now - (run.rows[-1][2] if run.rows else 0)
@@ -72,7 +73,7 @@ def run_updates(
     ):
         while net.updates < solver.max_batches and not stop:
             net.rng, before, seen = np.random.default_rng([seed, net.updates, 2]), time.monotonic(), net.seen
-            loss = operator.truediv(*train_passes(net, itertools.islice(passes, solver.subdivisions)))
+            loss = operator.truediv(*train_passes(net, itertools.islice(passes, solver.subdivisions), images=True))
             now, rate, done = time.monotonic(), learning_rate(solver, net.updates), net.updates == solver.max_batches
             average = 0.9 * average + 0.1 * loss if average else loss
             scores = task.validate(net) if done or net.updates % interval == 0 else []
@@ -87,6 +88,8 @@ def run_updates(
             if scores and task.merit(scores[0]) > best:
                 best = task.merit(scores[0])
                 save_weights(net, run.best)
+            if solver.snapshot and net.updates % solver.snapshot == 0:
+                save_weights(net, run.folder / f"{run.name}_{net.updates}.weights")
             if now > saved + SAVE_SECONDS and not done:
                 save_weights(net, run.last)
                 saved = time.monotonic()

@@ -1,10 +1,16 @@
 """Setting up a training run."""
 
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, cast
 
-from darknet_py.cfg import Section, read_cfg
+import numpy as np
+
+from darknet_py.cfg import Section, read_cfg, read_sections
+from darknet_py.conversion.caffe_solver import read_solver
 from darknet_py.data.names import read_names, write_names
+from darknet_py.data.reader import Source
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike
 from darknet_py.network import Network, Purpose, purpose
@@ -20,7 +26,7 @@ from darknet_py.training.step import check_trainable
 from darknet_py.training.task import Callback, Result, Task
 from darknet_py.training.text import TextTask
 
-TASKS: dict[Purpose, Callable[[Network, PathLike | None], Task]] = {
+TASKS: dict[Purpose, Callable[[Network, Any], Task]] = {
     "classifier": Classification,
     "detector": BoxTask,
     "autoencoder": Autoencoding,
@@ -65,28 +71,43 @@ def _start(net: Network, task: Task, run: RunFolder, weights: PathLike | None, g
 
 def train(
     cfg: PathLike, weights: PathLike | None = None, *, data: PathLike | None = None, out: PathLike | None = None,
-    max_batches: int | None = None, batch: int | None = None, size: tuple[int, int] | None = None, seed: int = 0,
-    resume: bool = False, gpu: bool | None = None, device: int | None = None, progress: bool = False,
-    callback: Callback | None = None, keep_seen: bool = False,
+    max_batches: int | None = None, batch: int | None = None, size: tuple[int, int] | None = None,
+    seed: int | None = None, resume: bool = False, gpu: bool | None = None, device: int | None = None,
+    progress: bool = False, callback: Callback | None = None, keep_seen: bool = False,
 ) -> Result:  # fmt: skip
     """All that the `train` verb does. `weights` start a new run; `resume` goes on with the run in `out`.
 
     With `keep_seen`, weights that have not finished the schedule go on where they were, as in Darknet.
     """
-    net = outline_network(read_cfg(cfg), train=True)
+    recipe, source, sources = None, cast(Source, data), dict[str, bytes]()
+    if Path(cfg).suffix.lower() == ".prototxt":
+        is_ours = Path(weights or "").suffix == ".weights"
+        recipe = read_solver(Path(cfg), None if is_ours else weights, data, size, seed)
+        source, weights, out = recipe.data, weights if is_ours else None, Path(out or recipe.prefix.parent)
+        sources[".cfg"] = recipe.draft.text().encode()
+        sections = read_sections(out / f"{recipe.prefix.name}.cfg", recipe.draft.text())[1:]
+    else:
+        sections = read_cfg(cfg)
+    net = outline_network(sections, train=True)
+    seed = net.solver.seed if seed is None else seed
     check_trainable(net)
     net.solver.max_batches = net.solver.max_batches if max_batches is None else max_batches
     _check_schedule(net.solver, net.section)
     set_batch(net, batch)
     for key in net.augmentation.missing + ["mosaic"] * (net.augmentation.mosaic and purpose(net) != "detector"):
         log.warning("%s: %s is not implemented, so training goes without it", net.section.where(key), key)
-    task = TASKS[purpose(net)](net, data)
-    run = RunFolder(Path(out or task.backup or "backup"), net.section.path.stem, task.metrics)
+    task = TASKS[purpose(net)](net, source)
+    run = RunFolder(Path(out or task.backup or "backup"), net.section.path.stem, task.metrics, sources)
     if resume and weights:
         raise DarknetError(f"weights start a new run, and --resume goes on from {run.last}. Give only one of them")
     if resume and not run.last.exists():
         raise DarknetError(f"there is no run to resume: {run.last} is missing")
-    build_network(net, run.last if resume else weights, gpu, device, seed, size, net.solver.rows)
+    with tempfile.TemporaryDirectory() as folder:
+        first = run.last if resume else weights
+        if recipe and not first:
+            with (first := Path(folder, "first.weights")).open("wb") as file:
+                recipe.draft.write_weights(file, np.random.default_rng(seed))
+        build_network(net, first, gpu, device, seed, size, net.solver.rows)
     if resume:
         _resume(net, task, run)
     else:

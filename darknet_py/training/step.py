@@ -26,12 +26,12 @@ def check_trainable(net: Network) -> None:
         )
 
 
-def train_passes(net: Network, passes: Iterable[Sample]) -> tuple[float, int]:
+def train_passes(net: Network, passes: Iterable[Sample], images: bool = False) -> tuple[float, int]:
     """Sum the deltas of these samples, then update. Returns the summed loss, and of how many rows it is the sum."""
     loss, rows = 0.0, 0
     for x, truth, lengths in passes:
         resize_network(net, x.shape[3], x.shape[2], len(x))
-        set_input(net, x)
+        set_input(net, x, images)
         net.seen += len(x)
         current = begin_pass(net, truth, lengths)
         forward_network(net, current)

@@ -7,7 +7,7 @@ from darknet_py.cfg import Section, read_cfg
 from darknet_py.data.dataset import Split
 from darknet_py.data.reader import read_box_dataset, read_dataset, training_splits
 from darknet_py.errors import DarknetError
-from darknet_py.files import PathLike, read_text, replacing, reporting
+from darknet_py.files import PathLike, read_text, write_new
 from darknet_py.inference.detector import detector_fit
 from darknet_py.network import Network, class_layers, purpose
 from darknet_py.notices import log
@@ -95,10 +95,4 @@ def new_cfg(
                 f"from 1 to {most} layers can be frozen, not {freeze}: the next is the first for classes"
             )
         edits += [(l.section, "stopbackward", 1 if l.index == freeze - 1 else None) for l in net.layers]
-    text = _edited(net.section.path, edits)
-    if out.exists() and read_text(out) != text:
-        raise DarknetError(f"{out} exists already. Give another name, or delete it")
-    with reporting(out.parent, "write to"):
-        out.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(out) as file:
-        file.write(text.encode())
+    write_new({out: _edited(net.section.path, edits).encode()})

@@ -1,0 +1,98 @@
+"""A cfg and its weights, written a layer at a time."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from darknet_py.arrays import Host, Shape
+from darknet_py.backend import Tally
+from darknet_py.cfg import read_sections
+from darknet_py.errors import DarknetError
+from darknet_py.layer import Layer, Setup
+from darknet_py.layers import LAYER_TYPES
+from darknet_py.parser import MAX_LAYERS
+from darknet_py.weights import write_header
+
+Options = dict[str, object]  # those that are None are left out
+
+
+@dataclass
+class Entry:
+    name: str
+    options: Options
+    note: str
+    arrays: list[Host | None] = field(default_factory=list)  # as a weights file holds them. None starts fresh
+
+
+def _value(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(map(_value, value))
+    if isinstance(value, float | np.floating):
+        with np.errstate(over="ignore"):
+            return str(np.float32(value)).removesuffix(".0")
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def _text(entry: Entry) -> str:
+    note = re.sub(r"[^\w ./:,+-]", "?", entry.note)  # so that a name stays a comment
+    lines = [f"{key}={_value(value)}\n" for key, value in entry.options.items() if value is not None]
+    return f"# {note}\n" * bool(note) + f"[{entry.name}]\n" + "".join(lines)
+
+
+class Draft:
+    def __init__(self, source: str, shape: Shape) -> None:
+        self.source, self.input, self.names = source, shape._replace(n=1), list[str]()
+        self.net: Options = {"width": shape.w, "height": shape.h, "channels": shape.c}
+        self.entries: list[Entry] = []
+        self.layers: list[Layer] = []  # with shapes, and no memory
+
+    @property
+    def last(self) -> int:
+        return len(self.layers) - 1
+
+    def shape(self, index: int) -> Shape:
+        return self.layers[index].out_shape if index >= 0 else self.input
+
+    def add(self, name: str, after: int, options: Options, *arrays: Host | None, note: str = "") -> int:
+        """A layer that reads layer `after`. Returns its number."""
+        if after != self.last:
+            self.add("route", self.last, {"layers": after})
+        if len(self.layers) >= MAX_LAYERS:
+            raise DarknetError(f"would pass the limit of {MAX_LAYERS} layers")
+        entry = Entry(name, options, note, list(arrays))
+        section = read_sections(Path(), _text(entry))[1]
+        try:
+            l = LAYER_TYPES[name].make(section, Setup(Tally(), False, self.input, self.layers))
+        except DarknetError as error:
+            raise DarknetError(re.sub(r"^\.:\d+: ", "", str(error))) from None
+        for p, array in zip(l.params, arrays, strict=False):
+            if array is not None and array.size != p.values.size:
+                raise DarknetError(f"needs an array of {p.values.size} weights, and has one of shape {array.shape}")
+        self.entries.append(entry)
+        self.layers.append(l)
+        return self.last
+
+    def amend(self, options: Options, *arrays: Host | None, note: str = "") -> int:
+        """Make the last layer again, with more options and, if any are given, other arrays."""
+        entry, _ = self.entries.pop(), self.layers.pop()
+        note = ", ".join(filter(None, (entry.note, note)))
+        return self.add(entry.name, self.last, entry.options | options, *(arrays or entry.arrays), note=note)
+
+    def text(self) -> str:
+        entries = [Entry(e.name, e.options, f"{i} {e.note}".strip()) for i, e in enumerate(self.entries)]
+        return "\n".join(map(_text, [Entry("net", self.net, f"From {self.source}"), *entries]))
+
+    def write_weights(self, file: BinaryIO, rng: np.random.Generator) -> None:
+        write_header(file, 0, alexeyab=True)  # the order that has room for a [batchnorm]'s biases
+        for entry, l in zip(self.entries, self.layers, strict=True):
+            for p, array in zip(l.params, entry.arrays or [None] * len(l.params), strict=True):
+                if array is None:
+                    array = (rng.standard_normal(p.values.size, "f") if p.random else np.ones(p.values.size)) * p.fresh
+                with np.errstate(over="ignore"):
+                    values = np.ascontiguousarray(array, "<f4")
+                if not np.isfinite(values).all():
+                    raise DarknetError(f"{self.source}: the weights of {entry.note!r} hold NaN or infinity")
+                file.write(values.data)

@@ -1,0 +1,66 @@
+"""Caffe's LMDB databases of images."""
+
+import io
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from darknet_py.data.dataset import Dataset, Split, whole_split
+from darknet_py.data.images import Picture, decode_image
+from darknet_py.errors import DarknetError, extra
+from darknet_py.protos import parse_binary
+
+MAX_CLASSES = 1 << 20
+_open = weakref.WeakValueDictionary[Path, "Records"]()  # a process may open a database only once
+
+
+class Records:
+    def __init__(self, path: Path) -> None:
+        self.path, self.lmdb, self.keys, labels = path, extra("lmdb", "caffe"), list[bytes](), []
+        try:
+            self.database = self.lmdb.open(str(path), readonly=True, lock=False, readahead=False)
+            pages = self.database.info()["last_pgno"] + 1
+            if pages * self.database.stat()["psize"] > (path / "data.mdb").stat().st_size:  # reading would be a crash
+                raise DarknetError(f"{path} is cut off")
+            with self.database.begin() as transaction:
+                for key, value in transaction.cursor():
+                    self.keys.append(key)
+                    labels.append(self._datum(key, value).label)
+        except self.lmdb.Error as error:
+            raise DarknetError(f"cannot read {path}: {error}") from None
+        self.labels = np.array(labels, np.int32)
+        if not labels or not 0 <= min(labels) <= max(labels) < MAX_CLASSES:
+            raise DarknetError(f"{path} must hold images, with labels from 0 to {MAX_CLASSES - 1}")
+
+    def _datum(self, key: bytes, value: bytes) -> Any:
+        return parse_binary(value, "Datum", f"record {key!r} of {self.path}")
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, index: int) -> Picture:
+        with self.database.begin() as transaction:
+            datum = self._datum(key := self.keys[index], transaction.get(key))
+        name, (c, h, w) = f"record {key!r} of {self.path}", (datum.channels, datum.height, datum.width)
+        if datum.encoded:
+            return decode_image(io.BytesIO(datum.data), 3 if c != 1 else 1, name)
+        if not 1 <= c <= 4 or min(h, w) < 1 or len(datum.data) != c * h * w:
+            raise DarknetError(f"{name} is not an image of bytes, in 1 to 4 channels")
+        pixels = np.frombuffer(datum.data, np.uint8).reshape(c, h, w).transpose(1, 2, 0)
+        return pixels[:, :, [2, 1, 0, 3][:c]] if c >= 3 else pixels  # Caffe stores blue first
+
+
+def is_lmdb(path: Path) -> bool:
+    return (path / "data.mdb").is_file()
+
+
+def _split(path: Path) -> Split:
+    records = _open[path.resolve()] = _open.get(path.resolve()) or Records(path)
+    return whole_split(records, records.labels)
+
+
+def read_lmdbs(train: Path, valid: Path | None) -> Dataset:
+    splits = _split(train), _split(valid) if valid else None
+    return Dataset(train, *splits, 1 + max(int(split.labels.max()) for split in splits if split))

@@ -1,0 +1,89 @@
+"""The kinds of [activation] that have numbers of their own: Caffe's formulas, and any slope below zero."""
+
+import numpy as np
+
+from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
+from darknet_py.cfg import Section
+from darknet_py.device import Activation, Formula, Function, Neurons, View
+from darknet_py.errors import ShapeError
+from darknet_py.layer import Layer, LayerType, Setup, State, add_param, resize_like_input
+
+FORMULAS = {formula.name.lower(): formula for formula in Formula}
+
+
+class FunctionLayer(Layer):
+    function: Function
+
+
+def make_function_layer(section: Section, setup: Setup) -> FunctionLayer:
+    l, formula = FunctionLayer(FUNCTION, section, setup), section.choice("activation", "", FORMULAS)
+    l.function = Function(formula, *(section.number(key, usual) for key, usual in Function._field_defaults.items()))
+    resize_like_input(l, setup)
+    return l
+
+
+def forward_function_layer(l: FunctionLayer, s: State[A]) -> None:
+    s.dev.function(s.input, None, s.dev.pick(l.output, l.output_gpu), l.out_shape.size, l.function, False, False)
+
+
+def backward_function_layer(l: FunctionLayer, s: State[A]) -> None:
+    if s.delta:
+        delta = s.dev.pick(l.delta, l.delta_gpu)
+        s.dev.function(s.input, delta, s.delta.array, l.out_shape.size, l.function, True, s.delta.add)
+
+
+class PreluLayer(Layer):
+    slope: float  # of every channel, unless they are learnt
+    slopes: tuple[Host, "Gpu | None"]  # one for each channel
+    constants: list[tuple[Host, "Gpu | None"]]  # zeros and minus ones
+    below: tuple[Host, "Gpu | None"]  # scratch: how far the input is below zero
+    sums: tuple[Host, "Gpu | None"]
+
+
+def make_prelu_layer(section: Section, setup: Setup) -> PreluLayer:
+    l = PreluLayer(PRELU, section, setup)
+    l.slope = section.number("slope", 0.25)
+    if section.choice("activation", "leaky", {"leaky": False, "prelu": True}):
+        add_param(l, setup, (1 if section.flag("shared") else setup.input.c,), l.slope)
+    resize_prelu_layer(l, setup)
+    return l
+
+
+def resize_prelu_layer(l: PreluLayer, setup: Setup) -> None:
+    if l.params and l.params[0].values.size not in (1, c := setup.input.c):
+        raise ShapeError(f"has weights for {l.params[0].values.size} channels, not {c}")
+    resize_like_input(l, setup)
+    l.slopes, *l.constants = (
+        setup.dev.constant(np.broadcast_to(np.float32(v), setup.input.c)) for v in (l.slope, 0, -1)
+    )
+    l.below, l.sums = setup.dev.mirror(setup.input if l.learns else NOTHING), setup.dev.mirror((2, setup.input.c))
+
+
+def forward_prelu_layer(l: PreluLayer, s: State[A]) -> None:
+    slopes = s.dev.pick(*l.slopes)
+    for p in l.params:
+        each = View(pixel=int(p.values.size > 1))
+        s.dev.copy(s.dev.pick(p.values, p.values_gpu), slopes, each, View(pixel=1), Shape(1, 1, l.out_shape.c, 1))
+    s.dev.prelu(s.input, slopes, s.input, s.dev.pick(l.output, l.output_gpu), l.out_shape, False)
+
+
+def backward_prelu_layer(l: PreluLayer, s: State[A]) -> None:
+    dev, shape, delta = s.dev, l.out_shape, s.dev.pick(l.delta, l.delta_gpu)
+    if s.delta:
+        dev.prelu(s.input, dev.pick(*l.slopes), delta, s.delta.array, shape, s.delta.add)
+    if l.learns:
+        p, (zero, minus, below, sums) = l.params[0], (dev.pick(*pair) for pair in (*l.constants, l.below, l.sums))
+        dev.activate(s.input, Neurons(zero, minus, zero, Activation.RELU), below, shape)
+        c = p.values.size
+        dev.activate_backward(
+            below, Neurons(zero, zero, zero, Activation.LINEAR), delta, sums, Shape(1, 1, shape.size // c, c)
+        )
+        dev.copy(sums, dev.pick(p.updates, p.updates_gpu), View(c), View(), Shape(1, 1, 1, c), -1.0, 1.0)
+
+
+FUNCTION: LayerType[FunctionLayer] = LayerType(
+    ("activation",), make_function_layer, resize_like_input, forward_function_layer, backward_function_layer
+)
+PRELU: LayerType[PreluLayer] = LayerType(
+    ("activation",), make_prelu_layer, resize_prelu_layer, forward_prelu_layer, backward_prelu_layer
+)

@@ -1,0 +1,75 @@
+"""[lrn] with a `region`, as in Caffe: x * (kappa + alpha * the mean of x * x nearby) ** -beta, with its true gradient.
+
+The mean is a convolution: a banded 1x1 one across the channels, or a depthwise one within each.
+"""
+
+import numpy as np
+
+from darknet_py.arrays import NOTHING, A, Gpu, Host
+from darknet_py.cfg import Section
+from darknet_py.device import POINT, Conv, Formula, Function, Window, view
+from darknet_py.errors import ShapeError
+from darknet_py.layer import Layer, LayerType, Setup, State, resize_like_input
+
+MAX_SIZE, MAX_CHANNELS = 255, 8192
+
+
+class RegionLrnLayer(Layer):
+    size: int
+    within: bool
+    function: Function
+    conv: Conv
+    shares: tuple[Host, "Gpu | None"]  # its weights
+    squares: tuple[Host, "Gpu | None"]
+    means: tuple[Host, "Gpu | None"]
+    terms: tuple[Host, "Gpu | None"]
+
+
+def make_caffe_lrn_layer(section: Section, setup: Setup) -> RegionLrnLayer:
+    l = RegionLrnLayer(REGION_LRN, section, setup)
+    l.size, l.within = section.integer("size", 5, 1, MAX_SIZE), section.word("region").lower() == "within"
+    if l.size % 2 == 0:
+        raise section.error("size", "must be odd")
+    alpha, kappa = section.number("alpha", 0.0001, minimum=0), section.number("kappa", 1, minimum=0)
+    l.function = Function(Formula.POWER, alpha, kappa, -section.number("beta", 0.75))
+    resize_caffe_lrn_layer(l, setup)
+    return l
+
+
+def resize_caffe_lrn_layer(l: RegionLrnLayer, setup: Setup) -> None:
+    shape, c = setup.input, setup.input.c
+    if c > MAX_CHANNELS:
+        raise ShapeError(f"has {c} channels, and the limit is {MAX_CHANNELS}")
+    resize_like_input(l, setup)
+    if l.within:
+        l.conv = Conv(shape, shape, Window(l.size, 1, 1, l.size // 2), c)
+        shares = np.broadcast_to(np.float32(1 / l.size**2), (l.size, l.size, 1, c))
+    else:
+        l.conv, band = Conv(shape, shape, POINT, 1), abs(np.arange(1 - c, c)) <= l.size // 2
+        shares = np.lib.stride_tricks.sliding_window_view(band.astype(np.float32) / l.size, c)[None, None, ::-1]
+    l.shares, l.squares, l.means = setup.dev.constant(shares), setup.dev.mirror(shape), setup.dev.mirror(shape)
+    l.terms = setup.dev.mirror(shape if setup.train else NOTHING)
+
+
+def forward_caffe_lrn_layer(l: RegionLrnLayer, s: State[A]) -> None:
+    dev, shape, squares, means = s.dev, l.out_shape, s.dev.pick(*l.squares), s.dev.pick(*l.means)
+    dev.multiply(s.input, s.input, squares, shape, view(shape), False, False)
+    dev.convolve(squares, dev.pick(*l.shares), means, l.conv, None, l.prepared)
+    dev.function(means, s.input, dev.pick(l.output, l.output_gpu), shape.size, l.function, False, False)
+
+
+def backward_caffe_lrn_layer(l: RegionLrnLayer, s: State[A]) -> None:
+    """delta * f(mean) + 2 x * the mean nearby of (delta * x * f'(mean)), since being near is mutual."""
+    if s.delta:
+        dev, shape, delta = s.dev, l.out_shape, s.dev.pick(l.delta, l.delta_gpu)
+        spare, means, terms = (dev.pick(*pair) for pair in (l.squares, l.means, l.terms))
+        dev.function(means, delta, s.delta.array, shape.size, l.function, False, s.delta.add)
+        dev.multiply(delta, s.input, terms, shape, view(shape), False, False)
+        dev.function(means, terms, terms, shape.size, l.function._replace(factor=2.0), True, False)
+        dev.convolve(terms, dev.pick(*l.shares), spare, l.conv, None, l.prepared)
+        dev.multiply(spare, s.input, s.delta.array, shape, view(shape), False, True)
+
+
+REGION_LRN: LayerType[RegionLrnLayer] = LayerType(
+    ("lrn",), make_caffe_lrn_layer, resize_caffe_lrn_layer, forward_caffe_lrn_layer, backward_caffe_lrn_layer
+)
