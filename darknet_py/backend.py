@@ -19,7 +19,7 @@ def read_gpu_options(net: Section) -> tuple[bool, int | None, int]:
     return net.choice("solver_mode", "cpu", SOLVER_MODES), index, net.integer("workspace_images", 0)
 
 
-def open_device(net: Section, gpu: bool | None, index: int | None) -> Device[Any]:
+def open_device(net: Section, gpu: bool | None, index: int | None, turn: int = 0) -> Device[Any]:
     """The caller's choice wins over the cfg's. Each device's libraries are imported only if it is used."""
     if gpu is False and index is not None:
         raise DarknetError("an OpenCL device was named for a network on the CPU")
@@ -27,7 +27,12 @@ def open_device(net: Section, gpu: bool | None, index: int | None) -> Device[Any
     if gpu or (gpu is None and (cfg_gpu or index is not None)):
         from darknet_py.gpu import open_gpu
 
-        return open_gpu(cfg_index if index is None else index, workspace_images)
+        index = cfg_index if index is None else index
+        try:
+            return open_gpu(index, workspace_images, turn)
+        except DarknetError as error:
+            hint = f"\n{net.where('solver_mode')} asks for a GPU. --cpu overrides that." * (cfg_gpu and not gpu)
+            raise DarknetError(f"{error}{hint}") from None
     dev: Device[Any] = host()
     return dev
 

@@ -98,7 +98,13 @@ class Section:
         for key in self.options:
             if key not in self.asked:
                 hint = suggest(key, self.asked - self.options.keys())
-                log.warning("%s: %s is not a key of [%s], and is ignored%s", self.where(key), key, self.name, hint)
+                log.warning(
+                    "%s: %s is not a key of %s, and is ignored%s",
+                    self.where(key),
+                    key,
+                    f"[{self.name}]" if self.name else "this file",
+                    hint,
+                )
 
 
 def read_sections(path: Path, text: str | None = None) -> list[Section]:
@@ -107,11 +113,11 @@ def read_sections(path: Path, text: str | None = None) -> list[Section]:
     for number, line in split_lines(path, read_text(path, MAX_BYTES) if text is None else text, COMMENT):
         key, equals, value = line.partition("=")
         if heading := re.fullmatch(r"\[([^\]]*)\](#.*)?", "".join(line.split())):
-            sections.append(Section(heading[1], path, number))
+            sections.append(Section(heading[1].lower(), path, number))
         elif not equals or not key:
             raise DarknetError(f"{path}:{number}: expected [section] or key=value, not {line[:60]!r}")
         elif value:
-            sections[-1].options.setdefault("".join(key.split()), (value.strip(), number))  # the first one wins
+            sections[-1].options.setdefault("".join(key.split()).lower(), (value.strip(), number))  # the first one wins
     return sections
 
 

@@ -264,8 +264,9 @@ class Device(Memory, Protocol[A]):
     def avgpool(self, x: A, y: A, shape: Shape) -> None:
         """The mean of each image, per channel."""
 
-    def dropout(self, x: A, y: A, seed: A, count: int, probability: float, salt: int, add: bool) -> None:
-        """Zero some elements and scale up the rest. Both devices choose the same ones from seed[0] (int32) ^ salt."""
+    def dropout(self, x: A, y: A, seed: A, shape: Shape, probability: float, salt: int, add: bool) -> None:
+        """Zero some elements and scale up the rest. Both devices choose by a hash of seed[0] ^ salt (int32), and of the
+        place in a batch in which x starts at row seed[1]."""
 
     def lrn(self, x: A, values: A, y: A, shape: Shape, lrn: Lrn, add: bool) -> None:
         """y = values * (kappa + alpha * Darknet's sum of x * x over nearby channels) ** -beta."""

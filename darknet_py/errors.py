@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+PACKAGES = {"google": "protobuf", "huggingface_hub": "huggingface-hub", "mpi4py": "mpi4py mpich"}
+
 
 class DarknetError(Exception):
     """Bad input. The message names the cause, and the file and line where there is one."""
@@ -16,6 +18,6 @@ def extra(module: str, name: str) -> Any:
     """A module that one of the package's extras installs."""
     try:
         return importlib.import_module(module)
-    except ImportError:
-        package = {"google": "protobuf", "huggingface_hub": "huggingface-hub"}.get(top := module.split(".")[0], top)
-        raise DarknetError(f"this needs {package}, from the `{name}` extra: pip install {package}") from None
+    except (ImportError, RuntimeError):  # the second is mpi4py's, if it finds no MPI
+        packages = PACKAGES.get(top := module.split(".")[0], top)
+        raise DarknetError(f"this needs the `{name}` extra: pip install {packages}") from None

@@ -1,9 +1,13 @@
 """Finding, reading and writing the user's files."""
 
 import contextlib
+import functools
+import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +16,7 @@ import webencodings
 from darknet_py.errors import DarknetError
 
 PathLike = str | os.PathLike[str]
+MAX_DEPTH = 100  # of a path that is looked for in another letter case
 
 
 def shipped(folder: str) -> Path:
@@ -54,12 +59,52 @@ def split_lines(path: Path, text: str, comment: str = "") -> list[tuple[int, str
     return lines
 
 
-def resolve(name: str, naming_file: Path) -> Path:
-    """A path written in a file: from the working folder as in Darknet, else from that file's folder or one above."""
-    path = Path(os.path.expanduser(name.strip('"').replace("\\", "/")))  # noqa: PTH111 (Path's raises for a stranger)
-    if os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+@functools.lru_cache(4096)
+def _spellings(folder: str, modified: int) -> dict[str, str]:
+    """A folder's names by their folded form, but for those that share one."""
+    names = os.listdir(folder)
+    counts = Counter(map(folded, names))
+    return {key: name for name in names if counts[key := folded(name)] == 1}
+
+
+def any_case(path: str) -> str:
+    """The path as it is spelt on the disk, where it differs only in letter case or in how accents are composed."""
+    folder, name = os.path.split(path)
+    if not name or os.path.exists(path) or path.count("/") > MAX_DEPTH:
         return path
-    return next((folder / path for folder in naming_file.absolute().parents if os.path.exists(folder / path)), path)  # noqa: PTH110
+    folder = any_case(folder)
+    try:
+        return os.path.join(
+            folder, _spellings(os.path.abspath(folder), os.stat(folder or ".").st_mtime_ns).get(folded(name), name)
+        )
+    except (OSError, ValueError):
+        return path
+
+
+def search_folders(naming_file: Path) -> list[str]:
+    """For a path written in a file: the working folder as in Darknet, then that file's folder and those above."""
+    return ["", *map(str, naming_file.absolute().parents)]
+
+
+def _plain(name: str) -> str:
+    return os.path.expanduser(name.strip('"').replace("\\", "/").replace("\0", ""))
+
+
+def find_file(name: str, folders: list[str], suits: Callable[[str], bool] = os.path.exists) -> str | None:
+    name = _plain(name)
+    for respell in (str, any_case):
+        for folder in folders[: 1 if os.path.isabs(name) else None]:
+            if suits(path := respell(os.path.join(folder, name))):
+                return path
+    return None
+
+
+def resolve(name: str, naming_file: Path) -> Path:
+    return Path(find_file(name, search_folders(naming_file)) or _plain(name))
 
 
 @contextlib.contextmanager
@@ -75,6 +120,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+def write_keeping(path: Path, data: bytes) -> None:
+    """A different file that is there already is kept under another name."""
+    with reporting(path, "write"):
+        if path.exists() and path.read_bytes() != data:
+            path.rename(next(p for i in itertools.count(1) if not (p := Path(f"{path}.{i}.bak")).exists()))
+    with replacing(path) as file:
+        file.write(data)
 
 
 def write_new(files: Mapping[Path, bytes | memoryview]) -> None:

@@ -1,5 +1,6 @@
 """What all layers share: the struct, its four functions, and what those are handed."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -14,6 +15,7 @@ from darknet_py.errors import ShapeError
 L = TypeVar("L", bound="Layer")
 L_contra = TypeVar("L_contra", bound="Layer", contravariant=True)
 MAX_FLOATS = LARGEST - 2**20  # OpenCL kernels index with an int, and round their range up
+MAX_CELLS = 1 << 14  # of a window that is copied cell by cell
 
 
 @dataclass(eq=False)
@@ -31,6 +33,7 @@ class Param:
     loads: bool = True
     rate: float = 1.0  # times the layer's
     decay: float | None = None  # times the network's, in place of `decays`
+    rolls = False  # it is a statistic of the batches
     moments: Sequence[tuple[Host, "Gpu | None"]] = ()  # the optimiser's m and v, or one that is both
 
 
@@ -72,7 +75,7 @@ class Current:
 
     rng: np.random.Generator
     rolling_rate: Any = None  # on the device, one float: the share of this pass in batch norm's rolling statistics
-    seed: Any = None  # on the device, one int32: for the masks of dropout
+    seed: Any = None  # on the device, two int32 for dropout's masks: a seed, and the pass's first row in the batch
     seen: int = 0  # rows trained on, with these
     truth: Any = None  # for [softmax] and [cost], on the device
     boxes: Host | None = None  # for detection heads: [n][boxes][x, y, w, h, class], ended by a width of 0
@@ -211,6 +214,9 @@ def clear_rest(dev: Device[A], delta: Delta[A], shape: Shape, block: Shape) -> b
 def window_cells(big: Shape, small: Shape, win: Window, pixel: int) -> Iterator[tuple[int, View, View, Shape]]:
     """Each cell of a window, for all the windows at once: its number, where it lies in `big`, where its window lies
     in `small`, and the block that is inside both. The pixels of `small` are `pixel` floats apart."""
+
+    if min(win.size, big.h + win.pad) * min(win.size, big.w + win.pad) > MAX_CELLS:
+        raise ShapeError(f"has a window of {win.size} a side, and the limit is {math.isqrt(MAX_CELLS)}")
 
     def inside(stride: int, extent: int, count: int) -> list[tuple[int, int, int, int]]:
         spans = [(k, max(0, -((k - win.pad) // stride)), -((k - win.pad - extent) // stride)) for k in range(win.size)]

@@ -13,6 +13,7 @@ from darknet_py.layer import Layer
 from darknet_py.layers.convolutional import ConvolutionalLayer
 from darknet_py.layers.head import HeadLayer
 from darknet_py.layers.recurrent import RecurrentLayer
+from darknet_py.ranks import ALONE
 from darknet_py.settings import Augmentation, Preprocessing, Solver
 
 Purpose = Literal["classifier", "detector", "autoencoder", "text model"]
@@ -57,6 +58,8 @@ class Network:
     updates = 0  # made so far, by this network or before it was saved
     adam_updates = 0  # those that Adam's moments have seen
     passes = 0  # that batch norm's rolling statistics have seen
+    ranks = ALONE  # that train it together
+    turn = 0  # among those on this host
     alexeyab = False  # whether its weights file was in that fork's order
 
 

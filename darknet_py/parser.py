@@ -74,13 +74,13 @@ def outline_network(sections: list[Section], train: bool) -> Network:
 
 def build_network(
     net: Network, weights: PathLike | None, gpu: bool | None, device: int | None, seed: int,
-    size: tuple[int, int] | None = None, batch: int | None = None,
+    size: tuple[int, int] | None = None, batch: int | None = None, whole: bool = False,
 ) -> None:  # fmt: skip
-    """Give an outline its device, buffers and weights."""
+    """Give an outline its device, buffers and weights. `whole` weights fill even the layers with `dontload`."""
     if seed < 0:
         raise DarknetError(f"the seed must be 0 or more, not {seed}")
-    net.dev, net.rng = open_device(net.section, gpu, device), np.random.default_rng(seed)
-    net.rolling_rate, net.seed = net.dev.mirror((1,)), net.dev.mirror((1,), np.int32)
+    net.dev, net.rng = open_device(net.section, gpu, device, net.turn), np.random.default_rng(seed)
+    net.rolling_rate, net.seed = net.dev.mirror((1,)), net.dev.mirror((2,), np.int32)
     net.step = net.dev.mirror((len(Step._fields),))
     mixing, ones = net.preprocessing.mixing, np.ones(4, np.float32)
     arrays = [] if mixing is None else [mixing[None, None, :-1], 0 * ones, ones, mixing[-1]]
@@ -91,6 +91,8 @@ def build_network(
     resize_input(net, net.shape)
     width, height = size or (None, None)
     resize_network(net, width, height, batch)
+    for p in (p for l in net.layers for p in l.params if whole):
+        p.loads = True
     loaded = set() if weights is None else load_weights(net, Path(weights))
     for p in (p for l in net.layers for p in l.params):
         if p not in loaded and p.random:

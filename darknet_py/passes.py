@@ -9,7 +9,7 @@ import numpy as np
 
 from darknet_py.arrays import Host
 from darknet_py.device import POINT, Activation, Conv, Method, Neurons
-from darknet_py.layer import Current, Delta, Layer, State
+from darknet_py.layer import Current, Delta, Layer, Param, State
 from darknet_py.network import Network
 from darknet_py.settings import MOMENTS, step_numbers
 from darknet_py.threads import get_threads
@@ -37,13 +37,15 @@ def get_output(net: Network, l: Layer) -> Host:
     return net.dev.get_planes(net.dev.pick(l.output, l.output_gpu), l.out_shape)
 
 
-def begin_pass(net: Network, truth: Host | None = None, lengths: Host | None = None) -> Current:
+def begin_pass(
+    net: Network, truth: Host | None = None, lengths: Host | None = None, seed: tuple[int, int] = (0, 0)
+) -> Current:
     """Put what a pass needs besides its input on the device. With a truth, it is a training pass."""
     current = Current(net.rng, net.dev.pick(*net.rolling_rate), net.dev.pick(*net.seed), net.seen, lengths=lengths)
     if truth is not None:
         # Darknet rolls at 0.01 from the start, and is wrong for hundreds of updates. Ours cover a run's last tenth.
         net.rolling_rate[0][0] = max(0.01, 10 / (net.passes + 10))
-        net.seed[0][0] = net.rng.integers(2**31)
+        net.seed[0][:] = seed
         net.dev.push(*net.rolling_rate)
         net.dev.push(*net.seed)
         net.passes += 1
@@ -166,17 +168,23 @@ def fetch_cost(net: Network) -> Callable[[], float]:
     return lambda: float(np.mean([wait().sum(dtype=float) for wait in waits]))
 
 
+def make_moments(net: Network, p: Param) -> None:
+    p.moments = p.moments or [net.dev.mirror(p.values.shape) for _ in range(MOMENTS[net.solver.method])]
+
+
 def update_network(net: Network, rows: int, after: Observer | None = None) -> None:
     """One step of the optimiser, from the deltas of so many rows."""
     dev, method, layers = net.dev, net.solver.method, _learners(net)
     net.updates += 1
     net.adam_updates += 1
-    net.step[0][:] = step_numbers(net.solver, rows, net.updates, net.adam_updates)
+    step = step_numbers(net.solver, rows, net.updates, net.adam_updates)
+    # SGD's momentum stays among the gradients, which the ranks add up. So each keeps a share of it.
+    net.step[0][:] = step._replace(momentum=step.momentum / net.ranks.count) if method == Method.SGD else step
     dev.push(*net.step)
 
     def work(l: Layer) -> None:
         for p in (p for p in l.params if p.updates.size and not l.onlyforward):
-            p.moments = p.moments or [dev.mirror(p.values.shape) for _ in range(MOMENTS[method])]
+            make_moments(net, p)
             moments = p.moments or [net.step]  # SGD reads neither
             pairs = (p.values, p.values_gpu), (p.updates, p.updates_gpu), moments[0], moments[-1], net.step
             values, updates, m, v, step = (dev.pick(*pair) for pair in pairs)

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import time
 from collections.abc import Callable
 from numbers import Integral
 
@@ -15,6 +16,7 @@ from darknet_py.network import Network
 from darknet_py.sharing import share_buffers
 
 SEARCH = 130  # pixels to look each way for a size that works: past any stock network's total stride
+SEARCH_SECONDS = 2
 
 
 def setup_for(net: Network, dev: Memory, shape: Shape, earlier: list[Layer]) -> Setup:
@@ -31,7 +33,11 @@ def locate(error: ShapeError, section: Section, index: int) -> ShapeError:
 def nearest_sizes(attempt: Callable[[Shape], object], wanted: Shape, known: Shape | None) -> str:
     """A sentence on the widths and heights near `wanted` that `attempt` accepts. `known` is a size that works."""
 
+    deadline = time.monotonic() + SEARCH_SECONDS
+
     def works(axis: str, value: int) -> bool:
+        if time.monotonic() > deadline:
+            return False
         try:
             attempt((known or wanted._replace(w=value, h=value))._replace(n=1)._replace(**{axis: value}))
         except DarknetError:

@@ -52,6 +52,8 @@ def read_solver(net: Section) -> Solver:
     steps, scales = net.integers("steps"), net.numbers("scales", minimum=0)
     if policy == "steps" and (not steps or len(scales) < len(steps)):
         raise net.error("scales" if scales else "policy", "needs `steps`, and as many `scales`")
+    if policy == "steps" and len(scales) > len(steps) and 0 in scales:
+        raise net.error("scales", "has more numbers than `steps`. Write 0.1 with a point, not a comma")
     return Solver(
         rows=batch // subdivisions,
         subdivisions=subdivisions,
@@ -60,7 +62,7 @@ def read_solver(net: Section) -> Solver:
         momentum=net.number("momentum", 0.9, 0, 1),
         decay=net.number("decay", 0.0001, minimum=0),
         method=net.choice("optimizer", "adam" if net.flag("adam") else "sgd", {m.name.lower(): m for m in Method}),
-        betas=(net.number("B1", 0.9, 0, 0.999999), net.number("B2", 0.999, 0, 0.999999)),
+        betas=(net.number("b1", 0.9, 0, 0.999999), net.number("b2", 0.999, 0, 0.999999)),
         epsilon=net.number("eps", 1e-7, 1e-30),
         policy=policy,
         burn_in=net.integer("burn_in", 0),

@@ -19,7 +19,7 @@ def _usable_cores() -> int:
     return cores
 
 
-_count = _usable_cores()
+_count, _chosen = _usable_cores(), False
 
 
 def get_threads() -> int:
@@ -28,7 +28,13 @@ def get_threads() -> int:
 
 def set_threads(count: int) -> None:
     """Set the number of threads for every network in this process. The default is one per usable core."""
-    global _count
+    global _count, _chosen
     if not 1 <= count <= MAX_THREADS:
         raise DarknetError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
-    _count = count
+    _count, _chosen = count, True
+
+
+def share_cores(processes: int) -> None:
+    """Leave room for the others that run on these cores, unless the user has set a number."""
+    global _count
+    _count = _count if _chosen else max(1, _usable_cores() // processes)

@@ -114,19 +114,24 @@ def load_weights(net: Network, path: Path) -> set[Param]:
     return loaded
 
 
+def write_weights(net: Network, file: BinaryIO, name: PathLike, layers: int | None = None) -> None:
+    kept = net.layers[:layers]
+    for p in (p for l in kept for p in l.params):
+        net.dev.pull(p.values, p.values_gpu)
+    # Only AlexeyAB's order has room for the biases of a [batchnorm] layer.
+    unstored = (p for l in kept for p in set(l.params) - {p for p, _ in _pieces(l, False)})
+    alexeyab = net.alexeyab or any(p.values.any() for p in unstored)
+    write_header(file, net.seen if layers is None else 0, alexeyab)
+    for p, part in (piece for l in kept for piece in _pieces(l, alexeyab)):
+        for slab in _slabs(p.values[..., part], p.order):
+            values = np.ascontiguousarray(slab, "<f4")
+            if not np.isfinite(values).all():
+                problem = f"the weights hold NaN or infinity, so {name} is left as it was"
+                raise DarknetError(f"{problem}. Try a lower learning_rate, or a burn_in")
+            file.write(values.data)
+
+
 def save_weights(net: Network, path: PathLike, layers: int | None = None) -> None:
     """Write a file that C Darknet reads. With `layers`, a partial file of that many."""
     with net.lock, replacing(Path(path)) as file:
-        kept = net.layers[:layers]
-        for p in (p for l in kept for p in l.params):
-            net.dev.pull(p.values, p.values_gpu)
-        # Only AlexeyAB's order has room for the biases of a [batchnorm] layer.
-        unstored = (p for l in kept for p in set(l.params) - {p for p, _ in _pieces(l, False)})
-        alexeyab = net.alexeyab or any(p.values.any() for p in unstored)
-        write_header(file, net.seen if layers is None else 0, alexeyab)
-        for p, part in (piece for l in kept for piece in _pieces(l, alexeyab)):
-            for slab in _slabs(p.values[..., part], p.order):
-                values = np.ascontiguousarray(slab, "<f4")
-                if not np.isfinite(values).all():
-                    raise DarknetError(f"the weights hold NaN or infinity, so {path} is left as it was")
-                file.write(values.data)
+        write_weights(net, file, path, layers)

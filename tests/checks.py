@@ -1,13 +1,17 @@
 """The checks that every layer goes through."""
 
+import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
 from reference import Model
 
 import darknet_py as dn
 
-SHARED = Path(__file__).parents[2] / "shared"  # published models and data, which some tests use if they are there
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"  # published models and data, which some tests use if they are there
 PLAIN_SGD = "learning_rate=1 momentum=0 decay=0"
 LIMITS = {
     "own": {},
@@ -27,6 +31,19 @@ def force_limits(monkeypatch, **changes):
 def close(ours, theirs, tolerance=1e-4):
     assert ours.shape == theirs.shape
     assert abs(ours - theirs).max() <= tolerance * max(abs(theirs).max(), 1e-2)
+
+
+def logged(path):
+    """A run's rows, without their seconds."""
+    return [[*cells[:2], *cells[3:]] for cells in (line.split(",") for line in Path(path).read_text().split()[1:])]
+
+
+@contextmanager
+def stop_after(number):
+    """Gives a callback that presses Ctrl-C."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
+    with pytest.raises(KeyboardInterrupt):
+        yield lambda net, update: update.number == number and signal.raise_signal(signal.SIGINT)
 
 
 def open_both(write, layers, shape, gpu, options=""):

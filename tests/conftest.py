@@ -28,7 +28,7 @@ def opencl(request, tmp_path_factory):
         folder = tmp_path_factory.mktemp("tuned")
         patch.setattr(tuned, "folder", lambda: folder)
         if (index := request.config.getoption("device")) is not None:
-            patch.setattr(platforms, "_rank", lambda device: device == platforms.choose_device(index))
+            patch.setattr(platforms, "_rank", lambda device: (device == platforms.list_devices()[index], True, 0))
         force_limits(patch, **LIMITS[request.config.getoption("limits")])
         if (number := request.config.getoption("tile")) is not None:
 

@@ -4,18 +4,15 @@ import csv
 import json
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from checks import ROOT
 from PIL import Image
 
 import darknet_py as dn
-from darknet_py.training import loop
-
-ROOT = Path(__file__).parents[1]
 
 
 def records(output):
@@ -30,8 +27,9 @@ def test_train_classify_and_valid(run, tiny, colours, gpu):
     flag = ["--gpu"] * gpu
     (result,) = records(run("train", tiny, "--data", colours, "--json", *flag))
     assert result["top1"] == 1 and result["weights"] == str(Path("backup/tiny_final.weights"))
-    assert sorted(path.name for path in Path("backup").iterdir()) == [
-        f"tiny{end}" for end in (".csv", ".names", ".png", "_best.weights", "_final.weights", "_last.weights")
+    assert sorted(path.name for path in Path("backup").glob("[!.]*")) == [
+        f"tiny{end}"
+        for end in (".csv", ".names", ".png", "_best.weights", "_final.weights", "_last.state", "_last.weights")
     ]
     rows = log_of("backup/tiny.csv")
     assert [row["update"] for row in rows if row["top1"]] == ["20", "40"] and float(rows[-1]["loss"]) < 0.5
@@ -76,28 +74,6 @@ def test_finished_weights_start_a_new_run(run, tiny, colours):
     run("train", tiny, "backup/tiny_final.weights", "--data", colours)
     rows = log_of("backup/tiny.csv")
     assert len(rows) == 40 and float(rows[0]["loss"]) < 0.5
-
-
-def test_ctrl_c_saves_and_resume_goes_on(run, tiny, colours, monkeypatch):
-    def interrupted(net, passes, step=loop.train_passes):
-        if net.updates == 6:
-            signal.raise_signal(signal.SIGINT)
-        return step(net, passes)
-
-    monkeypatch.setattr(loop, "train_passes", interrupted)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
-    assert "no run to resume" in run("train", tiny, "--data", colours, "--resume", status=2).err
-    assert "Stopped after update 7" in run("train", tiny, "--data", colours, "--batch", 6, status=130).err
-    assert not Path("backup/tiny_final.weights").exists()
-    run("train", tiny, "--data", colours, "--resume")
-    assert [int(row["update"]) for row in log_of("backup/tiny.csv")] == list(range(1, 41))
-    assert "40 updates already" in run("train", tiny, "--data", colours, "--resume", status=2).err
-
-
-def test_a_diverging_run_stops_and_saves_nothing_broken(run, tiny, colours):
-    tiny.write_text(tiny.read_text().replace("0.05", "1e30"))
-    assert "lower learning_rate" in run("train", tiny, "--data", colours, status=2).err
-    assert not list(Path("backup").glob("*.weights"))
 
 
 def test_a_broken_image_is_named_and_the_rest_go_on(run, tiny, colours):

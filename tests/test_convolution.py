@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import reference
-from checks import close
+from checks import ROOT, close
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -147,6 +147,7 @@ def test_one_image_keeps_many_threads_busy(name, monkeypatch):
 # The kernels take their lanes and registers from the features that they are told of. LLVM fits them to the real CPU.
 OTHER_VECTORS = """
 from unittest import mock
+import fence
 import pytest
 from numba.core import codegen, registry
 registry.cpu_target.target_context.codegen()
@@ -159,10 +160,12 @@ exit(pytest.main({tests}))
 
 @pytest.mark.parametrize(("features", "sizes"), [("+neon", (4, 32)), ("+avx", (8, 16)), ("+avx512f", (16, 32))])
 def test_other_vectors(features, sizes, tmp_path):
-    if sizes[0] == cpu.LANES:
-        pytest.skip("these are this CPU's own")
-    tests = [f"{__file__}::test_cpu", __file__.replace("test_convolution", "test_golden"), "-k", "not opencl"]
+    """With bounds checked. This CPU's own vectors run the layers, and the others run the convolutions."""
+    own = ["test_layers.py", "test_recurrent.py", "test_heads.py", "test_images.py"] * (sizes[0] == cpu.LANES)
+    files = ["test_convolution.py::test_cpu", "test_golden.py", *own]
+    tests = [*(str(ROOT / "tests" / file) for file in files), "-k", "not opencl", "-p", "no:cacheprovider"]
     script = OTHER_VECTORS.format(features=features, sizes=sizes, tests=tests)
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment["NUMBA_BOUNDSCHECK"] = "1"
     result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]

@@ -97,7 +97,7 @@ def test_a_step_builds_no_argument_allocates_nothing_and_waits_only_for_its_loss
     for name in ("_allocate", "finish"):
         monkeypatch.setattr(net.dev, name, None)
     dn.train_batch(net, x, truth)
-    one_pass = [(4, 3, 8, 8), (1,), (1,), (4, 3), (4,)]  # the input, the rolling rate, the seed, the truth, the loss
+    one_pass = [(4, 3, 8, 8), (1,), (2,), (4, 3), (4,)]  # the input, the rolling rate, the seed, the truth, the loss
     assert copies == [(shape, False) for shape in [*one_pass, *one_pass, (9,)]]
     assert built == ["transpose"] * 2  # which takes in the input
 

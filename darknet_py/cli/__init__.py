@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from darknet_py.cli.arguments import parse_arguments
 from darknet_py.cli.convert import fetch_named_models
+from darknet_py.cli.launch import launch_ranks
 from darknet_py.errors import DarknetError
 from darknet_py.notices import log
 from darknet_py.threads import set_threads
@@ -42,6 +43,7 @@ def main(argv: list[str] | None = None) -> int:
             if getattr(args, "threads", None):
                 set_threads(args.threads)
             fetch_named_models(args)
+            launch_ranks(args)
             args.verb(args)
             sys.stdout.flush()
     except DarknetError as error:

@@ -20,6 +20,7 @@ from darknet_py.cli import (
     valid,
 )
 from darknet_py.cli.darknet_forms import is_darknet_form, parse_darknet_form
+from darknet_py.cli.launch import device_list
 from darknet_py.inference.detector import NMS, THRESH
 
 
@@ -77,12 +78,16 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--gpu": {"action": "store_const", "const": True, "help": "run on the best OpenCL device"},
     "--cpu": {"action": "store_const", "const": False, "dest": "gpu", "help": "run on the CPU, whatever the cfg says"},
     "--device": {"metavar": "N", "type": int, "help": "run on this OpenCL device; see `devices`"},
+    "--device:list": {"metavar": "N[,N]", "type": device_list, "help": "OpenCL devices, with a process for each"},
     "--threads": {"metavar": "N", "type": _positive, "help": "CPU threads (default: one per core)"},
     "--json": {"action": "store_true", "help": "print one JSON object per line"},
 }
 RUNNING = "--size --gpu --cpu --device --threads --json"
 VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
-    "train": (train.train, f"cfg start --data --out --max-batches --batch --seed --resume {RUNNING}"),
+    "train": (
+        train.train,
+        f"cfg start --data --out --max-batches --batch --seed --resume {RUNNING.replace('device', 'device:list')}",
+    ),
     "classify": (classify.classify, f"cfg weights images --top --names {RUNNING}"),
     "detect": (detect.detect, f"cfg weights sources --thresh --nms --letterbox --names --out --labels {RUNNING}"),
     "generate": (

@@ -13,10 +13,11 @@ import numpy as np
 from darknet_py.cfg import Section
 from darknet_py.cli.darknet_commands import image_paths, open_with_data
 from darknet_py.cli.detect import explain_nothing, label_text, save_picture, watch
+from darknet_py.data.images import complain
 from darknet_py.data.lists import split_lists
 from darknet_py.data.reader import read_box_dataset
 from darknet_py.errors import DarknetError
-from darknet_py.files import replacing, reporting
+from darknet_py.files import replacing, reporting, write_keeping
 from darknet_py.inference.batches import readable, run_image, run_images
 from darknet_py.inference.classifier import class_name
 from darknet_py.inference.detector import NMS, Detection, Found, detections, detector_fit, finder
@@ -60,15 +61,6 @@ def _records(found: Found, objects: list[Detection]) -> list[dict[str, Any]]:
     ]
 
 
-def _save_labels(found: Found, image: Path) -> None:
-    """Beside the image, as in Darknet. A label file that is there already is kept under another name."""
-    path, text = image.with_suffix(".txt"), label_text(found)
-    with reporting(path, "write"):
-        if path.exists() and path.read_bytes() != text:
-            path.rename(next(p for i in range(1, 1 << 30) if not (p := path.with_suffix(f".txt.{i}.bak")).exists()))
-    _write(path, text)
-
-
 def test(args: Namespace) -> None:
     (net, _), frames, picture = _open(args), list[dict[str, Any]](), Path("predictions.jpg")
     try:
@@ -81,7 +73,7 @@ def test(args: Namespace) -> None:
             if not (picture.exists() and picture.samefile(path)):
                 save_picture(path, objects, picture)
             if args.save_labels:
-                _save_labels(found, Path(path))
+                write_keeping(Path(path).with_suffix(".txt"), label_text(found))
             if args.out:
                 frames.append({"frame_id": len(frames) + 1, "filename": path, "objects": _records(found, objects)})
     finally:
@@ -131,7 +123,8 @@ def write_results(args: Namespace) -> None:
         options.choice("eval", "voc", {"voc": False, "coco": True}),
         options.file("results") or Path("results"),
     )
-    train, files = split_lists(options, training=False)
+    train, files = split_lists(options, False, problems := list[str]())
+    complain(problems)
     files, records, lines = files or train, [], defaultdict[int, list[str]](list)
     with reporting(folder, "write to"):
         folder.mkdir(parents=True, exist_ok=True)

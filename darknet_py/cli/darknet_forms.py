@@ -7,13 +7,14 @@ from typing import Any
 from darknet_py.cli import darknet_commands as commands
 from darknet_py.cli import darknet_detector as detector
 from darknet_py.cli.generate import generate
+from darknet_py.cli.launch import device_list
 from darknet_py.data.images import SUFFIXES
 from darknet_py.inference.detector import NMS, THRESH
 
 SWITCH = {"action": "store_true"}
 FLAGS: dict[str, dict[str, Any]] = {
     "-i": {"type": int, "dest": "device", "help": "run on this OpenCL device; -1 is the CPU"},
-    "-gpus": {"type": int, "dest": "device", "help": "the same as -i"},
+    "-gpus": {"type": device_list, "dest": "device", "help": "the same as -i, or for training several such as 0,1"},
     "-nogpu": {"action": "store_const", "const": False, "dest": "gpu"},
     "-thresh": {"type": float, "default": THRESH},
     "-hier": {"type": float, "default": 0.5},
@@ -73,6 +74,8 @@ def parse_darknet_form(argv: list[str]) -> argparse.Namespace:
     for name in f"{arguments} {EVERYWHERE}".split():
         parser.add_argument(name.rstrip("?"), **FLAGS.get(name, {"nargs": "?"} if name.endswith("?") else {}))
     args = parser.parse_intermixed_args(argv[len(form.split()) :])
-    if args.gpu is False or (args.device or 0) < 0:
+    if isinstance(args.device, list) and function is not commands.train:
+        args.device = args.device[0]
+    if args.gpu is False or (isinstance(args.device, int) and args.device < 0):
         args.gpu, args.device = False, None
     return args

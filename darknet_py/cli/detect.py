@@ -8,7 +8,7 @@ from darknet_py.cli.common import open_network, print_json
 from darknet_py.data.images import Picture, complain, expand
 from darknet_py.data.video import frame_rate, is_video, read_video, writing_video
 from darknet_py.errors import DarknetError
-from darknet_py.files import replacing, reporting
+from darknet_py.files import replacing, reporting, write_keeping
 from darknet_py.inference.batches import run_images
 from darknet_py.inference.detector import Detection, Found, detections, detector_fit, finder
 from darknet_py.inference.drawing import draw_detections
@@ -20,7 +20,10 @@ VIDEO_BATCH = 8  # frames, at most
 
 def _output_names(files: list[str], out: Path) -> Iterator[Path]:
     """For each file, a path without a suffix that is its own."""
-    if out.resolve() in {folder.resolve() for folder in {Path(file).parent for file in files}}:
+    folders = {
+        path.parent for file in map(Path, files) for path in (file, file.resolve() if file.is_symlink() else file)
+    }
+    if out.resolve() in {folder.resolve() for folder in folders}:
         raise DarknetError(f"{out} holds some of the inputs, which would be overwritten. Give another folder")
     with reporting(out, "write to"):
         out.mkdir(parents=True, exist_ok=True)
@@ -87,11 +90,6 @@ def watch(net: Network, args: Namespace, file: str, target: Path | None) -> Iter
         explain_nothing(file, best, args.thresh)
 
 
-def _write_labels(found: Found, path: str) -> None:
-    with replacing(Path(f"{path}.txt")) as file:
-        file.write(label_text(found))
-
-
 def detect(args: Namespace) -> None:
     """Find the objects in images and videos."""
     if args.labels and not args.out:
@@ -106,7 +104,7 @@ def detect(args: Namespace) -> None:
                 for number, found in enumerate(watch(net, args, file, name and Path(f"{name}.mp4"))):
                     _report(net, args, found, file, frame=number)
                     if args.labels:
-                        _write_labels(found, f"{name}.{number:06}")
+                        write_keeping(Path(f"{name}.{number:06}.txt"), label_text(found))
                 continue
             if isinstance(result := next(results), DarknetError):
                 raise result
@@ -114,7 +112,7 @@ def detect(args: Namespace) -> None:
             if name:
                 save_picture(file, objects, Path(f"{name}.jpg"))
             if args.labels:
-                _write_labels(result, str(name))
+                write_keeping(Path(f"{name}.txt"), label_text(result))
         except DarknetError as error:
             problems.append(str(error))  # the other files still get their answers
     complain(problems)

@@ -69,7 +69,7 @@ def _results(cfg: Path, gpu: bool, device: int | None) -> list[Host]:
     before, outputs = [p.values.copy() for p in params], network_predict(net, pixels / 255, range(len(net.layers)))
     net.solver.learning_rate /= net.truth.shape[1]
     for _ in range(3):
-        train_passes(net, [Sample(pixels if gpu else pixels / 255, truth)])
+        train_passes(net, [Sample(pixels if gpu else pixels / 255, truth)], 1)
     moves = [(net.dev.pull(p.values, p.values_gpu) - old).ravel() for p, old in zip(params, before, strict=True)]
     return [*outputs, np.concatenate(moves), *network_predict(net, pixels / 255)]
 

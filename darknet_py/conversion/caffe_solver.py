@@ -24,7 +24,6 @@ MEAN_IMAGES = 1000  # that stand for a data set
 class Recipe(NamedTuple):
     draft: Draft
     data: Dataset
-    prefix: Path  # of the run's files
 
 
 def _schedule(path: Path, s: Any) -> Options:
@@ -90,7 +89,13 @@ def _channel_means(split: Split, channels: int) -> list[float]:
     return [round(float(mean), 2) for mean in means[[2, 1, 0, 3][:channels] if channels >= 3 else slice(None)]]
 
 
-def read_solver(
+def solver_prefix(path: Path) -> Path:
+    """Of the run's files."""
+    prefix = read_definition(path, "Solver").snapshot_prefix or "backup/"
+    return Path(prefix, path.stem) if Path(prefix).is_dir() or prefix.endswith("/") else Path(prefix)
+
+
+def read_recipe(
     path: Path, weights: PathLike | None, data: PathLike | None, size: tuple[int, int] | None, seed: int | None
 ) -> Recipe:
     s = read_definition(path, "Solver")
@@ -119,5 +124,4 @@ def read_solver(
         "solver_mode": "GPU" if s.solver_mode else "CPU",
         "device_id": s.device_id if s.HasField("device_id") else None,
     }
-    prefix = Path(s.snapshot_prefix or "backup/")
-    return Recipe(draft, dataset, prefix / path.stem if prefix.is_dir() or s.snapshot_prefix[-1:] in "/" else prefix)
+    return Recipe(draft, dataset)

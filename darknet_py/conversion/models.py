@@ -15,6 +15,7 @@ from darknet_py.conversion.caffe_graph import layers_in
 from darknet_py.conversion.caffe_weights import read_caffemodel
 from darknet_py.conversion.draft import Draft
 from darknet_py.conversion.timm import draft_timm, read_config
+from darknet_py.data.names import names_text
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, write_new
 from darknet_py.notices import log
@@ -53,8 +54,13 @@ def _write(draft: Draft, stem: Path) -> tuple[Path, Path]:
     cfg, weights, names = (stem.with_name(f"{stem.name}.{ending}") for ending in ("cfg", "weights", "names"))
     outline_network(read_sections(cfg, draft.text())[1:], train=False)
     draft.write_weights(data := io.BytesIO(), np.random.default_rng(0))
-    lines = "".join(f"{' '.join(name.split()) or i}\n" for i, name in enumerate(draft.names)).encode(errors="replace")
-    write_new({weights: data.getbuffer(), **({names: lines} if lines else {}), cfg: draft.text().encode()})
+    write_new(
+        {
+            weights: data.getbuffer(),
+            **({names: names_text(draft.names)} if draft.names else {}),
+            cfg: draft.text().encode(),
+        }
+    )
     return cfg, weights
 
 

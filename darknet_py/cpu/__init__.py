@@ -1,7 +1,9 @@
 """The CPU device. This module itself is the table of kernels that `device.Device` describes."""
 
+import contextlib
 import functools
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -37,8 +39,13 @@ def describe() -> str:
 
 @functools.cache
 def room() -> Room:
-    total = psutil.virtual_memory().total
-    return Room(total, total)
+    """The machine's memory, or less if a container or `ulimit -v` says so."""
+    limits = [psutil.virtual_memory().total]
+    with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    if hasattr(psutil, "RLIMIT_AS") and (most := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        limits.append(max(0, most - psutil.Process().memory_info().vms))
+    return Room(min(limits), min(limits))
 
 
 def mirror(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> tuple[Host, None]:

@@ -23,6 +23,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
 from darknet_py.arrays import A
+from darknet_py.caching import compile_cached
 from darknet_py.notices import compiling
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -181,7 +182,7 @@ def _compile(function: Callable[..., Any], body: Callable[..., Any], headed: boo
     with global_compiler_lock:  # level 3 takes twice as long to unroll and split loops that are vectors already
         level, numba.config.OPT = numba.config.OPT, type(numba.config.OPT)(min(numba.config.OPT, 2))
         try:
-            compiled = numba.cfunc(signature(_entry), cache=True, **OPTIONS)(entry)
+            compiled = compile_cached(functools.partial(numba.cfunc, signature(_entry), **OPTIONS), entry)
         finally:
             numba.config.OPT = level
     llvmlite.binding.add_symbol(name, compiled.address)

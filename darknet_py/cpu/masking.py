@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from darknet_py.arrays import Host
+from darknet_py.arrays import Host, Shape
 from darknet_py.cpu.jit import Floats, Ints
 from darknet_py.cpu.parallel import Kernel, Task, parts_for, span
 
 
 @Kernel
-def _dropout(task: Task, x: Floats, y: Floats, seed: Ints, count: int, probability: float, salt: int, add: int) -> None:
-    key = seed[0] ^ salt
+def _dropout(
+    task: Task, x: Floats, y: Floats, seed: Ints, count: int, row: int, probability: float, salt: int, add: int
+) -> None:
+    key = (seed[0] ^ salt) + np.uint32(seed[1] * row) * 0x9E3779B9
     limit, scale = np.uint32(np.float32(probability) * 2**24), np.float32(1 / (1 - probability))
     first, last = span(count, task.part, task.parts)
     for i in range(first, last):
@@ -20,5 +22,5 @@ def _dropout(task: Task, x: Floats, y: Floats, seed: Ints, count: int, probabili
         y[i] = y[i] + value if add else value
 
 
-def dropout(x: Host, y: Host, seed: Host, count: int, probability: float, salt: int, add: bool) -> None:
-    _dropout(parts_for(count), x, y, seed, count, probability, salt, add)
+def dropout(x: Host, y: Host, seed: Host, shape: Shape, probability: float, salt: int, add: bool) -> None:
+    _dropout(parts_for(shape.size), x, y, seed, shape.size, shape.flat.c, probability, salt, add)

@@ -56,4 +56,4 @@ class Dataset:
     classes: int
     names: list[str] = field(default_factory=list)  # empty if the classes are only numbers
     sorted_names: bool = False  # the numbers mean nothing: they come from sorting the names
-    backup: Path | None = None
+    inputs: set[Path] = field(default_factory=set)  # its file of names, if a run might take that for its own

@@ -65,4 +65,4 @@ def read_idx_folder(folder: Path) -> Dataset:
     names = read_names(found[0]) if len(found) == 1 else []
     if 0 < len(names) < classes:
         raise DarknetError(f"{found[0]} has {len(names)} names, but the labels run up to {classes - 1}")
-    return Dataset(folder, train, valid, len(names) or classes, names)
+    return Dataset(folder, train, valid, len(names) or classes, names, inputs={path.resolve() for path in found})

@@ -10,12 +10,13 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from darknet_py.arrays import Host
 from darknet_py.errors import DarknetError
-from darknet_py.files import PathLike, read_lines, reporting, resolve
+from darknet_py.files import PathLike, find_file, read_lines, reporting, search_folders
 
 Picture = PathLike | Image.Image | Host
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")  # Pillow's others include some that run programs
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+MAX_PROBLEMS = 1000  # that are listed. More have one cause
 LISTS = {".txt", ".list"}
 
 
@@ -59,7 +60,7 @@ def decode_image(source: PathLike | BinaryIO | Image.Image, channels: int, name:
             return _pixels(image, channels)
     except UnidentifiedImageError:
         raise DarknetError(f"cannot read {name}: it is not an image in one of {', '.join(FORMATS)}") from None
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
         raise DarknetError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
 
 
@@ -90,22 +91,26 @@ def images_in(folder: Path) -> list[str]:
 
 def complain(problems: list[str]) -> None:
     if problems:
-        more = [f"... and {len(problems) - 20} more"] * (len(problems) > 20)
-        raise DarknetError("\n".join(problems[:20] + more))
+        more = [f"... and {len(problems) - MAX_PROBLEMS} more"] * (len(problems) > MAX_PROBLEMS)
+        raise DarknetError("\n".join(problems[:MAX_PROBLEMS] + more))
 
 
-def read_list(path: Path) -> list[tuple[int, str]]:
-    """A list of image files, with their line numbers. All must exist."""
-    files = [(number, str(resolve(line, path))) for number, line in read_lines(path)]
-    complain([f"{path}:{number}: there is no file {file}" for number, file in files if not os.path.isfile(file)])  # noqa: PTH113
-    if not files:
+def read_list(path: Path, problems: list[str]) -> list[tuple[int, str]]:
+    """The image files of a list that exist, with their line numbers."""
+    files, lines, folders = [], read_lines(path), search_folders(path)
+    for number, line in lines:
+        if file := find_file(line, folders, os.path.isfile):
+            files.append((number, file))
+        else:
+            problems.append(f"{path}:{number}: there is no file {line}")
+    if not lines:
         raise DarknetError(f"{path} lists no images")
     return files
 
 
 def expand(sources: Iterable[PathLike]) -> list[str]:
     """Files, folders and lists, as files."""
-    files: list[str] = []
+    files, problems = list[str](), list[str]()
     for source in sources:
         path = Path(source)
         if path.is_dir():
@@ -113,5 +118,8 @@ def expand(sources: Iterable[PathLike]) -> list[str]:
                 raise DarknetError(f"there are no images in {path}")
             files += found
         else:
-            files += [file for _, file in read_list(path)] if path.suffix.lower() in LISTS else [os.fspath(source)]
+            files += (
+                [file for _, file in read_list(path, problems)] if path.suffix.lower() in LISTS else [os.fspath(source)]
+            )
+    complain(problems)
     return files

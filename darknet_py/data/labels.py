@@ -1,5 +1,6 @@
 """Detection data sets: each image has a text file with a line `class x y w h` for each box."""
 
+import functools
 import os
 import re
 from pathlib import Path
@@ -7,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.arrays import Host
-from darknet_py.boxes import NO_BOXES, TRUTH, corners
+from darknet_py.boxes import NO_BOXES
 from darknet_py.data.dataset import Dataset, box_split
 from darknet_py.data.folders import split_folder
 from darknet_py.data.images import complain
-from darknet_py.data.lists import data_names, read_data_file, split_lists
+from darknet_py.data.lists import data_names, name_files, read_data_file, split_lists
 from darknet_py.data.names import read_names
 from darknet_py.errors import DarknetError
-from darknet_py.files import read_lines, read_text
+from darknet_py.files import find_file, read_lines, read_text
 from darknet_py.notices import log
 
 IMAGE_FOLDERS = ("images", "jpegimages", "raw")
@@ -23,13 +24,17 @@ SLACK = 0.01  # labelling tools round, so a number may be this far outside 0..1
 MAX_CLASSES = 1 << 20
 
 
-def label_file(image: str) -> Path | None:
+@functools.lru_cache(4096)
+def _label_folders(folder: str) -> list[str]:
+    parts = Path(folder).parts
+    places = [i for i in range(len(parts) - 1, 0, -1) if parts[i].lower() in IMAGE_FOLDERS]
+    return [folder, *(os.path.join(*parts[:i], "labels", *parts[i + 1 :]) for i in places)]
+
+
+def label_file(image: str) -> str | None:
     """Beside the image, or at the same place under a `labels` folder."""
-    beside = Path(image).absolute().with_suffix(".txt")
-    parts = beside.parts
-    folders = [i for i in range(len(parts) - 2, 0, -1) if parts[i].lower() in IMAGE_FOLDERS]
-    places = beside, *(Path(*parts[:i], "labels", *parts[i + 1 :]) for i in folders)
-    return next((path for path in places if os.path.isfile(path)), None)  # noqa: PTH113
+    folder, name = os.path.split(os.path.abspath(image))
+    return find_file(f"./{os.path.splitext(name)[0]}.txt", _label_folders(folder), os.path.isfile)
 
 
 def _parse(line: str, classes: int) -> list[float]:
@@ -46,40 +51,58 @@ def _parse(line: str, classes: int) -> list[float]:
     return [x, y, w, h, kind]
 
 
-def read_boxes(path: Path, classes: int, problems: list[str]) -> Host:
+def _read_rows(file: str, classes: int, problems: list[str], doubts: list[str]) -> list[list[float]]:
     """Cut to the image. Boxes without an area are left out."""
-    rows = []
-    for number, line in read_lines(path, 64 << 20):
+    rows, path = [], Path(file)
+    try:
+        lines = read_lines(path, 64 << 20)
+    except DarknetError as error:
+        problems.append(str(error))
+        return []
+    for number, line in lines:
         try:
-            rows.append(_parse(line, classes))
+            x, y, w, h, kind = _parse(line, classes)
         except ValueError as error:
             problems.append(f"{path}:{number}: {error}")
-    boxes = np.reshape(rows, (-1, TRUTH))
-    low, high = (corner.clip(0, 1) for corner in corners(boxes))
-    boxes[:, :2], boxes[:, 2:4] = (low + high) / 2, high - low
-    return boxes[(boxes[:, 2:4] > 1e-6).all(1)].astype(np.float32)
+            continue
+        left, top, right, bottom = max(x - w / 2, 0), max(y - h / 2, 0), min(x + w / 2, 1), min(y + h / 2, 1)
+        if min(right - left, bottom - top) <= 1e-6:
+            doubts.append(f"{path}:{number}: the box has no area inside the image, and is left out")
+            continue
+        if max(w - right + left, h - bottom + top) > SLACK:
+            doubts.append(f"{path}:{number}: the box reaches outside the image, and is cut. x and y are its centre")
+        rows.append([(left + right) / 2, (top + bottom) / 2, right - left, bottom - top, kind])
+    return rows
 
 
-def _dataset(path: Path, train: list[str], valid: list[str], names: list[str], classes: int) -> Dataset:
+def _dataset(
+    path: Path, train: list[str], valid: list[str], names: list[str], classes: int, problems: list[str]
+) -> Dataset:
     """With no number of classes, the labels tell it."""
-    problems, labels = list[str](), [label_file(image) for image in train + valid]
-    if not any(labels):
-        raise DarknetError(f"{path} has no label files: none beside {(train + valid)[0]}, nor in a labels folder")
-    boxes = [read_boxes(label, classes or MAX_CLASSES, problems) if label else NO_BOXES for label in labels]
+    boxes, doubts, bare = list[Host](), list[str](), list[str]()
+    for image in train + valid:
+        label = label_file(image)
+        rows = _read_rows(label, classes or MAX_CLASSES, problems, doubts) if label else []
+        boxes.append(np.array(rows, np.float32) if rows else NO_BOXES)
+        bare += [image] * (not label)
     complain(problems)
-    if missing := labels.count(None):
-        first = (train + valid)[labels.index(None)]
-        log.warning("%d images, such as %s, have no label file, and count as having no objects", missing, first)
+    if len(bare) == len(boxes):
+        raise DarknetError(f"{path} has no label files: none beside {bare[0]}, nor in a labels folder")
+    if bare:
+        log.warning("%d images, such as %s, have no label file, and count as having no objects", len(bare), bare[0])
+    if doubts:
+        log.warning("%s", "\n".join(doubts[:20] + [f"... and {len(doubts) - 20} more"] * (len(doubts) > 20)))
     classes = classes or 1 + int(np.concatenate(boxes)[:, 4].max(initial=0))
     first_split = box_split(train, boxes[: len(train)]) if train else None
     return Dataset(path, first_split, box_split(valid, boxes[len(train) :]) if valid else None, classes, names)
 
 
 def read_box_lists(path: Path, training: bool) -> Dataset:
-    options = read_data_file(path)
+    options, problems = read_data_file(path), list[str]()
     names = data_names(options, "names", "labels")
-    data = _dataset(path, *split_lists(options, training), names, options.integer("classes", len(names), minimum=1))
-    data.backup = options.file("backup")
+    classes = options.integer("classes", len(names), 1, MAX_CLASSES)
+    data = _dataset(path, *split_lists(options, training, problems), names, classes, problems)
+    data.inputs = name_files(options)
     return data
 
 
@@ -98,4 +121,6 @@ def read_box_folder(folder: Path) -> Dataset:
     files = (path for depth in ("", "*/") for name in NAME_FILES for path in sorted(folder.glob(depth + name)))
     found = next((path for path in files if not path.name.startswith(".")), None)
     names = [] if not found else _yaml_names(found) if found.suffix == ".yaml" else read_names(found)
-    return _dataset(folder, *split_folder(folder), names, len(names))
+    data = _dataset(folder, *split_folder(folder), names, len(names), [])
+    data.inputs = {found.resolve()} if found else set()
+    return data

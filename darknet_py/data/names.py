@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from darknet_py.errors import DarknetError
-from darknet_py.files import read_lines, replacing
+from darknet_py.files import read_lines
 from darknet_py.notices import log
 
 
@@ -16,9 +16,10 @@ def read_names(path: Path) -> list[str]:
     return names
 
 
-def write_names(path: Path, names: list[str]) -> None:
-    with replacing(path) as file:
-        file.write("".join(f"{name}\n" for name in names).encode(errors="replace"))
+def names_text(names: list[str]) -> bytes:
+    return "".join(f"{' '.join(name.splitlines()).strip() or i}\n" for i, name in enumerate(names)).encode(
+        errors="replace"
+    )
 
 
 def find_names(weights: Path, cfg: Path, classes: int) -> Path | None:

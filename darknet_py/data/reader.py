@@ -5,9 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.arrays import Host
+from darknet_py.cfg import read_sections
 from darknet_py.data.dataset import Dataset, Split, whole_split
 from darknet_py.data.folders import read_class_folders, split_folder
 from darknet_py.data.idx import find_idx, read_idx_folder
+from darknet_py.data.images import complain
 from darknet_py.data.labels import read_box_folder, read_box_lists
 from darknet_py.data.lists import read_classifier_lists, read_data_file, split_lists
 from darknet_py.data.lmdb import is_lmdb, read_lmdbs
@@ -53,9 +55,16 @@ def read_pictures(data: Source, training: bool) -> Dataset:
         or (Path(data).is_dir() and find_idx(Path(data)))
     ):
         return read_dataset(data, training)
-    found = split_folder(path) if (path := Path(data)).is_dir() else split_lists(read_data_file(path), training)
+    path, problems = Path(data), list[str]()
+    found = split_folder(path) if path.is_dir() else split_lists(read_data_file(path), training, problems)
+    complain(problems)
     train, valid = (whole_split(files, np.zeros(len(files), int)) if files else None for files in found)
     return Dataset(path, train, valid, 0)
+
+
+def backup_folder(data: PathLike | None) -> Path | None:
+    """Where a .data file says that runs go."""
+    return read_sections(Path(data))[0].file("backup") if data and Path(data).suffix.lower() == ".data" else None
 
 
 def read_bytes(data: PathLike | None) -> Host:
@@ -69,9 +78,21 @@ def read_bytes(data: PathLike | None) -> Host:
     return np.frombuffer(text.encode(), np.uint8)
 
 
+def _compare_classes(data: Dataset, *splits: Split) -> None:
+    labels = (
+        np.concatenate(list(split.labels))[:, 4] if split.labels.dtype == object else split.labels for split in splits
+    )
+    train, valid = ({int(label) for label in np.unique(values)} for values in labels)
+    for missing, which in ((valid - train, "training"), (train - valid, "validation")):
+        if names := [data.names[i] if i < len(data.names) else str(i) for i in sorted(missing)]:
+            log.warning("%s: the %s set has none of: %s", data.path, which, ", ".join(names[:20]))
+
+
 def training_splits(data: Dataset) -> tuple[Split, Split | None]:
     if not data.train:
         raise DarknetError(f"{data.path} has validation images only, and none to train on")
+    if data.valid:
+        _compare_classes(data, data.train, data.valid)
     if data.valid or data.train.size < 10:
         return data.train, data.valid
     # Counting in the order of the classes gives each its share, however the images were listed.

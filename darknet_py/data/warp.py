@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_py.arrays import Host
+from darknet_py.caching import compile_cached
 
 Rect = tuple[int, int, int, int]  # left, top, right, bottom
 Affine = tuple[float, float, float, float, float, float]  # output (x, y) shows (a x + b y + c, d x + e y + f)
@@ -64,7 +65,9 @@ def _compiled() -> Callable[..., None]:
 
     arrays = types.Array(types.uint8, 3, "C", readonly=True), types.Array(types.float32, 3, "C")
     signature = *arrays, types.UniTuple(types.int64, 4), types.UniTuple(types.float64, 6), *[types.float64] * 4
-    compiled: Callable[..., None] = njit(signature, nogil=True, cache=True, error_model="numpy")(_warp)
+    compiled: Callable[..., None] = compile_cached(
+        functools.partial(njit, signature, nogil=True, error_model="numpy"), _warp
+    )
     return compiled
 
 

@@ -4,7 +4,7 @@ from darknet_py.gpu import platforms
 from darknet_py.gpu.kernels import OpenCL
 
 
-def open_gpu(index: int | None, workspace_images: int = 0) -> OpenCL:
+def open_gpu(index: int | None, workspace_images: int = 0, turn: int = 0) -> OpenCL:
     """Each network has its own queue and workspaces."""
-    device = platforms.choose_device(index)
+    device = platforms.choose_device(index, turn)
     return OpenCL(device, platforms.read_limits(device), workspace_images)

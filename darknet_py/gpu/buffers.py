@@ -1,6 +1,7 @@
 """A network's memory on an OpenCL device, and the copies to and from it."""
 
 import contextlib
+import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from darknet_py.gpu.platforms import Limits, describe
 from darknet_py.gpu.programs import context
 
 SMALL = 1 << 22  # bytes that are sooner copied aside than waited for
+OWNER = os.getpid()  # of the process that started the driver
 ADVICE = "Raise subdivisions in the cfg, or lower the batch or the size"
 
 
@@ -27,7 +29,8 @@ class Buffer(cl.Buffer):
 class Buffers:
     def __init__(self, device: cl.Device, limits: Limits, workspace_images: int) -> None:
         self.device, self.limits, self.workspace_images = device, limits, workspace_images
-        self.queue, self.uploads = (cl.CommandQueue(context(device)) for _ in range(2))
+        with self.reporting():
+            self.queue, self.uploads = (cl.CommandQueue(context(device)) for _ in range(2))
         self.workspaces: dict[str, Gpu] = {}
         self.kept = weakref.WeakSet[Gpu]()
         self.pushes = deque[cl.Event](maxlen=32)  # each holds its array, and dropping one waits for it
@@ -43,6 +46,8 @@ class Buffers:
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:
         """Drivers may allocate at first use, so any call can run out of memory."""
+        if os.getpid() != OWNER:
+            raise DarknetError("OpenCL does not survive a fork. Start the process with `spawn`, or use the CPU in it")
         try:
             yield
         except cl.Error as error:

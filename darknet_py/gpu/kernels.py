@@ -115,8 +115,8 @@ class OpenCL(Convolutions):
     def avgpool(self, x: Gpu, y: Gpu, shape: Shape) -> None:
         self.teams("pooling.avgpool", shape.n * shape.c, shape.h * shape.w, x, y, shape, width=self.width(shape.c))
 
-    def dropout(self, x: Gpu, y: Gpu, seed: Gpu, count: int, probability: float, salt: int, add: bool) -> None:
-        self.each("dropout.dropout", count, x, y, seed, count, float(probability), salt, add)
+    def dropout(self, x: Gpu, y: Gpu, seed: Gpu, shape: Shape, probability: float, salt: int, add: bool) -> None:
+        self.each("dropout.dropout", shape.size, x, y, seed, shape.size, shape.flat.c, float(probability), salt, add)
 
     def lrn(self, x: Gpu, values: Gpu, y: Gpu, shape: Shape, lrn: Lrn, add: bool) -> None:
         self.each("lrn.lrn", shape.size, x, values, y, shape.size, shape.c, lrn.size, *map(float, lrn[1:]), add)

@@ -58,12 +58,19 @@ def _rank(device: cl.Device) -> tuple[bool, bool, int]:
     return kind(device) != "CPU", not device.host_unified_memory, device.max_compute_units * device.max_clock_frequency
 
 
-def choose_device(index: int | None) -> cl.Device:
+def choose_device(index: int | None, turn: int = 0) -> cl.Device:
+    """Without an index, the ranks on a host take turns at the best device and those like it."""
     if not (devices := list_devices()):
         raise DarknetError(INSTALL)
     if index is not None and not 0 <= index < len(devices):
         listed = "".join(f"\n  {i}  {describe(device)}" for i, device in enumerate(devices))
         raise DarknetError(f"there is no OpenCL device {index}. The devices are:{listed}")
-    device = max(devices, key=_rank) if index is None else devices[index]
+    best = max(devices, key=_rank)
+    alike = [
+        d
+        for d in sorted(devices, key=_rank, reverse=True)
+        if (d.platform, _rank(d)[:2]) == (best.platform, _rank(best)[:2])
+    ]
+    device = alike[turn % len(alike)] if index is None else devices[index]
     name_unknown_cpu(device)
     return device

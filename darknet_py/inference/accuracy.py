@@ -9,8 +9,8 @@ from darknet_py.data.dataset import Dataset, Split
 from darknet_py.data.reader import read_dataset, validation_split
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike
-from darknet_py.inference.batches import readable
-from darknet_py.inference.classifier import best_classes, score_images
+from darknet_py.inference.batches import run_split
+from darknet_py.inference.classifier import best_classes, class_scores, classifier_fit
 from darknet_py.network import Network, class_layers, output_layers
 from darknet_py.notices import log
 
@@ -34,8 +34,10 @@ def check_outputs(net: Network, data: Dataset) -> None:
 
 def measure_accuracy(net: Network, split: Split, top: int = 5) -> Accuracy:
     confusion, top5 = Counter[tuple[int, int]](), 0
-    for i, scores in readable(score_images(net, split.pictures(), split.size)):
-        best, label = best_classes(scores, top), int(split.labels[i])
+    for i, best in run_split(
+        net, split, classifier_fit(net), lambda *seen: best_classes(class_scores(net, *seen), top)
+    ):
+        label = int(split.labels[i])
         confusion[label, best[0]] += 1
         top5 += label in best
     images = confusion.total()

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from darknet_py.arrays import Host
+from darknet_py.data.dataset import Split
 from darknet_py.data.images import Picture, open_image
 from darknet_py.data.loader import Batch, load_ahead
 from darknet_py.data.prepare import Fit, Placement, prepare, resample
@@ -95,3 +96,14 @@ def readable(results: Iterable[T | DarknetError]) -> Iterator[tuple[int, T]]:
             yield i, result
     if not found:
         raise DarknetError("none of the validation images could be read")
+
+
+def run_split(net: Network, split: Split, fit: Fit, read: Reader[T]) -> Iterator[tuple[int, T]]:
+    """`readable` for a data set. The ranks take a share each, and all get every result."""
+    rank, ranks = net.ranks.rank, net.ranks.count
+    own = split.subset(np.arange(rank, split.size, ranks))
+    results = run_images(net, own.pictures(), own.size, fit, read)
+    if ranks == 1:
+        return readable(results)
+    shares = net.ranks.gather(list(results))
+    return readable(shares[i % ranks][i // ranks] for i in range(split.size))

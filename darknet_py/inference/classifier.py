@@ -30,7 +30,7 @@ def classifier_fit(net: Network) -> Fit:
     return "letterbox" if net.letter_box else "crop"
 
 
-def _scores(net: Network, outputs: Sequence[Host], x: Host, shown: Shown) -> Host:
+def class_scores(net: Network, outputs: Sequence[Host], x: Host, shown: Shown) -> Host:
     l, scores = output_layers(net)[0], outputs[0].transpose(2, 0, 1).flatten()
     return path_products(l.tree, scores) if isinstance(l, SoftmaxLayer) and l.tree else scores
 
@@ -38,7 +38,7 @@ def _scores(net: Network, outputs: Sequence[Host], x: Host, shown: Shown) -> Hos
 def score_images(net: Network, pictures: Iterable[Picture], count: int) -> Iterator[Host | DarknetError]:
     """The scores of each of `count` images, or why it could not be read."""
     require(net, "classifier")
-    return run_images(net, pictures, count, classifier_fit(net), functools.partial(_scores, net))
+    return run_images(net, pictures, count, classifier_fit(net), functools.partial(class_scores, net))
 
 
 def best_classes(scores: Host, top: int) -> list[int]:
@@ -54,4 +54,4 @@ def predictions(net: Network, scores: Host, top: int) -> list[Prediction]:
 def classify(net: Network, image: Picture, top: int = 5) -> list[Prediction]:
     """The best classes of a path, a PIL image or an RGB uint8 (H, W, 3) array, best first."""
     require(net, "classifier")
-    return predictions(net, run_image(net, image, classifier_fit(net), functools.partial(_scores, net)), top)
+    return predictions(net, run_image(net, image, classifier_fit(net), functools.partial(class_scores, net)), top)

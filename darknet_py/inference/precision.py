@@ -8,7 +8,7 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.boxes import iou_table
 from darknet_py.data.dataset import Dataset, Split
-from darknet_py.inference.batches import readable, run_images
+from darknet_py.inference.batches import run_split
 from darknet_py.inference.classifier import class_name
 from darknet_py.inference.detector import NMS, Found, detector_fit, finder
 from darknet_py.network import Network
@@ -58,8 +58,7 @@ def match(found: Found, truths: Host, ious: Sequence[float], second_choice: bool
 
 def match_split(net: Network, split: Split, ious: Sequence[float], second_choice: bool = True) -> Matches:
     parts, truths = [], np.zeros(max(l.classes for l in net.heads), int)
-    results = run_images(net, split.pictures(), split.size, detector_fit(net), finder(net, LOWEST, NMS))
-    for i, found in readable(results):
+    for i, found in run_split(net, split, detector_fit(net), finder(net, LOWEST, NMS)):
         parts.append((found.classes.astype(np.int32), found.scores, match(found, split.labels[i], ious, second_choice)))
         np.add.at(truths, split.labels[i][:, 4].astype(int), 1)
     classes, scores, overlaps = map(np.concatenate, zip(*parts, strict=True))

@@ -10,7 +10,7 @@ from darknet_py.data.dataset import Split
 from darknet_py.data.reader import read_box_dataset, read_bytes, read_pictures, validation_split
 from darknet_py.files import PathLike
 from darknet_py.inference.accuracy import Accuracy, validate_classifier
-from darknet_py.inference.batches import Shown, readable, run_images
+from darknet_py.inference.batches import Shown, run_split
 from darknet_py.inference.classifier import classifier_fit
 from darknet_py.inference.precision import Precision, check_classes, measure_precision
 from darknet_py.inference.text import Surprise, check_bytes, measure_surprise
@@ -27,7 +27,7 @@ def measure_likeness(net: Network, split: Split) -> Likeness:
         made, wanted = (array.transpose(2, 0, 1).ravel() for array in (outputs[0], net.preprocessing.apply(x)))
         return float(np.square(made - wanted).mean())
 
-    errors = [e for _, e in readable(run_images(net, split.pictures(), split.size, classifier_fit(net), error))]
+    errors = [e for _, e in run_split(net, split, classifier_fit(net), error)]
     return Likeness(len(errors), sum(errors) / len(errors))
 
 

@@ -34,6 +34,6 @@ _ALL: list[LayerType[Any]] = [
     GAUSSIAN_YOLO, GRU, LOCAL, LOCAL_AVGPOOL, LRN, LSTM, MAXPOOL, MVN, REGION, REORG, REORG3D, RNN, ROUTE, ROWS, SAM,
     SCALE_CHANNELS, SHORTCUT, SOFTMAX, TIMEPOOL, UPSAMPLE, YOLO,
 ]  # fmt: skip
-LAYER_TYPES = {name: kind for kind in _ALL for name in kind.names}
+LAYER_TYPES = {name.lower(): kind for kind in _ALL for name in kind.names}
 # Sections that some fork of Darknet has.
 UNSUPPORTED = {"contrastive", "conv_lstm", "empty", "silence", "history", "iseg", "l2norm", "logistic"}

@@ -21,7 +21,7 @@ def make_dropout_layer(section: Section, setup: Setup) -> DropoutLayer:
 
 def _drop(l: DropoutLayer, s: State[A], x: A, y: A, add: bool) -> None:
     salt = l.index * 0x2545F491 % 2**31  # so that layers share no part of a mask
-    s.dev.dropout(x, y, s.current.seed, l.out_shape.size, l.probability, salt, add)
+    s.dev.dropout(x, y, s.current.seed, l.out_shape, l.probability, salt, add)
 
 
 def forward_dropout_layer(l: DropoutLayer, s: State[A]) -> None:

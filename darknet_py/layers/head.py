@@ -59,6 +59,14 @@ def read_anchors(l: HeadLayer, section: Section, mask: list[int]) -> None:
         section.options["num"] = str(count), section.options.get("num", ("", section.line))[1]
     if 0 < len(sizes) < 2 * count:
         raise section.error("anchors", f"has {len(sizes)} numbers, and num={count} needs {2 * count}")
+    if len(sizes) >= 4 * count and section.word("num") and "." not in section.word("anchors"):
+        log.warning(
+            "%s: anchors has %d numbers, and num=%d uses %d. Decimals need a point",
+            section.where("anchors"),
+            len(sizes),
+            count,
+            2 * count,
+        )
     if max(mask, default=0) >= count:
         raise section.error("mask", f"names an anchor past the {count} that there are")
     l.anchors = np.reshape(sizes[: 2 * count] or [0.5] * (2 * count), (count, 2))

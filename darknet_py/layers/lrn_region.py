@@ -43,7 +43,7 @@ def resize_caffe_lrn_layer(l: RegionLrnLayer, setup: Setup) -> None:
     resize_like_input(l, setup)
     if l.within:
         l.conv = Conv(shape, shape, Window(l.size, 1, 1, l.size // 2), c)
-        shares = np.broadcast_to(np.float32(1 / l.size**2), (l.size, l.size, 1, c))
+        shares: Host = np.broadcast_to(np.float32(1 / l.size**2), (l.size, l.size, 1, c))
     else:
         l.conv, band = Conv(shape, shape, POINT, 1), abs(np.arange(1 - c, c)) <= l.size // 2
         shares = np.lib.stride_tricks.sliding_window_view(band.astype(np.float32) / l.size, c)[None, None, ::-1]

@@ -40,6 +40,7 @@ def add_batchnorm(l: NeuronLayer, setup: Setup, channels: int) -> None:
     l.scales = add_param(l, setup, (channels,), 1)
     l.rolling_mean = add_param(l, setup, (channels,), 0, learns=False)
     l.rolling_variance = add_param(l, setup, (channels,), 1, learns=False)
+    l.rolling_mean.rolls = l.rolling_variance.rolls = True
     if l.section.flag("dontloadscales"):
         l.scales.loads = l.rolling_mean.loads = l.rolling_variance.loads = False
 

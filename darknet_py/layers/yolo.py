@@ -59,7 +59,7 @@ def _read_loss(l: YoloLayer, section: Section, train: bool) -> None:
 
 
 def make_yolo_layer(section: Section, setup: Setup) -> YoloLayer:
-    gaussian = section.name == "Gaussian_yolo"
+    gaussian = section.name == "gaussian_yolo"
     l = YoloLayer(GAUSSIAN_YOLO if gaussian else YOLO, section, setup)
     read_head(l, section, setup, 20)
     read_anchors(l, section, section.integers("mask", minimum=0))

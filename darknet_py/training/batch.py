@@ -1,5 +1,8 @@
 """Choosing a run's batch, and cutting it into passes."""
 
+import itertools
+from collections.abc import Iterator
+
 from darknet_py.arrays import ceil_div
 from darknet_py.errors import DarknetError
 from darknet_py.memory import fewest_subdivisions, fitting_rows, largest_shape
@@ -37,3 +40,20 @@ def set_batch(net: Network, batch: int | None) -> None:
         most = ceil_div(batch, solver.rows) if solver.subdivisions > 1 else 1
         solver.subdivisions = next(count for count in range(most, 0, -1) if batch % count == 0)
     solver.rows = batch // solver.subdivisions
+
+
+def own_passes(net: Network) -> list[range]:
+    """This rank's rows of the batch, in passes of at most the size that the subdivisions give."""
+    batch, rank, ranks = net.solver.batch, net.ranks.rank, net.ranks.count
+    if batch < ranks:
+        raise DarknetError(f"a batch of {batch} is too small for {ranks} ranks. Raise --batch")
+    rows = range(batch * rank // ranks, batch * (rank + 1) // ranks)
+    count = ceil_div(len(rows), net.solver.rows)
+    return [rows[len(rows) * i // count : len(rows) * (i + 1) // count] for i in range(count)]
+
+
+def schedule(net: Network) -> Iterator[tuple[int, int, range]]:
+    """For each of this rank's passes from here on: the updates before it, the rows that those saw, and its rows."""
+    starts = zip(itertools.count(net.updates), itertools.count(net.seen, net.solver.batch * net.time_steps))
+    passes = own_passes(net)
+    return ((update, seen, rows) for update, seen in starts for rows in passes)

@@ -26,14 +26,14 @@ class Classification(ImageTask):
         check_outputs(net, dataset := read_dataset(data, training=True))
         super().__init__(dataset)
 
-    def passes(self, net: Network, seed: int) -> Passes:
+    def passes(self, net: Network) -> Passes:
         smooth, outputs = net.augmentation.label_smooth_eps * (self.classes > 1), net.truth.shape[1]
-        with closing(self.crops(net, seed)) as batches:
-            for x, rows in batches:
+        with closing(self.crops(net)) as batches:
+            for x, rows, first in batches:
                 truth, labels = np.zeros((len(x), outputs), np.float32), self.train.labels[rows]
                 truth[:, : self.classes] = smooth / max(self.classes - 1, 1)
                 truth[np.arange(len(x)), labels] = 1 - smooth
-                yield Sample(x, tree_truth(self.tree, labels) if self.tree else truth)
+                yield Sample(x, tree_truth(self.tree, labels) if self.tree else truth, first=first)
 
     def validate(self, net: Network) -> list[float]:
         return list(measure_accuracy(net, self.valid)[1:3]) if self.valid else []
@@ -46,11 +46,11 @@ class Autoencoding(ImageTask):
         super().__init__(read_pictures(data, training=True))
         self.names = []
 
-    def passes(self, net: Network, seed: int) -> Passes:
-        with closing(self.crops(net, seed)) as batches:
-            for x, _ in batches:
+    def passes(self, net: Network) -> Passes:
+        with closing(self.crops(net)) as batches:
+            for x, _, first in batches:
                 pixels = x.transpose(0, 2, 3, 1) / np.float32(255 if as_bytes(net) else 1)
-                yield Sample(x, net.preprocessing.apply(pixels).transpose(0, 3, 1, 2).reshape(len(x), -1))
+                yield Sample(x, net.preprocessing.apply(pixels).transpose(0, 3, 1, 2).reshape(len(x), -1), first=first)
 
     def validate(self, net: Network) -> list[float]:
         return [measure_likeness(net, self.valid).mse] if self.valid else []

@@ -16,6 +16,7 @@ from darknet_py.inference.precision import check_classes, measure_precision
 from darknet_py.memory import random_shape, total_stride
 from darknet_py.network import Network
 from darknet_py.resize import resize_network
+from darknet_py.training.batch import schedule
 from darknet_py.training.images import ImageTask, as_bytes
 from darknet_py.training.task import Passes, Sample
 
@@ -30,37 +31,36 @@ class BoxTask(ImageTask):
         check_classes(net, dataset := read_box_dataset(data, training=True))
         super().__init__(dataset)
 
-    def passes(self, net: Network, seed: int) -> Passes:
+    def passes(self, net: Network) -> Passes:
         solver, head, fit, steps = net.solver, net.heads[-1], detector_fit(net), net.time_steps
-        self.shape = shape = net.shape._replace(n=solver.rows * steps)
+        self.shape = shape = net.shape
         stride = total_stride(net)
         jitter, settled = Jitter(head.jitter, head.resize), solver.max_batches - min(SETTLE, solver.max_batches // 10)
-        first, seen = net.updates, net.seen
+        seed, (passes, again) = solver.seed, itertools.tee(schedule(net))
 
-        def batch(number: int) -> Batch[Host]:
-            start, update = seen + number * shape.n, first + number // solver.subdivisions
+        def batch(update: int, seen: int, own: range) -> Batch[Host]:
             # The steps of one sequence are neighbours in the list, as frames of a video would be.
-            firsts = shuffled(self.train.size, seed, start // steps, solver.rows)
-            rows = (np.arange(steps)[:, None] + firsts).ravel().tolist()
+            firsts = shuffled(self.train.size, seed, seen // steps + own.start, len(own))
+            rows, part = (np.arange(steps)[:, None] + firsts).ravel().tolist(), shape._replace(n=len(own) * steps)
 
             def fill(i: int, out: Host) -> Host:
-                rng = np.random.default_rng([seed, start + i % solver.rows, 1])
-                others = rng.integers(self.train.size, size=4) + i // solver.rows
+                rng = np.random.default_rng([seed, seen + own[i % len(own)], 1])
+                others = rng.integers(self.train.size, size=4) + i // len(own)
 
-                def fetch(part: int) -> tuple[Host, Host]:
-                    row, image = self.readable_image(others[part] if part else rows[i], shape.c)
+                def fetch(quarter: int) -> tuple[Host, Host]:
+                    row, image = self.readable_image(others[quarter] if quarter else rows[i], shape.c)
                     return image, self.train.labels[row]
 
                 return augment_boxes(fetch, out, fit, net.augmentation, jitter, rng)
 
             if not head.random or update >= settled:
-                return Batch(shape, fill)
+                return Batch(part, fill)
             rng = np.random.default_rng([seed, update // HOLD, 3])
-            return Batch(random_shape(shape, head.random, stride, rng.random(), rng.choice([-1, 1])), fill)
+            return Batch(random_shape(part, head.random, stride, rng.random(), rng.choice([-1, 1])), fill)
 
-        with closing(load_ahead(map(batch, itertools.count()), as_bytes(net))) as batches:
-            for x, boxes in batches:
-                yield Sample(x, pad_boxes(boxes))
+        with closing(load_ahead(itertools.starmap(batch, passes), as_bytes(net))) as batches:
+            for (x, boxes), (*_, own) in zip(batches, again, strict=False):
+                yield Sample(x, pad_boxes(boxes), first=own.start * steps)
 
     def validate(self, net: Network) -> list[float]:
         if not self.valid:

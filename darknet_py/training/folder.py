@@ -1,46 +1,64 @@
 """The files of a run."""
 
+import contextlib
 import csv
 import io
 import itertools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
+import filelock
+
 from darknet_py.errors import DarknetError
-from darknet_py.files import read_lines, replacing, reporting, write_new
+from darknet_py.files import read_text, replacing, reporting, write_new
 from darknet_py.notices import log
 
-ENDINGS = "_last.weights", "_best.weights", "_final.weights", ".names", ".csv", ".png"
+ENDINGS = "_last.weights", "_last.state", "_last.state.new", "_best.weights", "_final.weights", ".names", ".csv", ".png"
 COLUMNS = "update", "images", "seconds", "rate", "loss"
 
 
 class RunFolder:
-    def __init__(self, folder: Path, name: str, metrics: tuple[str, ...], sources: dict[str, bytes]) -> None:
-        self.sources = {folder / f"{name}{ending}": data for ending, data in sources.items()}
-        self.folder, self.name, self.columns = folder, name, COLUMNS + metrics
+    def __init__(self, folder: Path, name: str) -> None:
+        self.folder, self.name, self.columns = folder, name, list(COLUMNS)
         self.files = [folder / f"{name}{ending}" for ending in ENDINGS]
-        self.last, self.best, self.final, self.names, self.log, self.chart = self.files
+        self.last, self.state, self.pending, self.best, self.final, self.names, self.log, self.chart = self.files
         self.rows: list[list[float]] = []  # the metrics are there only after a validation
 
-    def start(self) -> None:
-        """Make the folder, and move an earlier run out of the way."""
+    def _matching(self, pattern: str) -> list[Path]:
+        return [path for path in self.folder.iterdir() if re.fullmatch(pattern.format(re.escape(self.name)), path.name)]
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Make the folder and keep other runs out. The system lets go of the lock however this process ends."""
+        with contextlib.ExitStack() as stack:
+            with reporting(self.folder, "write to"):
+                self.folder.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(filelock.FileLock(self.folder / ".lock", blocking=False))
+                except filelock.Timeout:
+                    raise DarknetError(f"another run is using {self.folder}. Give another --out") from None
+                for unfinished in self._matching(r"\.{}.*\.\d+\.part"):
+                    unfinished.unlink()
+            yield
+
+    def start(self, sources: dict[Path, bytes], inputs: set[Path]) -> None:
+        """Move an earlier run out of the way, and write these files. `inputs` stay where they are."""
         with reporting(self.folder, "write to"):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            numbered = [
-                p for p in self.folder.iterdir() if re.fullmatch(rf"{re.escape(self.name)}_\d+\.weights", p.name)
-            ]
-            if earlier := [path for path in [*self.files, *self.sources] if path.exists()] + numbered:
+            earlier = [path for path in {*self.files, *sources, *self._matching(r"{}_\d+\.weights")} if path.exists()]
+            if earlier := [path for path in earlier if path.resolve() not in inputs]:
                 aside = next(p for i in itertools.count(1) if not (p := self.folder / f"{self.name}_run{i}").exists())
                 aside.mkdir()
-                for path in earlier:
+                for path in sorted(earlier, key=lambda path: path != self.last):  # without that, no rest can resume
                     path.rename(aside / path.name)
                 log.info("The files of an earlier run were moved to %s.", aside)
-        write_new(self.sources)
+        write_new({path: data for path, data in sources.items() if path.resolve() not in inputs})
         self._write_log()
 
     def resume(self, seen: int) -> None:
         """Read the log, up to the checkpoint."""
-        for number, line in read_lines(self.log)[1:] if self.log.exists() else []:
+        lines = read_text(self.log).split("\n")[1:-1] if self.log.exists() else []  # a last one may be unfinished
+        for number, line in enumerate(lines, 2):
             try:
                 row = [float(cell) for cell in line.split(",") if cell]
             except ValueError:

@@ -16,6 +16,7 @@ from darknet_py.errors import DarknetError
 from darknet_py.inference.classifier import classifier_fit
 from darknet_py.network import Network
 from darknet_py.notices import log
+from darknet_py.training.batch import schedule
 
 
 def as_bytes(net: Network) -> bool:
@@ -28,7 +29,7 @@ class ImageTask:
 
     def __init__(self, dataset: Dataset) -> None:
         self.train, self.valid = training_splits(dataset)
-        self.classes, self.names, self.backup = dataset.classes, dataset.names, dataset.backup
+        self.classes, self.names, self.inputs = dataset.classes, dataset.names, dataset.inputs
         self.validation_rows, self.broken = self.valid.size if self.valid else 0, set[int]()
         classes = f"{self.classes} classes, " * bool(self.classes)
         log.info("%s%d images to train on and %d to validate.", classes, self.train.size, self.validation_rows)
@@ -49,22 +50,28 @@ class ImageTask:
                     log.warning("Skipped: %s", error)
         raise DarknetError("none of the training images could be read")
 
-    def crops(self, net: Network, seed: int) -> Generator[tuple[Host, list[int]]]:
-        """The input of every pass, with a classifier's augmentation, and the images that it shows."""
-        shape, fit = net.shape._replace(n=net.solver.rows), classifier_fit(net)
+    def crops(self, net: Network) -> Generator[tuple[Host, list[int], int]]:
+        """The input of every pass with a classifier's augmentation, the images that it shows, and its first row."""
+        whole, fit, seed, (passes, again) = (
+            net.shape,
+            classifier_fit(net),
+            net.solver.seed,
+            itertools.tee(schedule(net)),
+        )
         if net.time_steps > 1:
             raise net.section.error("time_steps", "needs sequences. [rows] makes one of an image; or use train_batch")
 
-        def batch(start: int) -> Batch[int]:
-            rows = shuffled(self.train.size, seed, start, shape.n)
-            draws = np.random.default_rng([seed, start, 1]).random((shape.n, DRAWS)).tolist()
+        def batch(_: int, seen: int, own: range) -> Batch[int]:
+            rows = shuffled(self.train.size, seed, seen + own.start, len(own))
+            draws = np.random.default_rng([seed, seen, 1]).random((own.stop, DRAWS))[own.start :].tolist()
 
             def fill(i: int, out: Host) -> int:
-                row, image = self.readable_image(rows[i], shape.c)
+                row, image = self.readable_image(rows[i], whole.c)
                 augment(resample(image, out, fit, net.preprocessing, cut=False), out, fit, net.augmentation, draws[i])
                 return row
 
-            return Batch(shape, fill)
+            return Batch(whole._replace(n=len(own)), fill)
 
-        with closing(load_ahead(map(batch, itertools.count(net.seen, shape.n)), as_bytes(net))) as batches:
-            yield from batches
+        with closing(load_ahead(itertools.starmap(batch, passes), as_bytes(net))) as batches:
+            for (x, rows), (*_, own) in zip(batches, again, strict=False):
+                yield x, rows, own.start

@@ -1,29 +1,33 @@
 """Setting up a training run."""
 
+import contextlib
+import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from darknet_py.cfg import Section, read_cfg, read_sections
-from darknet_py.conversion.caffe_solver import read_solver
-from darknet_py.data.names import read_names, write_names
-from darknet_py.data.reader import Source
+from darknet_py.conversion.caffe_solver import Recipe, read_recipe, solver_prefix
+from darknet_py.data.names import names_text, read_names
+from darknet_py.data.reader import backup_folder
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike
 from darknet_py.network import Network, Purpose, purpose
 from darknet_py.notices import log
 from darknet_py.parser import build_network, outline_network
-from darknet_py.settings import Solver
-from darknet_py.training.batch import set_batch
+from darknet_py.training.batch import own_passes, set_batch
+from darknet_py.training.checkpoint import COUNTERS, Options, find_state, load_state, optimizer_arrays, save_checkpoint
 from darknet_py.training.classifier import Autoencoding, Classification
 from darknet_py.training.detector import BoxTask
 from darknet_py.training.folder import RunFolder
+from darknet_py.training.keeper import Keeper
 from darknet_py.training.loop import run_updates
 from darknet_py.training.step import check_trainable
 from darknet_py.training.task import Callback, Result, Task
+from darknet_py.training.team import teamwork
 from darknet_py.training.text import TextTask
 
 TASKS: dict[Purpose, Callable[[Network, Any], Task]] = {
@@ -34,83 +38,118 @@ TASKS: dict[Purpose, Callable[[Network, Any], Task]] = {
 }
 
 
-def _check_schedule(solver: Solver, net: Section) -> None:
+def _outline(sections: list[Section], options: Options) -> Network:
+    net = outline_network(sections, train=True)
+    check_trainable(net)
+    solver, section = net.solver, net.section
+    solver.max_batches = solver.max_batches if options.max_batches is None else options.max_batches
+    solver.seed = solver.seed if options.seed is None else options.seed
     if solver.max_batches < 1:
-        raise DarknetError(f"{net.where('max_batches')}: max_batches must be at least 1. Set it, or give --max-batches")
+        raise DarknetError(
+            f"{section.where('max_batches')}: max_batches must be at least 1. Set it, or give --max-batches"
+        )
     if solver.burn_in >= solver.max_batches:
         log.info("The run ends within burn_in=%d, before the rate reaches learning_rate.", solver.burn_in)
+    set_batch(net, options.batch)
+    for key in net.augmentation.missing + ["mosaic"] * (net.augmentation.mosaic and purpose(net) != "detector"):
+        log.warning("%s: %s is not implemented, so training goes without it", section.where(key), key)
+    return net
 
 
-def _resume(net: Network, task: Task, run: RunFolder) -> None:
-    if run.names.exists() and read_names(run.names) != task.names:
+def _as_before(run: RunFolder, given: Options) -> Options:
+    found = find_state(run)
+    pairs = zip(given, found[1].options if found else given, strict=True)
+    return Options._make(old if new is None else new for new, old in pairs)
+
+
+def _resume(net: Network, task: Task, run: RunFolder) -> tuple[float, float | None]:
+    """Returns the average loss and the best merit so far."""
+    if run.names.exists() and names_text(read_names(run.names)) != names_text(task.names):
         raise DarknetError(f"the run to resume had other classes: see {run.names}. Give the same --data as before")
+    facts = load_state(net, run)
     run.resume(net.seen)
-    if run.rows and run.rows[-1][1] == net.seen:  # the log is right even if the batch has changed since
+    if not facts and run.rows and run.rows[-1][1] == net.seen:  # the log is right even if the batch has changed since
         net.updates = int(run.rows[-1][0])
     if net.updates >= net.solver.max_batches:
         raise DarknetError(f"{run.last} has had {net.updates} updates already. Raise --max-batches to go on")
     log.info("Resuming after update %d.", net.updates)
+    return (facts.average, facts.best) if facts else (0.0, max(map(task.merit, run.scores()), default=None))
 
 
-def _start(net: Network, task: Task, run: RunFolder, weights: PathLike | None, go_on: bool) -> None:
-    if go_on and 0 < net.updates < net.solver.max_batches:
-        assert weights
-        if run.last.exists() and run.last.samefile(weights):
-            return _resume(net, task, run)
+def _count_from(net: Network, weights: PathLike | None, keep_seen: bool) -> None:
+    if keep_seen and 0 < net.updates < net.solver.max_batches:
         log.info("%s has had %d updates, and goes on from there. -clear starts again at 0.", weights, net.updates)
-    else:
-        if go_on and net.updates:
-            log.info(
-                "%s has had all %d updates already, so this is a new run from it.", weights, net.solver.max_batches
-            )
-        net.seen = net.updates = net.passes = 0
-    run.start()
-    if task.names:
-        write_names(run.names, task.names)
+        return
+    if keep_seen and net.updates:
+        log.info("%s has had all %d updates already, so this is a new run from it.", weights, net.solver.max_batches)
+    net.seen = net.updates = net.passes = 0
+
+
+def _follow_first_rank(net: Network) -> None:
+    """Only rank 0 has read the run's files, so the others need no share in its disk."""
+    for name in COUNTERS:
+        setattr(net, name, net.ranks.first(getattr(net, name)))
+    weights = [("", p.values, p.values_gpu) for l in net.layers for p in l.params] * (net.ranks.count > 1)
+    for _, array, gpu in weights + (list(optimizer_arrays(net)) if net.adam_updates else []):
+        net.ranks.spread(array)
+        net.dev.push(array, gpu)
+
+
+def _first_weights(recipe: Recipe, seed: int, folder: str) -> Path:
+    with (path := Path(folder, "first.weights")).open("wb") as file:
+        recipe.draft.write_weights(file, np.random.default_rng(seed))
+    return path
 
 
 def train(
     cfg: PathLike, weights: PathLike | None = None, *, data: PathLike | None = None, out: PathLike | None = None,
     max_batches: int | None = None, batch: int | None = None, size: tuple[int, int] | None = None,
-    seed: int | None = None, resume: bool = False, gpu: bool | None = None, device: int | None = None,
+    seed: int | None = None, resume: bool = False, gpu: bool | None = None, device: int | Sequence[int] | None = None,
     progress: bool = False, callback: Callback | None = None, keep_seen: bool = False,
 ) -> Result:  # fmt: skip
     """All that the `train` verb does. `weights` start a new run; `resume` goes on with the run in `out`.
 
     With `keep_seen`, weights that have not finished the schedule go on where they were, as in Darknet.
     """
-    recipe, source, sources = None, cast(Source, data), dict[str, bytes]()
-    if Path(cfg).suffix.lower() == ".prototxt":
-        is_ours = Path(weights or "").suffix == ".weights"
-        recipe = read_solver(Path(cfg), None if is_ours else weights, data, size, seed)
-        source, weights, out = recipe.data, weights if is_ours else None, Path(out or recipe.prefix.parent)
-        sources[".cfg"] = recipe.draft.text().encode()
-        sections = read_sections(out / f"{recipe.prefix.name}.cfg", recipe.draft.text())[1:]
-    else:
-        sections = read_cfg(cfg)
-    net = outline_network(sections, train=True)
-    seed = net.solver.seed if seed is None else seed
-    check_trainable(net)
-    net.solver.max_batches = net.solver.max_batches if max_batches is None else max_batches
-    _check_schedule(net.solver, net.section)
-    set_batch(net, batch)
-    for key in net.augmentation.missing + ["mosaic"] * (net.augmentation.mosaic and purpose(net) != "detector"):
-        log.warning("%s: %s is not implemented, so training goes without it", net.section.where(key), key)
-    task = TASKS[purpose(net)](net, source)
-    run = RunFolder(Path(out or task.backup or "backup"), net.section.path.stem, task.metrics, sources)
-    if resume and weights:
-        raise DarknetError(f"weights start a new run, and --resume goes on from {run.last}. Give only one of them")
-    if resume and not run.last.exists():
-        raise DarknetError(f"there is no run to resume: {run.last} is missing")
-    with tempfile.TemporaryDirectory() as folder:
-        first = run.last if resume else weights
-        if recipe and not first:
-            with (first := Path(folder, "first.weights")).open("wb") as file:
-                recipe.draft.write_weights(file, np.random.default_rng(seed))
-        build_network(net, first, gpu, device, seed, size, net.solver.rows)
-    if resume:
-        _resume(net, task, run)
-    else:
-        _start(net, task, run, weights, keep_seen)
-    log.info("Training %s on %s, into %s.", net.section.path, net.dev.describe(), run.folder)
-    return run_updates(net, task, run, seed, progress, callback)
+    with teamwork() as team, contextlib.ExitStack() as stack:
+        leads, is_solver = team.ranks.rank == 0, Path(cfg).suffix.lower() == ".prototxt"
+        prefix = solver_prefix(Path(cfg)) if is_solver else (backup_folder(data) or Path("backup")) / Path(cfg).stem
+        run = RunFolder(Path(out or prefix.parent), prefix.name)
+        if resume and weights:
+            raise DarknetError(f"weights start a new run, and --resume goes on from {run.last}. Give only one of them")
+        width, height = map(int, size) if size else (None, None)
+        options = Options(os.path.abspath(data) if data else None, max_batches, batch, width, height, seed)
+        options = team.ranks.first(_as_before(run, options) if resume and leads else options)
+        data, size = data or options.data, (options.width, options.height) if options.width and options.height else None
+        recipe, sources = None, dict[Path, bytes]()
+        if is_solver:
+            caffemodel = None if Path(weights or "").suffix == ".weights" else weights
+            recipe, path = read_recipe(Path(cfg), caffemodel, data, size, options.seed), run.folder / f"{run.name}.cfg"
+            weights, sources[path] = None if caffemodel else weights, recipe.draft.text().encode()
+        net = _outline(read_sections(path, recipe.draft.text())[1:] if recipe else read_cfg(cfg), options)
+        net.ranks, net.turn = team.ranks, team.local_rank
+        task, rows = TASKS[purpose(net)](net, recipe.data if recipe else data), max(map(len, own_passes(net)))
+        run.columns += task.metrics
+        if leads:
+            stack.enter_context(run.claimed())
+        own = bool(
+            keep_seen and weights and leads and run.last.exists() and run.last.resolve() == Path(weights).resolve()
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            first = run.last if resume else weights or (recipe and _first_weights(recipe, net.solver.seed, folder))
+            first = first if leads else None
+            build_network(net, first, gpu, team.own_device(device), net.solver.seed, size, rows, whole=resume or own)
+        average, best, keeper = 0.0, None, None
+        if leads and (resume or (own and 0 < net.updates < net.solver.max_batches)):
+            average, best = _resume(net, task, run)
+        elif leads:
+            _count_from(net, weights, keep_seen)
+            run.start(sources | ({run.names: names_text(task.names)} if task.names else {}), task.inputs)
+            save_checkpoint(net, run, options, average, best)  # which shows that the disk has room for one
+        _follow_first_rank(net)
+        where = net.dev.describe() + f", in each of {team.ranks.count} ranks" * (team.ranks.count > 1)
+        log.info("Training %s on %s, into %s.", net.section.path, where, run.folder)
+        if leads:
+            keeper = Keeper(net, task, run, options, best, progress)
+            stack.callback(keeper.bar.close)
+        return run_updates(net, task, run, team, keeper, team.ranks.first(average), callback if leads else None)

@@ -14,6 +14,7 @@ from darknet_py.inference.predict import check_input, check_lengths
 from darknet_py.network import Network
 from darknet_py.passes import backward_network, begin_pass, fetch_cost, forward_network, set_input, update_network
 from darknet_py.resize import resize_network
+from darknet_py.training.exchange import Exchange
 from darknet_py.training.task import Sample
 
 
@@ -26,19 +27,28 @@ def check_trainable(net: Network) -> None:
         )
 
 
-def train_passes(net: Network, passes: Iterable[Sample], images: bool = False) -> tuple[float, int]:
-    """Sum the deltas of these samples, then update. Returns the summed loss, and of how many rows it is the sum."""
-    loss, rows = 0.0, 0
-    for x, truth, lengths in passes:
+def train_passes(net: Network, passes: Iterable[Sample], count: int, images: bool = False) -> tuple[float, int]:
+    """Sum the deltas of so many samples, and of the other ranks', then update.
+
+    Returns the summed loss, and of how many rows it is the sum.
+    """
+    loss, rows, inputs, seen, seed = 0.0, 0, 0, net.seen, int(net.rng.integers(2**31))
+    exchange = Exchange(net) if net.ranks.count > 1 else None
+    for number, (x, truth, lengths, first) in enumerate(passes, 1):
         resize_network(net, x.shape[3], x.shape[2], len(x))
         set_input(net, x, images)
-        net.seen += len(x)
-        current = begin_pass(net, truth, lengths)
+        net.seen, inputs = seen + int(first) + len(x), inputs + len(x)
+        current = begin_pass(net, truth, lengths, (seed, first))
         forward_network(net, current)
         cost = fetch_cost(net)
-        backward_network(net, current)
+        backward_network(net, current, exchange.after if exchange and number == count else None)
         loss += cost()
         rows += int(lengths.sum()) if lengths is not None and len(truth) == len(x) else len(truth)
+    if exchange:
+        exchange.finish()
+        loss, rows, inputs = map(sum, zip(*net.ranks.gather((loss, rows, inputs)), strict=True))
+        net.passes = net.ranks.first(net.passes)
+    net.seen = seen + inputs
     if not math.isfinite(loss):
         raise DarknetError(
             f"the loss became {loss} in update {net.updates + 1}. Try a lower learning_rate, or a burn_in"
@@ -93,4 +103,4 @@ def train_batch(net: Network, x: ArrayLike, truth: Any, *, lengths: ArrayLike | 
         truth, count = _check_truth(net, len(x), truth), min(net.solver.subdivisions, sequences)
         cuts = np.arange(1, count) * sequences // count
         parts = [[None] * count if a is None else np.split(a, cuts * (len(a) // sequences)) for a in (x, truth, steps)]
-        return train_passes(net, map(Sample, *parts))[0]
+        return train_passes(net, map(Sample, *parts, [0, *cuts * net.time_steps]), count)[0]

@@ -15,6 +15,7 @@ class Sample(NamedTuple):
     x: Host
     truth: Host
     lengths: Host | None = None
+    first: int = 0  # its first row's place in the whole batch
 
 
 Passes = Generator[Sample]
@@ -25,10 +26,10 @@ class Task(Protocol):
     metrics: tuple[str, ...]  # the first one chooses the best weights
     unit: str  # what a row is
     validation_rows: int
-    backup: Path | None  # where the data set says that runs go
+    inputs: set[Path]  # the data set's files of names, which a run must not take for its own
 
-    def passes(self, net: Network, seed: int) -> Passes:
-        """The input and truth of every pass from where `net` has got to. They depend on the seed alone."""
+    def passes(self, net: Network) -> Passes:
+        """The input and truth of this rank's passes from where `net` has got to. They depend on the seed alone."""
 
     def validate(self, net: Network) -> list[float]:
         """The metrics, or none if there is nothing to validate on."""

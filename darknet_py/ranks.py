@@ -1,0 +1,42 @@
+"""The processes that train one network together. MPI connects them; without `mpiexec` there is one."""
+
+import os
+from typing import Any, TypeVar
+
+from darknet_py.arrays import Host
+from darknet_py.errors import extra
+
+T = TypeVar("T")
+SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"  # what the launchers tell a process
+
+
+class Ranks:
+    def __init__(self, world: Any = None) -> None:
+        self.world = world
+        self.rank: int = world.rank if world else 0
+        self.count: int = world.size if world else 1
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's, to every rank."""
+        return list(self.world.allgather(value)) if self.world else [value]
+
+    def first(self, value: T) -> T:
+        """Rank 0's."""
+        found: T = self.world.bcast(value) if self.world else value
+        return found
+
+    def spread(self, array: Host) -> None:
+        """Overwrite with rank 0's."""
+        if self.world:
+            self.world.Bcast(array)
+
+
+ALONE = Ranks()
+
+
+def launched() -> bool:
+    return any(os.environ.get(name, "1") != "1" for name in SIZES) or "PMIX_RANK" in os.environ
+
+
+def join_ranks() -> Ranks:
+    return Ranks(extra("mpi4py.MPI", "mpi").COMM_WORLD) if launched() else ALONE
