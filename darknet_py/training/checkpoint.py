@@ -111,7 +111,7 @@ def _read_facts(path: Path) -> Facts | None:
         if values["version"] > VERSION:
             raise DarknetError(f"{path} is from a later version of this program. Upgrade to resume it")
         facts: Facts = _typed(Facts, values | {"options": _typed(Options, values["options"])})
-        return facts
+        return facts if facts.ranks > 0 and all(0 <= values[name] < 2**62 for name in COUNTERS) else None
     except DAMAGE:
         return None
 

@@ -51,7 +51,8 @@ class Exchange:
             [np.zeros(0, np.float32), *(part.host.ravel() * np.float32(part.share) for part in small)]
         )
         for array in [packed, *(part.host for part in parts if part.host.size >= LARGE and part.share == 1)]:
-            world.Allreduce(in_place, array)
+            for start in range(0, array.size, BUCKET):  # MPI allocates as much again, and is slower for it
+                world.Allreduce(in_place, array.reshape(-1)[start : start + BUCKET])
         for part, end in zip(small, np.cumsum([part.host.size for part in small]), strict=True):
             part.host.reshape(-1)[:] = packed[end - part.host.size : end]
 
