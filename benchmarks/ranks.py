@@ -1,8 +1,8 @@
 """Times training on one-thread ranks, and models larger clusters: python benchmarks/ranks.py [CFG [BATCH [RANKS]]]
 
-The model: a ring all-reduce sends 2 (N - 1) / N times the gradients' bytes through each node's link, with 2 (N - 1) hops
-of latency for each bucket. It may overlap the backward pass, which is two thirds of a step. Each node is this machine,
-with a pass of the cfg's whole batch.
+The model: a ring all-reduce sends 2 (N - 1) / N times the gradients' bytes through each node's link, with 2 (N - 1)
+hops of latency for each bucket. It may overlap the last backward pass, which is two thirds of a pass. Each node is
+like this computer, and takes the cfg's batch.
 """
 
 import argparse

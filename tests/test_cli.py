@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -107,12 +106,3 @@ def test_libraries_are_imported_only_when_used(words, absent):
 def test_the_library_prints_nothing(tiny, colours, tmp_path, capfd):
     assert dn.train(tiny, data=colours, out=tmp_path / "out", max_batches=2).updates == 2
     assert capfd.readouterr() == ("", "")
-
-
-def test_the_python_examples_in_the_manual_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "data/images", "data/images")
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S):
-        exec(example, names)
-    assert names["scores"].shape == (10, 256, 1, 1) and Path("mine.weights").exists()

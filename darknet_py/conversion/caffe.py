@@ -8,7 +8,8 @@ import numpy as np
 
 from darknet_py.arrays import Host, Shape
 from darknet_py.conversion.caffe_graph import DATA, LOSSES, UNUSED, Node, connect, kind_of, layers_of
-from darknet_py.conversion.caffe_layers import CONVERTERS, Job
+from darknet_py.conversion.caffe_job import Job
+from darknet_py.conversion.caffe_layers import CONVERTERS
 from darknet_py.conversion.draft import Draft, Options
 from darknet_py.errors import DarknetError
 from darknet_py.files import resolve
