@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-PACKAGES = {"google": "protobuf", "huggingface_hub": "huggingface-hub", "mpi4py": "mpi4py mpich"}
+EXTRAS = {"caffe": "protobuf lmdb", "hub": "huggingface-hub safetensors", "mpi": "mpi4py mpich", "video": "av"}
 
 
 class DarknetError(Exception):
@@ -19,5 +19,4 @@ def extra(module: str, name: str) -> Any:
     try:
         return importlib.import_module(module)
     except (ImportError, RuntimeError):  # the second is mpi4py's, if it finds no MPI
-        packages = PACKAGES.get(top := module.split(".")[0], top)
-        raise DarknetError(f"this needs the `{name}` extra: pip install {packages}") from None
+        raise DarknetError(f"this needs the `{name}` extra: pip install {EXTRAS.get(name, name)}") from None

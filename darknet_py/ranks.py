@@ -4,7 +4,7 @@ import os
 from typing import Any, TypeVar
 
 from darknet_py.arrays import Host
-from darknet_py.errors import extra
+from darknet_py.errors import DarknetError, extra
 
 T = TypeVar("T")
 SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"  # what the launchers tell a process
@@ -35,8 +35,14 @@ ALONE = Ranks()
 
 
 def launched() -> bool:
-    return any(os.environ.get(name, "1") != "1" for name in SIZES) or "PMIX_RANK" in os.environ
+    """As one of several. Slurm's srun counts only when it speaks to MPI."""
+    names = SIZES + ("SLURM_STEP_NUM_TASKS",) * ("PMIX_RANK" in os.environ)
+    return any(os.environ.get(name, "1") != "1" for name in names)
 
 
 def join_ranks() -> Ranks:
-    return Ranks(extra("mpi4py.MPI", "mpi").COMM_WORLD) if launched() else ALONE
+    if not launched():
+        return ALONE
+    if (world := extra("mpi4py.MPI", "mpi").COMM_WORLD).size == 1:
+        raise DarknetError("mpi4py sees no other rank, so this mpiexec belongs to another MPI library than its own")
+    return Ranks(world)

@@ -48,7 +48,7 @@ def resize_caffe_lrn_layer(l: RegionLrnLayer, setup: Setup) -> None:
         l.conv, band = Conv(shape, shape, POINT, 1), abs(np.arange(1 - c, c)) <= l.size // 2
         shares = np.lib.stride_tricks.sliding_window_view(band.astype(np.float32) / l.size, c)[None, None, ::-1]
     l.shares, l.squares, l.means = setup.dev.constant(shares), setup.dev.mirror(shape), setup.dev.mirror(shape)
-    l.terms = setup.dev.mirror(shape if setup.train else NOTHING)
+    l.terms, l.prepared = setup.dev.mirror(shape if setup.train else NOTHING), {}
 
 
 def forward_caffe_lrn_layer(l: RegionLrnLayer, s: State[A]) -> None:
