@@ -1,5 +1,6 @@
 """Checks an OpenCL driver: the matrix product against NumPy, and the other kernels against the CPU's."""
 
+import itertools
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
@@ -54,7 +55,10 @@ def check_products(device: int | None) -> Iterator[tuple[str, float]]:
             job = Job(Patches(Shape(2, 9, 8, channels), Shape(2, 9, 8, filters), axis, axis, 1), updates)
             trial, name = Trial(rt, job), f"{'updates' if updates else 'product'} {taps}x{taps}"
             options = [Choice(0, tile, 1 + i % 2) for i, tile in enumerate(tiles_for(rt.limits, job))]
-            options += [next(c for c in choices(rt.limits, job) if c.winograd == m) for m in winograds(rt.limits, job)]
+            for m in winograds(rt.limits, job):
+                options += itertools.islice(
+                    (c for c in choices(rt.limits, job) if c.winograd == m and rt.can_run(job, c)), 1
+                )
             for choice in (choice for choice in options if rt.can_run(job, choice)):
                 how = f"Winograd {choice.winograd}" if choice.winograd else "tile {}x{}x{}".format(*choice.tile)
                 yield f"{name}, {how}", trial.error(choice)

@@ -35,7 +35,7 @@ class Convolutions(Runtime):
         for choice in [option for option in options if winner and key(option) == winner] + options:
             if self.can_run(job, choice, activation):
                 return choice
-        raise DarknetError(f"{self.describe()} cannot run 64 work-items in a group")
+        raise DarknetError(f"{self.describe()} cannot run 16 work-items in a group")
 
     def run(self, x: Gpu, operand: Gpu, y: Gpu, job: Job, choice: Choice, finish: Finish, prepared: Prepared) -> None:
         if choice.winograd:

@@ -40,7 +40,7 @@ class Tile(NamedTuple):
 
 
 # Each with the share of the peak that it should reach on a large product.
-SMALL = Tile(32, 32, 16, 4, 1, 4, 1)
+SMALL, TINY = Tile(32, 32, 16, 4, 1, 4, 1), Tile(16, 16, 16, 4, 1, 4, 1)  # some drivers allow a kernel under 64 items
 TILES = {
     "GPU": {
         Tile(128, 128, 8, 8, 2, 4, 2): 0.75,
@@ -53,6 +53,7 @@ TILES = {
         Tile(32, 64, 2, 8, 1, 4, 0): 0.2,
         Tile(8, 256, 4, 8, 1, 4, 0): 0.12,
         Tile(1, 256, 8, 1, 1, 4, 0): 0.02,
+        TINY: 0.01,
     },
     "CPU": {
         Tile(96, 64, 1, 6, 4, 16, 0): 0.7,
@@ -61,6 +62,7 @@ TILES = {
         Tile(1, 64, 1, 1, 4, 16, 0): 0.06,
         Tile(64, 64, 16, 4, 1, 16, 1): 0.2,
         SMALL: 0.05,
+        TINY: 0.01,
     },
 }
 
