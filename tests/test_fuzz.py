@@ -161,12 +161,23 @@ def caffe_files(rng):
 
 
 def prototxt(rng):
-    from darknet_py.conversion.caffe import read_definition
-
     files = caffe_files(rng)
     damage(rng, files[0])
-    read_definition(files[0], rng.choice(["Net"] * 9 + ["Solver"]))
     exercise(*dn.convert(*files, "out"), rng)
+
+
+def solver(rng):
+    keeper.draw_chart = lambda *_: None
+    policy = rng.choice(["fixed", "step", "multistep", "exp", "inv", "poly", "sigmoid"])
+    numbers = "base_lr gamma power momentum weight_decay delta rms_decay momentum2".replace(" ", ": 0.5\n") + ": 0.5\n"
+    counts = "max_iter stepsize stepvalue iter_size snapshot test_interval random_seed".replace(" ", ": 2\n") + ": 2\n"
+    kinds = f'net: "net.prototxt"\nlr_policy: "{policy}"\nsolver_type: {rng.randrange(6)}\n'
+    Path("solver.prototxt").write_text(kinds + numbers + counts)
+    transform = 'source: "db" } transform_param { crop_size: 3 scale: 0.01 mean_value: 9 mirror: 1'
+    Path("net.prototxt").write_text(test_text_files.CAFFE_NET.replace("batch_size: 2", f"batch_size: 2 {transform}"))
+    test_caffe.save_lmdb("db", np.zeros((2, 4, 4, 3), np.uint8), [0, 1])
+    damage(rng, "solver.prototxt", "net.prototxt")
+    dn.train("solver.prototxt", max_batches=2, batch=2, gpu=False)
 
 
 def caffemodel(rng):
@@ -194,7 +205,7 @@ def images(rng):
     dn.classify(small_classifier(), "image")
 
 
-READERS = {f.__name__: f for f in (cfg, weights, lists, idx, checkpoint, prototxt, caffemodel, timm, images)}
+READERS = {f.__name__: f for f in (cfg, weights, lists, idx, checkpoint, prototxt, solver, caffemodel, timm, images)}
 
 
 @pytest.mark.parametrize("name", READERS)

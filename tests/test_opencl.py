@@ -164,11 +164,13 @@ def test_the_kernels_are_portable():
 
 UNDER_OCLGRIND = """
 import checks, pytest, sys
-from darknet_py.cli import main
+from darknet_py.cli import main, selftest
 from darknet_py.gpu import open_gpu, platforms
 checks.force_limits(pytest.MonkeyPatch(), **checks.LIMITS[sys.argv[1]])
 [number] = [i for i, device in enumerate(platforms.list_devices()) if "Oclgrind" in device.name]
 rt = open_gpu(number)
+if sys.argv[1] == "cpu":  # the simulator is slow, and these differ from the GPU's run only in their vectors
+    del selftest.NETWORKS["activations"], selftest.NETWORKS["recurrent"], selftest.NETWORKS["sums"]
 rt.each("peak.spin", 3, rt.mirror((16,))[1], 3, 2, width=4)
 exit(main(["selftest", "--device", str(number)]))
 """
