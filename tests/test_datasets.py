@@ -4,11 +4,13 @@ import struct
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import darknet_py as dn
 from darknet_py.arrays import Shape
 from darknet_py.data.loader import AHEAD, Batch, load_ahead, shuffled
 from darknet_py.data.reader import read_dataset, training_splits
+from darknet_py.inference.accuracy import validate_classifier
 
 
 def test_the_sample():
@@ -101,3 +103,20 @@ def test_the_loader_keeps_order_and_stays_only_a_little_ahead():
     for step, (x, rows) in zip(range(5), load_ahead(batches()), strict=False):
         assert x[:, 0, 0, 0].tolist() == rows == list(range(4 * step, 4 * step + 4))
         assert len(planned) == step + 1 + AHEAD
+
+
+@pytest.mark.parametrize("name", ["obj.data", "obj.txt", "obj"])
+def test_backup_key_holds_under_any_file_name(tmp_path, name):
+    for i in range(2):
+        Image.new("RGB", (8, 8), (200 * i, 0, 0)).save(tmp_path / f"{('dark', 'red')[i]}_1.png")
+    (tmp_path / "all.list").write_text(f"{tmp_path / 'dark_1.png'}\n{tmp_path / 'red_1.png'}\n")
+    (tmp_path / "labels.list").write_text("dark_\nred_\n")
+    keys = {"train": "all.list", "valid": "all.list", "labels": "labels.list", "backup": "kept"}
+    (tmp_path / name).write_text("classes=2\n" + "".join(f"{key}={tmp_path / file}\n" for key, file in keys.items()))
+    dn.train("mlp", data=tmp_path / name, max_batches=1, batch=2)
+    assert list((tmp_path / "kept").glob("mlp*.weights"))
+
+
+def test_only_a_classifier_is_validated_as_one():
+    with pytest.raises(dn.DarknetError, match="is no classifier"):
+        validate_classifier(dn.load_network("autoencoder"), None)

@@ -63,8 +63,15 @@ def read_pictures(data: Source, training: bool) -> Dataset:
 
 
 def backup_folder(data: PathLike | None) -> Path | None:
-    """Where a .data file says that runs go."""
-    return read_sections(Path(data))[0].file("backup") if data and Path(data).suffix.lower() == ".data" else None
+    """Where a .data file, under whatever name, says that runs go."""
+    if not data or not (path := Path(data)).is_file():
+        return None
+    try:
+        return read_sections(path)[0].file("backup")
+    except DarknetError:
+        if path.suffix.lower() == ".data":
+            raise
+        return None  # a text to learn from
 
 
 def read_bytes(data: PathLike | None) -> Host:

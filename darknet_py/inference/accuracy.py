@@ -11,7 +11,7 @@ from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike
 from darknet_py.inference.batches import run_split
 from darknet_py.inference.classifier import best_classes, class_scores, classifier_fit
-from darknet_py.network import Network, class_layers, output_layers
+from darknet_py.network import Network, class_layers, output_layers, require
 from darknet_py.notices import log
 
 
@@ -59,6 +59,7 @@ def _renumber(split: Split, data: Dataset, names: list[str]) -> Split:
 
 
 def validate_classifier(net: Network, data: PathLike | None, top: int = 5) -> Accuracy:
+    require(net, "classifier")
     dataset = read_dataset(data, training=False)
     split = validation_split(dataset)
     check_outputs(net, dataset)
