@@ -161,6 +161,11 @@ class Preprocessing:
         return pixels if self.mixing is None else pixels @ self.mixing[:-1] + self.mixing[-1]
 
 
+def blue_first(channels: int) -> list[int]:
+    """The order of channels that turns RGB into BGR, and back. Grey and alpha stay."""
+    return [2, 1, 0, 3][:channels] if channels >= 3 else list(range(channels))
+
+
 def read_preprocessing(net: Section, channels: int) -> Preprocessing:
     mean, deviation = net.numbers("mean") or [0.0], net.numbers("deviation", minimum=1e-30) or [1.0]
     scale, bgr, fraction = net.number("pixel_scale", 1), net.flag("bgr"), net.number("crop_fraction", 1, 0.1, 1)
@@ -169,7 +174,7 @@ def read_preprocessing(net: Section, channels: int) -> Preprocessing:
             raise net.error(key, f"needs one number, or one for each of the {channels} channels")
     mixing = None
     if channels <= 4 and (any(mean) or set(deviation) != {scale} or (bgr and channels >= 3)):
-        order = [2, 1, 0, 3][:channels] if bgr and channels >= 3 else range(channels)
+        order = blue_first(channels) if bgr else range(channels)
         rows = np.vstack([scale * np.eye(channels)[order], -np.resize(mean, channels)])
         mixing = (rows / deviation).astype(np.float32)
     filters = {"darknet": "" if fraction == 1 else "BILINEAR", "bilinear": "BILINEAR", "bicubic": "BICUBIC"}

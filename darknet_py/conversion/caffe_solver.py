@@ -17,6 +17,7 @@ from darknet_py.device import Method
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, resolve
 from darknet_py.notices import log
+from darknet_py.settings import blue_first
 
 MEAN_IMAGES = 1000  # that stand for a data set
 
@@ -86,7 +87,7 @@ def _named_data(path: Path, s: Any, file: Path, layer: Any) -> Dataset:
 def _channel_means(split: Split, channels: int) -> list[float]:
     rows = np.unique(np.linspace(0, split.size - 1, MEAN_IMAGES).astype(int))
     means = np.mean([np.resize(open_image(split.picture(i), channels).mean((0, 1)), channels) for i in rows], 0)
-    return [round(float(mean), 2) for mean in means[[2, 1, 0, 3][:channels] if channels >= 3 else slice(None)]]
+    return [round(float(mean), 2) for mean in means[blue_first(channels)]]
 
 
 def solver_prefix(path: Path) -> Path:

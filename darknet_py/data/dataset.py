@@ -10,6 +10,7 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.data.images import Picture
 
+MAX_CLASSES = 1 << 20
 VALID_FOLDERS = ("val", "valid", "validation", "test")  # the first one present is used
 
 

@@ -89,10 +89,13 @@ def images_in(folder: Path) -> list[str]:
     return found
 
 
+def listed(problems: list[str], most: int) -> str:
+    return "\n".join(problems[:most] + [f"... and {len(problems) - most} more"] * (len(problems) > most))
+
+
 def complain(problems: list[str]) -> None:
     if problems:
-        more = [f"... and {len(problems) - MAX_PROBLEMS} more"] * (len(problems) > MAX_PROBLEMS)
-        raise DarknetError("\n".join(problems[:MAX_PROBLEMS] + more))
+        raise DarknetError(listed(problems, MAX_PROBLEMS))
 
 
 def read_list(path: Path, problems: list[str]) -> list[tuple[int, str]]:

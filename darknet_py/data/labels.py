@@ -9,9 +9,9 @@ import numpy as np
 
 from darknet_py.arrays import Host
 from darknet_py.boxes import NO_BOXES
-from darknet_py.data.dataset import Dataset, box_split
+from darknet_py.data.dataset import MAX_CLASSES, Dataset, box_split
 from darknet_py.data.folders import split_folder
-from darknet_py.data.images import complain
+from darknet_py.data.images import complain, listed
 from darknet_py.data.lists import data_names, name_files, read_data_file, split_lists
 from darknet_py.data.names import read_names
 from darknet_py.errors import DarknetError
@@ -21,7 +21,6 @@ from darknet_py.notices import log
 IMAGE_FOLDERS = ("images", "jpegimages", "raw")
 NAME_FILES = ("*.names", "classes.txt", "*.labels", "*.yaml")
 SLACK = 0.01  # labelling tools round, so a number may be this far outside 0..1
-MAX_CLASSES = 1 << 20
 
 
 @functools.lru_cache(4096)
@@ -91,7 +90,7 @@ def _dataset(
     if bare:
         log.warning("%d images, such as %s, have no label file, and count as having no objects", len(bare), bare[0])
     if doubts:
-        log.warning("%s", "\n".join(doubts[:20] + [f"... and {len(doubts) - 20} more"] * (len(doubts) > 20)))
+        log.warning("%s", listed(doubts, 20))
     classes = classes or 1 + int(np.concatenate(boxes)[:, 4].max(initial=0))
     first_split = box_split(train, boxes[: len(train)]) if train else None
     return Dataset(path, first_split, box_split(valid, boxes[len(train) :]) if valid else None, classes, names)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from darknet_py.data.dataset import Dataset, Split, whole_split
+from darknet_py.data.dataset import MAX_CLASSES, Dataset, Split, whole_split
 from darknet_py.data.images import Picture, decode_image
 from darknet_py.errors import DarknetError, extra
 from darknet_py.protos import parse_binary
+from darknet_py.settings import blue_first
 
-MAX_CLASSES = 1 << 20
 _open = weakref.WeakValueDictionary[Path, "Records"]()  # a process may open a database only once
 
 
@@ -49,7 +49,7 @@ class Records:
         if not 1 <= c <= 4 or min(h, w) < 1 or len(datum.data) != c * h * w:
             raise DarknetError(f"{name} is not an image of bytes, in 1 to 4 channels")
         pixels = np.frombuffer(datum.data, np.uint8).reshape(c, h, w).transpose(1, 2, 0)
-        return pixels[:, :, [2, 1, 0, 3][:c]] if c >= 3 else pixels  # Caffe stores blue first
+        return pixels[:, :, blue_first(c)]  # Caffe stores blue first
 
 
 def is_lmdb(path: Path) -> bool:

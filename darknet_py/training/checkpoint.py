@@ -78,9 +78,8 @@ def save_checkpoint(net: Network, run: RunFolder, options: Options, average: flo
         facts = Facts(
             VERSION, _digest(weights.name), net.solver.method.name, net.ranks.count, *counters, average, best, options
         )  # type: ignore[call-arg]
-        arrays: dict[str, Any] = {
-            name: net.dev.pull(host, gpu) for name, host, gpu in optimizer_arrays(net) if net.adam_updates
-        }
+        kept = optimizer_arrays(net) if net.adam_updates else ()
+        arrays: dict[str, Any] = {name: net.dev.pull(host, gpu) for name, host, gpu in kept}
         text = json.dumps(facts._asdict() | {"options": options._asdict()}, default=int)
         with replacing(run.pending) as file:
             np.savez(file, facts=np.frombuffer(text.encode(), np.uint8), **arrays)
