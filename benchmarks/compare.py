@@ -28,8 +28,8 @@ from engines import ENGINES, GPU_ENGINES, Job, raw_outputs
 
 import darknet_py as dn
 from darknet_py.arrays import Host
+from darknet_py.device.threads import get_threads
 from darknet_py.network import purpose
-from darknet_py.threads import get_threads
 
 ROUNDS, SECONDS = 5, 0.4  # turns for each engine, and the least that one lasts
 GPU_JOBS = ["alexnet:128", "vgg-16:16", "yolov4-tiny:8"]  # for inference and training
@@ -191,7 +191,7 @@ def main() -> None:
         parser.error("name a network")
     from sgemm import compare_sgemm
 
-    from darknet_py.gpu import open_gpu
+    from darknet_py.device.opencl import open_gpu
 
     verb(args, "selftest")
     print((rt := open_gpu(args.device)).describe())

@@ -20,7 +20,7 @@ import darknet_py as dn
 from darknet_py.boxes import pad_boxes
 from darknet_py.data.dataset import Split
 from darknet_py.data.reader import read_box_dataset
-from darknet_py.threads import get_threads
+from darknet_py.device.threads import get_threads
 
 RUN = [sys.executable, str(Path(__file__).parents[1] / "run.py")]
 

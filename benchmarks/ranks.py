@@ -20,7 +20,7 @@ import numpy as np
 import darknet_py as dn
 from darknet_py.arrays import ceil_div
 from darknet_py.files import shipped
-from darknet_py.training.exchange import BUCKET, parts_of
+from darknet_py.training.distributed.all_reduce import BUCKET, parts_of
 
 RUN = [sys.executable, str(Path(__file__).parents[1] / "run.py")]
 UPDATES, LATENCY = 12, 20e-6  # seconds for a hop

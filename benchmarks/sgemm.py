@@ -6,10 +6,10 @@ import time
 from ctypes import c_float, c_size_t, c_void_p
 
 from darknet_py.arrays import Shape
-from darknet_py.gpu.kernels import OpenCL
-from darknet_py.gpu.patches import Axis, Job, Patches
-from darknet_py.gpu.trial import Trial
-from darknet_py.gpu.tuner import tune_job
+from darknet_py.device.opencl.kernels import OpenCL
+from darknet_py.device.opencl.patches import Axis, Job, Patches
+from darknet_py.device.opencl.trial import Trial
+from darknet_py.device.opencl.tuner import tune_job
 
 ROW_MAJOR, AS_IT_IS = 101, 111  # CLBlast's enums
 SIZES = (1024, 1024, 1024), (2048, 2048, 2048), (3136, 200, 1150)  # rows, columns, depth

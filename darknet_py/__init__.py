@@ -2,21 +2,21 @@
 
 from darknet_py.conversion.models import convert
 from darknet_py.data.video import read_video
+from darknet_py.device.threads import set_threads
 from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.inference.classifier import Prediction, classify
 from darknet_py.inference.detector import Detection, detect, detect_many
 from darknet_py.inference.drawing import draw_detections
+from darknet_py.inference.metrics.validate import validate
 from darknet_py.inference.predict import network_predict, reset_state
 from darknet_py.inference.text import generate
-from darknet_py.inference.valid import validate
 from darknet_py.network import Network
-from darknet_py.parser import load_network
-from darknet_py.resize import resize_network
-from darknet_py.threads import set_threads
+from darknet_py.network.parser import load_network
+from darknet_py.network.resize import resize_network
+from darknet_py.network.weights import save_weights
 from darknet_py.training.run import train
 from darknet_py.training.step import train_batch
 from darknet_py.training.template import new_cfg
-from darknet_py.weights import save_weights
 
 __all__ = [
     "DarknetError", "Detection", "Network", "Prediction", "ShapeError", "classify", "convert", "detect",

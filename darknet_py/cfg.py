@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike, read_text, resolve, shipped, split_lines
-from darknet_py.notices import log
 
 T = TypeVar("T")
 

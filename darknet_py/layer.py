@@ -26,7 +26,7 @@ class Param:
     values_gpu: "Gpu | None"
     updates: Host  # the summed delta, plus momentum. Empty if the array does not learn
     updates_gpu: "Gpu | None"
-    fresh: float | Host  # every value before training, or with `random` their standard deviation
+    initial: float | Host  # every value before training, or with `random` their standard deviation
     random: bool
     decays: bool
     order: tuple[int, ...] | None  # values.transpose(order) is the file's order
@@ -70,7 +70,7 @@ class Delta(NamedTuple, Generic[A]):
 
 
 @dataclass
-class Current:
+class PassContext:
     """What the layers of one pass have in common."""
 
     rng: np.random.Generator
@@ -91,7 +91,7 @@ class State(Generic[A]):
     train: bool
     inputs: list[A]  # one for each of l.sources
     deltas: list[Delta[A] | None]  # likewise, going backward. None if nothing upstream learns
-    current: "Current"
+    context: "PassContext"
 
     @property
     def input(self) -> A:
@@ -163,7 +163,7 @@ def earlier_layers(section: Section, key: str, setup: Setup) -> list[int]:
 
 
 def add_param(
-    l: Layer, setup: Setup, shape: tuple[int, ...], fresh: float,
+    l: Layer, setup: Setup, shape: tuple[int, ...], initial: float,
     *, learns: bool = True, weights: bool = False, biases: bool = False, order: tuple[int, ...] | None = None,
 ) -> Param:  # fmt: skip
     """`weights` start as noise and decay; other arrays start as a constant."""
@@ -174,7 +174,7 @@ def add_param(
     l.learns |= learns
     rates, decays = (l.section.numbers(key, minimum=0)[biases:] for key in ("lr_mult", "decay_mult"))
     factors = next(iter(rates), 1.0), next(iter(decays), None)
-    l.params.append(Param(*values, *updates, fresh, weights, weights, order, not l.dontload, *factors))
+    l.params.append(Param(*values, *updates, initial, weights, weights, order, not l.dontload, *factors))
     return l.params[-1]
 
 
@@ -199,7 +199,7 @@ def resize_like_input(l: Layer, setup: Setup) -> None:
     resize_output(l, setup, setup.input)
 
 
-def mix(dev: Device[A], x: A, y: A, count: int, scale: float = 1.0, keep: float = 0.0) -> None:
+def axpby(dev: Device[A], x: A, y: A, count: int, scale: float = 1.0, keep: float = 0.0) -> None:
     """y = scale * x + keep * y."""
     dev.copy(x, y, View(), View(), Shape(1, 1, 1, count), scale, keep)
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from checks import LIMITS, force_limits
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
 from darknet_py.cli import main
+from tests.support.checks import LIMITS, force_limits
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -20,7 +20,7 @@ def pytest_addoption(parser):
 
 @pytest.fixture(scope="session")
 def opencl(request, tmp_path_factory):
-    from darknet_py.gpu import convolution, platforms, tiles, tuned
+    from darknet_py.device.opencl import convolution, platforms, tiles, tuned
 
     if not platforms.list_devices():
         pytest.skip("no OpenCL device")

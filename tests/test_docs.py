@@ -5,11 +5,11 @@ import shlex
 import shutil
 
 import pytest
-import reference
-from checks import ROOT, check_forward, check_gradients, open_both
 
 from darknet_py.cli.arguments import parse_arguments
 from darknet_py.layers import LAYER_TYPES
+from tests.support import reference
+from tests.support.checks import ROOT, check_forward, check_gradients, open_both
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

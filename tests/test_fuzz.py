@@ -21,23 +21,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import test_caffe
-import test_layers
-import test_text_files
-import test_timm
-from checks import ROOT
 from PIL import Image
 from safetensors.numpy import save_file
-from test_golden import CASES, GOLDEN
 
 import darknet_py as dn
 from darknet_py.cfg import read_cfg
+from darknet_py.data.caffe_proto import new_message
 from darknet_py.data.reader import read_box_dataset, read_dataset
-from darknet_py.memory import weight_bytes
-from darknet_py.parser import outline_network
-from darknet_py.protos import new_message
-from darknet_py.resize import tally_activations
-from darknet_py.training import keeper
+from darknet_py.network.budget import weight_bytes
+from darknet_py.network.parser import outline_network
+from darknet_py.network.resize import tally_activations
+from darknet_py.training import checkpointer
+from tests.conversion import test_caffe, test_timm
+from tests.data import test_text_files
+from tests.layers import test_layers
+from tests.network.test_golden import CASES, GOLDEN
+from tests.support.checks import ROOT
 
 SECONDS, MEMORY = 30, 6 << 30  # for one file
 NUMBERS = [*map(str, (*range(-3, 8), 16, 17, 255, 1024, 65536, 2**31 - 1, 2**32, 0.5, 1e-30, 1e38))]
@@ -139,7 +138,7 @@ def small_classifier():
 
 
 def checkpoint(rng):
-    keeper.draw_chart = lambda *_: None
+    checkpointer.draw_chart = lambda *_: None
     shutil.copytree(Path(__file__).parent / "stored/1", "backup")
     for name in ("blue", "green", "red"):
         Path("data", name).mkdir(parents=True)
@@ -167,7 +166,7 @@ def prototxt(rng):
 
 
 def solver(rng):
-    keeper.draw_chart = lambda *_: None
+    checkpointer.draw_chart = lambda *_: None
     policy = rng.choice(["fixed", "step", "multistep", "exp", "inv", "poly", "sigmoid"])
     numbers = "base_lr gamma power momentum weight_decay delta rms_decay momentum2".replace(" ", ": 0.5\n") + ": 0.5\n"
     counts = "max_iter stepsize stepvalue iter_size snapshot test_interval random_seed".replace(" ", ": 2\n") + ": 2\n"

@@ -9,9 +9,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from checks import ROOT
 
 import darknet_py as dn
+from tests.support.checks import ROOT
 
 CLASSIFY = """
 import darknet_py as dn, numpy as np, sys

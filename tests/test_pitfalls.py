@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from checks import ROOT, close, force_limits
 from PIL import Image
 
 import darknet_py as dn
 from darknet_py.data.reader import read_dataset
+from tests.support.checks import ROOT, close, force_limits
 
 DETECTOR = """[net] batch=4 max_batches=3 width=32 height=32 channels=3 {} [conv] filters=8 size=3 stride=2 pad=1
 [conv] filters=8 size=3 stride=2 pad=1 [upsample] [route] layers=0,2 [conv] filters={} activation=linear
@@ -50,7 +50,7 @@ def test_01_nothing_needs_building():
 
 
 def test_02_no_device_says_what_to_install(run, monkeypatch):
-    monkeypatch.setattr("darknet_py.gpu.platforms.list_devices", list)
+    monkeypatch.setattr("darknet_py.device.opencl.platforms.list_devices", list)
     assert "RUSTICL_ENABLE" in run("devices").out and "Install the" in run("bench", "mlp", "--gpu", status=2).err
 
 
@@ -76,7 +76,7 @@ def test_05_finished_weights_never_end_a_run_at_once(run, detector):
 
 
 def test_06_memory_is_budgeted_for_the_largest_size(run, detector, monkeypatch):
-    monkeypatch.setattr("darknet_py.cpu.room", lambda: (600_000, 600_000))
+    monkeypatch.setattr("darknet_py.device.cpu.memory_limits", lambda: (600_000, 600_000))
     run("train", detector(), "--data", "set")
     assert "4 x 48x48x3 at a time needs" in run("train", detector(head="random=1"), "--data", "set", status=2).err
 
@@ -128,10 +128,10 @@ def test_13_a_width_that_does_not_suit_the_stride(run, detector):
 
 
 def test_14_the_cpu_needs_no_flag_to_use_its_vectors_and_cores():
-    from darknet_py.cpu import convolution, depthwise
+    from darknet_py.device.cpu.conv import depthwise, dispatch
 
     net = dn.load_network("yolo-depthwise")
-    assert any(convolution._algorithm(l.conv) is depthwise for l in net.layers if l.multiplies)
+    assert any(dispatch._algorithm(l.conv) is depthwise for l in net.layers if l.multiplies)
     assert re.fullmatch(r"CPU, \d+ threads?, (4|8|16) floats to a vector", net.dev.describe())
 
 

@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from darknet_py.cli.arguments import parse_arguments
 from darknet_py.cli.convert import fetch_named_models
 from darknet_py.cli.launch import launch_ranks
-from darknet_py.errors import DarknetError
-from darknet_py.notices import log
-from darknet_py.threads import set_threads
+from darknet_py.device.threads import set_threads
+from darknet_py.errors import DarknetError, log
 
 
 class _Notices(logging.Handler):

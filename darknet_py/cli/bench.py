@@ -8,12 +8,12 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.cfg import read_cfg
 from darknet_py.cli.common import print_json, print_table
-from darknet_py.cli.floor import floors, measure_device
+from darknet_py.cli.roofline import measure_device, rooflines
 from darknet_py.inference.predict import run_network
 from darknet_py.layer import Layer
 from darknet_py.network import Network, output_layers, purpose
-from darknet_py.parser import build_network, outline_network
-from darknet_py.passes import Observer, backward_network, begin_pass, forward_network, set_input, update_network
+from darknet_py.network.parser import build_network, outline_network
+from darknet_py.network.passes import Observer, backward_network, begin_pass, forward_network, set_input, update_network
 from darknet_py.training.step import check_trainable
 
 SECONDS, RUNS = 2.0, 3  # at least, after two runs to warm up
@@ -52,9 +52,9 @@ def _run(net: Network, x: Host, after: Sequence[Observer | None]) -> None:
         run_network(net, x, len(x), output_layers(net), after=after[0])
         return
     set_input(net, x)
-    current = begin_pass(net, np.tile(np.array(BOX, np.float32), (len(x), 1, 1)) if net.heads else net.truth)
-    forward_network(net, current, after[0])
-    backward_network(net, current, after[1])
+    context = begin_pass(net, np.tile(np.array(BOX, np.float32), (len(x), 1, 1)) if net.heads else net.truth)
+    forward_network(net, context, after[0])
+    backward_network(net, context, after[1])
     update_network(net, net.shape.n, after[2])
 
 
@@ -80,7 +80,7 @@ def bench(args: Namespace) -> None:
     while len(runs) < RUNS or time.perf_counter() < end:
         runs.append(time_layers(net, x))
     ms, (peak, bandwidth) = 1000 * np.median(runs, 0), measure_device(net)
-    names, columns = [*PASSES[: ms.shape[1]], "floor"], np.column_stack([ms, 1000 * floors(net, peak, bandwidth)])
+    names, columns = [*PASSES[: ms.shape[1]], "floor"], np.column_stack([ms, 1000 * rooflines(net, peak, bandwidth)])
     n, queued = len(x), {} if net.input_gpu is None else _time_launches(net, x)
     if args.json:
         times = [{f"{name}_ms": t for name, t in zip(names, row, strict=True)} for row in columns]

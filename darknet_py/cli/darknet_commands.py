@@ -10,13 +10,13 @@ from darknet_py.cfg import Section
 from darknet_py.cli.common import open_network
 from darknet_py.data.lists import data_names, read_data_file
 from darknet_py.errors import DarknetError
-from darknet_py.inference.accuracy import validate_classifier
 from darknet_py.inference.classifier import classify
+from darknet_py.inference.metrics.accuracy import validate_classifier
 from darknet_py.network import Network
-from darknet_py.parser import load_network
+from darknet_py.network.parser import load_network
+from darknet_py.network.weights import save_weights
 from darknet_py.training import run
-from darknet_py.training.task import Update
-from darknet_py.weights import save_weights
+from darknet_py.training.tasks.task import Update
 
 
 def open_with_data(args: Namespace) -> tuple[Network, Section]:

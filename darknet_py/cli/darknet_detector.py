@@ -21,8 +21,8 @@ from darknet_py.files import replacing, reporting, write_keeping
 from darknet_py.inference.batches import readable, run_image, run_images
 from darknet_py.inference.classifier import class_name
 from darknet_py.inference.detector import NMS, Detection, Found, detections, detector_fit, finder
-from darknet_py.inference.precision import average_precision, match_split
-from darknet_py.inference.valid import detector_split
+from darknet_py.inference.metrics.mean_ap import average_precision, match_split
+from darknet_py.inference.metrics.validate import detector_split
 from darknet_py.layers.region import RegionLayer
 from darknet_py.network import Network, require
 from darknet_py.training.anchors import box_sizes, fit_anchors

@@ -7,13 +7,12 @@ from pathlib import Path
 from darknet_py.cli.common import open_network, print_json
 from darknet_py.data.images import Picture, complain, expand
 from darknet_py.data.video import frame_rate, is_video, read_video, writing_video
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, log
 from darknet_py.files import replacing, reporting, write_keeping
 from darknet_py.inference.batches import run_images
 from darknet_py.inference.detector import Detection, Found, detections, detector_fit, finder
 from darknet_py.inference.drawing import draw_detections
 from darknet_py.network import Network
-from darknet_py.notices import log
 
 VIDEO_BATCH = 8  # frames, at most
 

@@ -5,7 +5,7 @@ from darknet_py.cli.common import print_json, print_table
 
 def devices(args: Namespace) -> None:
     """List the OpenCL devices and their limits, or say what to install."""
-    from darknet_py.gpu.platforms import INSTALL, choose_device, describe, list_devices, read_limits
+    from darknet_py.device.opencl.platforms import INSTALL, choose_device, describe, list_devices, read_limits
 
     records = []
     for i, device in enumerate(list_devices()):

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from darknet_py.errors import DarknetError, extra
-from darknet_py.ranks import launched
+from darknet_py.network.ranks import launched
 
 
 def device_list(text: str) -> int | list[int]:

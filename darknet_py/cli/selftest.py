@@ -10,13 +10,12 @@ import numpy as np
 
 from darknet_py.arrays import Host, Shape
 from darknet_py.cli.common import print_json
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, log
 from darknet_py.inference.predict import network_predict
-from darknet_py.layers.neurons import ACTIVATIONS
-from darknet_py.notices import log
-from darknet_py.parser import load_network
+from darknet_py.layers.bias_activation import ACTIVATIONS
+from darknet_py.network.parser import load_network
 from darknet_py.training.step import train_passes
-from darknet_py.training.task import Sample
+from darknet_py.training.tasks.task import Sample
 
 TOLERANCE = 1e-4  # of the largest value
 # Spaces stand for line breaks. Each runs with whole vectors of channels, and with a number that suits no vector.
@@ -43,10 +42,10 @@ OPTIONS = {
 
 def check_products(device: int | None) -> Iterator[tuple[str, float]]:
     """Every tile and algorithm that the tuner may pick, on sizes that leave a ragged edge."""
-    from darknet_py.gpu import open_gpu
-    from darknet_py.gpu.patches import Axis, Job, Patches
-    from darknet_py.gpu.tiles import Choice, choices, tiles_for, winograds
-    from darknet_py.gpu.trial import Trial
+    from darknet_py.device.opencl import open_gpu
+    from darknet_py.device.opencl.patches import Axis, Job, Patches
+    from darknet_py.device.opencl.tiles import Choice, choices, tiles_for, winograds
+    from darknet_py.device.opencl.trial import Trial
 
     rt = open_gpu(device)
     for updates in (False, True):
@@ -90,7 +89,7 @@ def check_networks(device: int | None) -> Iterator[tuple[str, float]]:
 
 def selftest(args: Namespace) -> None:
     """Check an OpenCL device's kernels against references."""
-    from darknet_py.gpu import open_gpu
+    from darknet_py.device.opencl import open_gpu
 
     device, failures = open_gpu(args.device).describe(), 0
     log.info("Testing %s.", device)

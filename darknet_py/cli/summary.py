@@ -3,9 +3,9 @@ from argparse import Namespace
 from darknet_py.cfg import read_cfg
 from darknet_py.cli.common import print_json, print_table
 from darknet_py.layer import Layer
-from darknet_py.memory import weight_bytes
-from darknet_py.parser import outline_network
-from darknet_py.resize import resize_outline, tally_activations
+from darknet_py.network.budget import weight_bytes
+from darknet_py.network.parser import outline_network
+from darknet_py.network.resize import resize_outline, tally_activations
 
 
 def _floats(l: Layer) -> int:

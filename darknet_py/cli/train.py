@@ -1,7 +1,7 @@
 from argparse import Namespace
 
 from darknet_py.cli.common import print_json
-from darknet_py.ranks import join_ranks
+from darknet_py.network.ranks import join_ranks
 from darknet_py.training import run
 
 

@@ -2,16 +2,16 @@ from argparse import Namespace
 
 from darknet_py.cli.bench import open_with_input, time_layers
 from darknet_py.cli.common import print_json, print_table
-from darknet_py.notices import log
+from darknet_py.errors import log
 
 
 def tune(args: Namespace) -> None:
     """Time the ways to run each convolution on an OpenCL device, and keep the fastest for later runs."""
     from tqdm import tqdm
 
-    from darknet_py.gpu.kernels import OpenCL
-    from darknet_py.gpu.tuned import path_for, write_tuned
-    from darknet_py.gpu.tuner import tune_job
+    from darknet_py.device.opencl.kernels import OpenCL
+    from darknet_py.device.opencl.tuned import path_for, write_tuned
+    from darknet_py.device.opencl.tuner import tune_job
 
     args.gpu = True
     net, x = open_with_input(args)

@@ -1,10 +1,10 @@
 from argparse import Namespace
 
 from darknet_py.cli.common import open_network, print_json, print_table
-from darknet_py.inference.accuracy import Accuracy
 from darknet_py.inference.classifier import class_name
-from darknet_py.inference.precision import Precision
-from darknet_py.inference.valid import validate
+from darknet_py.inference.metrics.accuracy import Accuracy
+from darknet_py.inference.metrics.mean_ap import MeanAP
+from darknet_py.inference.metrics.validate import validate
 from darknet_py.network import Network
 
 TABLE_ONLY = "confusion", "ap50_95", "objects"
@@ -24,7 +24,7 @@ def _print_accuracy(net: Network, result: Accuracy) -> None:
         print_table([("true", "mistaken for", "images"), *mistakes[:MATRIX_CLASSES]], left=(0, 1))
 
 
-def _print_precision(result: Precision) -> None:
+def _print_mean_ap(result: MeanAP) -> None:
     print(f"{result.images} images: mAP@0.5 {result.map50:.2%}, mAP@0.5:0.95 {result.map50_95:.2%}\n")
     rows = [(name, n, f"{result.ap50[name]:.2%}", f"{result.ap50_95[name]:.2%}") for name, n in result.objects.items()]
     print_table([("class", "objects", "AP@0.5", "AP@0.5:0.95"), *rows])
@@ -38,8 +38,8 @@ def valid(args: Namespace) -> None:
         print_json({key: value for key, value in result._asdict().items() if key not in TABLE_ONLY})
     elif isinstance(result, Accuracy):
         _print_accuracy(net, result)
-    elif isinstance(result, Precision):
-        _print_precision(result)
+    elif isinstance(result, MeanAP):
+        _print_mean_ap(result)
     else:
         count, *scores = result._asdict().items()
         print(f"{count[1]} {count[0]}:", ", ".join(f"{name} {value:.4g}" for name, value in scores))

@@ -8,13 +8,13 @@ from typing import BinaryIO
 import numpy as np
 
 from darknet_py.arrays import Host, Shape
-from darknet_py.backend import Tally
 from darknet_py.cfg import read_sections
+from darknet_py.device.backend import Tally
 from darknet_py.errors import DarknetError
 from darknet_py.layer import Layer, Setup
 from darknet_py.layers import LAYER_TYPES
-from darknet_py.parser import MAX_LAYERS
-from darknet_py.weights import write_header
+from darknet_py.network.parser import MAX_LAYERS
+from darknet_py.network.weights import write_header
 
 Options = dict[str, object]  # those that are None are left out
 
@@ -90,7 +90,9 @@ class Draft:
         for entry, l in zip(self.entries, self.layers, strict=True):
             for p, array in zip(l.params, entry.arrays or [None] * len(l.params), strict=True):
                 if array is None:
-                    array = (rng.standard_normal(p.values.size, "f") if p.random else np.ones(p.values.size)) * p.fresh
+                    array = (
+                        rng.standard_normal(p.values.size, "f") if p.random else np.ones(p.values.size)
+                    ) * p.initial
                 with np.errstate(over="ignore"):
                     values = np.ascontiguousarray(array, "<f4")
                 if not np.isfinite(values).all():

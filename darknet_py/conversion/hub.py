@@ -4,8 +4,7 @@ from pathlib import Path
 
 from darknet_py.conversion.draft import Draft
 from darknet_py.conversion.timm import check_family, draft_timm, read_config
-from darknet_py.errors import DarknetError, extra
-from darknet_py.notices import log
+from darknet_py.errors import DarknetError, extra, log
 
 PREFIX = "hf:"
 IMAGENET_NAMES = "microsoft/resnet-50"  # timm's own repositories leave the 1,000 names out

@@ -10,16 +10,16 @@ import numpy as np
 import platformdirs
 
 from darknet_py.cfg import read_cfg, read_sections
-from darknet_py.conversion import caffe, hub
-from darknet_py.conversion.caffe_graph import layers_in
-from darknet_py.conversion.caffe_weights import read_caffemodel
+from darknet_py.conversion import hub
+from darknet_py.conversion.caffe import convert as caffe
+from darknet_py.conversion.caffe.graph import layers_in
+from darknet_py.conversion.caffe.weights import read_caffemodel
 from darknet_py.conversion.draft import Draft
 from darknet_py.conversion.timm import draft_timm, read_config
 from darknet_py.data.names import names_text
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike, write_new
-from darknet_py.notices import log
-from darknet_py.parser import outline_network
+from darknet_py.network.parser import outline_network
 
 CACHE = "converted-1"  # the number changes when a conversion does
 Mean = PathLike | Sequence[float] | None
@@ -83,7 +83,7 @@ def convert(
     if not out or not Path(out).name:
         raise DarknetError("convert needs a name to write to")
     if Path(out).suffix.lower() == ".onnx":
-        from darknet_py.conversion.onnx import export_onnx
+        from darknet_py.conversion.onnx.export import export_onnx
 
         if is_caffe or path.suffix == ".safetensors":
             raise DarknetError(f"convert {source} to a cfg and weights first, and then those to ONNX")

@@ -7,9 +7,8 @@ from typing import Any
 
 from darknet_py.arrays import Host, Shape
 from darknet_py.conversion.draft import Draft, Options
-from darknet_py.errors import DarknetError, extra
+from darknet_py.errors import DarknetError, extra, log
 from darknet_py.files import read_text, reporting
-from darknet_py.notices import log
 
 Tensors = dict[str, Host]  # each is taken out as it is used
 FAMILIES = re.compile(r"(se|wide_)?resne(t|xt)\d+[cdst]?(_2|_\d+x\d+d)?|vgg\d+(_bn)?")

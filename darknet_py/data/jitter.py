@@ -8,8 +8,8 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.boxes import corners
 from darknet_py.data.prepare import Fit, Placement, paint, place, random_colour
+from darknet_py.data.settings import Augmentation
 from darknet_py.data.warp import Rect
-from darknet_py.settings import Augmentation
 
 
 class Jitter(NamedTuple):

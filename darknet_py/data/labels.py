@@ -14,9 +14,8 @@ from darknet_py.data.folders import split_folder
 from darknet_py.data.images import complain, listed
 from darknet_py.data.lists import data_names, name_files, read_data_file, split_lists
 from darknet_py.data.names import read_names
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, log
 from darknet_py.files import find_file, read_lines, read_text
-from darknet_py.notices import log
 
 IMAGE_FOLDERS = ("images", "jpegimages", "raw")
 NAME_FILES = ("*.names", "classes.txt", "*.labels", "*.yaml")

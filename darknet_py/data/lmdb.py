@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from darknet_py.data.caffe_proto import parse_binary
 from darknet_py.data.dataset import MAX_CLASSES, Dataset, Split, whole_split
 from darknet_py.data.images import Picture, decode_image
+from darknet_py.data.settings import blue_first
 from darknet_py.errors import DarknetError, extra
-from darknet_py.protos import parse_binary
-from darknet_py.settings import blue_first
 
 _open = weakref.WeakValueDictionary[Path, "Records"]()  # a process may open a database only once
 

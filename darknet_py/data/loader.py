@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from darknet_py.arrays import Host, Shape
-from darknet_py.threads import get_threads
+from darknet_py.device.threads import get_threads
 
 T = TypeVar("T")
 AHEAD = 2  # batches

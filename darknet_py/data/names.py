@@ -4,9 +4,8 @@ import contextlib
 import re
 from pathlib import Path
 
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, log
 from darknet_py.files import read_lines
-from darknet_py.notices import log
 
 
 def read_names(path: Path) -> list[str]:

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from darknet_py.arrays import Host
+from darknet_py.data.settings import Augmentation, Preprocessing
 from darknet_py.data.warp import PLAIN, Affine, Colour, Rect, warp
-from darknet_py.settings import Augmentation, Preprocessing
 
 Fit = Literal["crop", "letterbox", "stretch"]
 GREY = 0.5  # a letterbox's bars

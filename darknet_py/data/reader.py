@@ -14,9 +14,8 @@ from darknet_py.data.labels import read_box_folder, read_box_lists
 from darknet_py.data.lists import read_classifier_lists, read_data_file, split_lists
 from darknet_py.data.lmdb import is_lmdb, read_lmdbs
 from darknet_py.data.scenes import scenes
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike, read_text, shipped
-from darknet_py.notices import log
 
 Source = PathLike | Dataset | None
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_py.arrays import Host
-from darknet_py.caching import compile_cached
+from darknet_py.device.jit_cache import compile_cached
 
 Rect = tuple[int, int, int, int]  # left, top, right, bottom
 Affine = tuple[float, float, float, float, float, float]  # output (x, y) shows (a x + b y + c, d x + e y + f)

@@ -12,11 +12,10 @@ from darknet_py.data.dataset import Split
 from darknet_py.data.images import Picture, open_image
 from darknet_py.data.loader import Batch, load_ahead
 from darknet_py.data.prepare import Fit, Placement, prepare, resample
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, log
 from darknet_py.inference.predict import batch_for, reset_state, run_network
 from darknet_py.network import Network, output_layers
-from darknet_py.notices import log
-from darknet_py.resize import resize_network
+from darknet_py.network.resize import resize_network
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from darknet_py.data.prepare import Fit
 from darknet_py.errors import DarknetError
 from darknet_py.inference.batches import Shown, run_image, run_images
 from darknet_py.layers.softmax import SoftmaxLayer
+from darknet_py.layers.tree import path_products
 from darknet_py.network import Network, output_layers, require
-from darknet_py.tree import path_products
 
 
 class Prediction(NamedTuple):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_py.arrays import Host
-from darknet_py.backend import host
 from darknet_py.data.images import Picture
 from darknet_py.data.prepare import Fit
+from darknet_py.device.backend import host
 from darknet_py.errors import DarknetError
 from darknet_py.inference.batches import Reader, Shown, run_image, run_images
 from darknet_py.inference.classifier import class_name
@@ -55,7 +55,7 @@ def _find(net: Network, thresh: float, nms: float, outputs: Sequence[Host], x: H
     # Back from the input to the image. Like Darknet, this takes a letterbox to be centred exactly.
     zoom = np.divide(x.shape[1::-1], shown.placement[:2])
     boxes = boxes * np.tile(zoom, 2) + (*(1 - zoom) / 2, 0, 0)
-    kept = host().suppress(boxes, classes, scores, nms, layers[-1].nms_power)
+    kept = host().nms(boxes, classes, scores, nms, layers[-1].nms_power)
     if len(kept):
         return Found(shown.width, shown.height, boxes[kept], classes[kept], scores[kept], float(scores[kept[0]]))
     best = max(l.decode(l, output, 0)[1].max(initial=0) for l, output in zip(layers, outputs, strict=True))

@@ -6,14 +6,14 @@ from collections.abc import Collection
 from typing import NamedTuple, TypeGuard
 
 from darknet_py.arrays import Shape
-from darknet_py.device import HALVING, Activation, View, view
+from darknet_py.device import POOL_2X2, Activation, View, view
 from darknet_py.layer import Layer
 from darknet_py.layers.convolutional import CONVOLUTIONAL, ConvolutionalLayer
 from darknet_py.layers.maxpool import MaxpoolLayer
 from darknet_py.layers.route import RouteLayer
 from darknet_py.layers.shortcut import ShortcutLayer
 from darknet_py.network import Network
-from darknet_py.sharing import Home, find_home, share_buffers
+from darknet_py.plan.memory import Alias, find_home, share_buffers
 
 
 class Plan(NamedTuple):
@@ -44,7 +44,7 @@ def _fuse_shortcut(l: Layer, layers: dict[int, Layer], readers: Counter[int]) ->
 
 def _fuse_maxpool(l: Layer, layers: dict[int, Layer], readers: Counter[int]) -> None:
     conv, (_, h, w, _) = layers.get(l.sources[0]), l.in_shape
-    if not isinstance(l, MaxpoolLayer) or l.window != HALVING or h % 2 or w % 2 or readers[l.sources[0]] > 1:
+    if not isinstance(l, MaxpoolLayer) or l.window != POOL_2X2 or h % 2 or w % 2 or readers[l.sources[0]] > 1:
         return
     if isinstance(conv, ConvolutionalLayer) and not conv.shortcut and not conv.halved:
         layers[l.index] = layers.pop(conv.index)
@@ -56,10 +56,10 @@ def _is_plain_convolution(l: Layer | None) -> TypeGuard[ConvolutionalLayer]:
     return isinstance(l, ConvolutionalLayer) and l.type is CONVOLUTIONAL and not l.shortcut
 
 
-def _find_homes(layers: dict[int, Layer], kept: Collection[int]) -> dict[int, Home]:
+def _find_homes(layers: dict[int, Layer], kept: Collection[int]) -> dict[int, Alias]:
     """Convolutions can write and read some channels of a wider array. So one that a route joins writes straight into
     it, as does a route that is joined in turn; and a route that takes a slice is only a view."""
-    homes, readers = dict[int, Home](), defaultdict[int, list[Layer]](list)
+    homes, readers = dict[int, Alias](), defaultdict[int, list[Layer]](list)
     for l in layers.values():
         for source in l.sources:
             readers[source].append(l)
@@ -69,16 +69,16 @@ def _find_homes(layers: dict[int, Layer], kept: Collection[int]) -> dict[int, Ho
 
     for l in (l for l in reversed(layers.values()) if isinstance(l, RouteLayer)):
         if l.sliced and len(l.sources) == 1 and l.sources[0] >= 0 and can_be_a_view(l.index):
-            homes[l.index] = Home(l.sources[0], l.parts[0][2].start)
+            homes[l.index] = Alias(l.sources[0], l.parts[0][2].start)
         for i, (*_, target) in zip(l.sources, l.parts, strict=True) if not l.sliced else ():
             writer = layers.get(i)
             joins = isinstance(writer, RouteLayer) and not writer.sliced
             if (joins or (_is_plain_convolution(writer) and not writer.halved)) and can_be_a_view(i):
-                homes.setdefault(i, Home(l.index, target.start))
+                homes.setdefault(i, Alias(l.index, target.start))
     return homes
 
 
-def _skip_copies(l: RouteLayer, layers: dict[int, Layer], homes: dict[int, Home]) -> None:
+def _skip_copies(l: RouteLayer, layers: dict[int, Layer], homes: dict[int, Alias]) -> None:
     """Leave a route the parts that are not in place already, and tell it where its arrays now lie."""
 
     def moved(at: View, i: int, shape: Shape) -> View:

@@ -11,8 +11,8 @@ from darknet_py.inference.fusion import make_plan
 from darknet_py.layer import Layer
 from darknet_py.layers.recurrent import clear_state
 from darknet_py.network import Network, output_layers
-from darknet_py.passes import Observer, begin_pass, get_output, infer, set_input
-from darknet_py.resize import resize_network
+from darknet_py.network.passes import Observer, begin_pass, get_output, infer, set_input
+from darknet_py.network.resize import resize_network
 
 MAX_PLANS = 8  # sets of wanted layers that are remembered
 BATCH_BYTES = 512 << 20  # of activations, before they share buffers. A CPU gains little from a larger batch
@@ -55,7 +55,7 @@ def batch_for(net: Network, rows: int) -> int:
     if rows == 1 or (net.train and rows >= net.shape.n):
         return min(rows, net.shape.n)
     sizes = [l.output.nbytes // net.shape.n for l in net.layers] + [4 * net.shape.flat.c] * 2
-    (total, buffer), wanted = net.dev.room(), BATCH_BYTES if net.input_gpu is None else 4 * BATCH_BYTES
+    (total, buffer), wanted = net.dev.memory_limits(), BATCH_BYTES if net.input_gpu is None else 4 * BATCH_BYTES
     return ceil_div(rows, ceil_div(rows, max(1, min(min(wanted, total // 3) // sum(sizes), buffer // max(sizes)))))
 
 
@@ -71,13 +71,13 @@ def run_network(
     """One pass at this batch, which x need not fill. Returns stand-ins for these layers, with their outputs."""
     resize_network(net, batch=batch)
     set_input(net, x, images)
-    current, wanted = begin_pass(net, lengths=lengths), tuple(l.index for l in layers)
+    context, wanted = begin_pass(net, lengths=lengths), tuple(l.index for l in layers)
     if wanted not in net.plans:
         if len(net.plans) >= MAX_PLANS:
             net.plans.clear()
         net.plans[wanted] = make_plan(net, wanted), {}
     plan, tapes = net.plans[wanted]
-    infer(net, plan.layers, tapes, current, after)
+    infer(net, plan.layers, tapes, context, after)
     return list(plan.outputs)
 
 

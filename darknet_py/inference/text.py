@@ -10,13 +10,13 @@ from darknet_py.arrays import Host, ceil_div
 from darknet_py.errors import DarknetError
 from darknet_py.inference.predict import network_predict, reset_state
 from darknet_py.network import Network, require
-from darknet_py.resize import resize_network
+from darknet_py.network.resize import resize_network
 
 STREAMS, STEPS = 32, 32  # in validation: parts of the text that are read side by side, and bytes of each in a pass
 STREAM_BYTES = 512  # at least, since each part starts from a blank state
 
 
-class Surprise(NamedTuple):
+class CrossEntropy(NamedTuple):
     bytes: int
     loss: float  # nats per byte
     unigram: float  # the loss of knowing only how often each byte occurs
@@ -34,7 +34,7 @@ def check_bytes(net: Network, text: Host, source: object) -> None:
         raise net.section.error("inputs", f"is too few for byte {text.max()} of {source}. Set inputs=256")
 
 
-def measure_surprise(net: Network, text: Host) -> Surprise:
+def measure_cross_entropy(net: Network, text: Host) -> CrossEntropy:
     streams = min(STREAMS, max(1, len(text) // STREAM_BYTES))
     parts, steps = text[: len(text) // streams * streams].reshape(streams, -1).T, net.time_steps
     if (count := len(parts) - 1) < 1:
@@ -50,7 +50,7 @@ def measure_surprise(net: Network, text: Host) -> Surprise:
     finally:
         resize_network(net, batch=1, time_steps=steps)
     shares = np.unique(text, return_counts=True)[1] / len(text)
-    return Surprise(count * streams, float(sum(losses) / (count * streams)), float(-shares @ np.log(shares)))
+    return CrossEntropy(count * streams, float(sum(losses) / (count * streams)), float(-shares @ np.log(shares)))
 
 
 def generate_pieces(net: Network, prompt: str, length: int, temperature: float, seed: int | None) -> Iterator[str]:

@@ -5,16 +5,16 @@ from typing import Any
 from darknet_py.arrays import A
 from darknet_py.cfg import Section
 from darknet_py.errors import ShapeError
-from darknet_py.layer import Layer, LayerType, Setup, State, add_param, mix, resize_output
-from darknet_py.layers.functions import FORMULAS, make_function_layer, make_prelu_layer
-from darknet_py.layers.neurons import (
+from darknet_py.layer import Layer, LayerType, Setup, State, add_param, axpby, resize_output
+from darknet_py.layers.bias_activation import (
     ACTIVATIONS,
-    NeuronLayer,
+    BiasActivationLayer,
     add_batchnorm,
-    backward_neurons,
-    forward_neurons,
-    make_neurons,
+    backward_bias_activation,
+    forward_bias_activation,
+    make_bias_activation,
 )
+from darknet_py.layers.functions import FORMULAS, make_function_layer, make_prelu_layer
 
 
 def make_activation_layer(section: Section, setup: Setup) -> Layer:
@@ -23,18 +23,18 @@ def make_activation_layer(section: Section, setup: Setup) -> Layer:
         return make_function_layer(section, setup)
     if name == "prelu" or section.word("slope"):
         return make_prelu_layer(section, setup)
-    l = NeuronLayer(ACTIVATION, section, setup)
+    l = BiasActivationLayer(ACTIVATION, section, setup)
     resize_activation_layer(l, setup)
     return l
 
 
-def resize_activation_layer(l: NeuronLayer, setup: Setup) -> None:
+def resize_activation_layer(l: BiasActivationLayer, setup: Setup) -> None:
     resize_output(l, setup, setup.input)
-    make_neurons(l, setup, setup.input.c, l.section.choice("activation", "linear", ACTIVATIONS))
+    make_bias_activation(l, setup, setup.input.c, l.section.choice("activation", "linear", ACTIVATIONS))
 
 
-def make_batchnorm_layer(section: Section, setup: Setup) -> NeuronLayer:
-    l = NeuronLayer(BATCHNORM, section, setup)
+def make_batchnorm_layer(section: Section, setup: Setup) -> BiasActivationLayer:
+    l = BiasActivationLayer(BATCHNORM, section, setup)
     l.biases = add_param(l, setup, (setup.input.c,), 0, biases=True)
     if section.flag("normalize", True):
         add_batchnorm(l, setup, setup.input.c)
@@ -45,25 +45,25 @@ def make_batchnorm_layer(section: Section, setup: Setup) -> NeuronLayer:
     return l
 
 
-def resize_batchnorm_layer(l: NeuronLayer, setup: Setup) -> None:
+def resize_batchnorm_layer(l: BiasActivationLayer, setup: Setup) -> None:
     if setup.input.c != l.scales.values.size:
         raise ShapeError(f"has weights for {l.scales.values.size} channels, not {setup.input.c}")
     resize_activation_layer(l, setup)
 
 
-def forward_activation_layer(l: NeuronLayer, s: State[A]) -> None:
-    forward_neurons(l, s, s.input)
+def forward_activation_layer(l: BiasActivationLayer, s: State[A]) -> None:
+    forward_bias_activation(l, s, s.input)
 
 
-def backward_activation_layer(l: NeuronLayer, s: State[A]) -> None:
-    delta = backward_neurons(l, s, s.input)
+def backward_activation_layer(l: BiasActivationLayer, s: State[A]) -> None:
+    delta = backward_bias_activation(l, s, s.input)
     if s.delta:
-        mix(s.dev, delta, s.delta.array, l.out_shape.size, keep=s.delta.add)
+        axpby(s.dev, delta, s.delta.array, l.out_shape.size, keep=s.delta.add)
 
 
 ACTIVATION: LayerType[Any] = LayerType(
     ("activation",), make_activation_layer, resize_activation_layer, forward_activation_layer, backward_activation_layer
 )
-BATCHNORM: LayerType[NeuronLayer] = LayerType(
+BATCHNORM: LayerType[BiasActivationLayer] = LayerType(
     ("batchnorm",), make_batchnorm_layer, resize_batchnorm_layer, forward_activation_layer, backward_activation_layer
 )

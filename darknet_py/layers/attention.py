@@ -5,19 +5,19 @@ from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import View, view
 from darknet_py.errors import ShapeError
-from darknet_py.layer import LayerType, Setup, State, earlier_layers, mix, resize_output
-from darknet_py.layers.neurons import (
+from darknet_py.layer import LayerType, Setup, State, axpby, earlier_layers, resize_output
+from darknet_py.layers.bias_activation import (
     ACTIVATIONS,
-    NeuronLayer,
-    backward_neurons,
-    forward_neurons,
-    make_neurons,
-    neurons_input,
-    resize_neurons,
+    BiasActivationLayer,
+    backward_bias_activation,
+    forward_bias_activation,
+    make_bias_activation,
+    pre_activation,
+    resize_bias_activation,
 )
 
 
-class AttentionLayer(NeuronLayer):
+class AttentionLayer(BiasActivationLayer):
     spread: bool  # one factor for each pixel
     factors: View
     terms: Shape  # the output, such that each factor's share is one channel of one image
@@ -44,26 +44,26 @@ def resize_attention_layer(l: AttentionLayer, setup: Setup) -> None:
     if setup.input != needed:
         raise ShapeError(f"needs factors of {needed} for the {shape} of layer {l.sources[1]}, not {setup.input}")
     resize_output(l, setup, shape)
-    make_neurons(l, setup, shape.c, l.section.choice("activation", "linear", ACTIVATIONS))
-    resize_neurons(l, setup)
+    make_bias_activation(l, setup, shape.c, l.section.choice("activation", "linear", ACTIVATIONS))
+    resize_bias_activation(l, setup)
     l.products, l.means = (setup.dev.mirror(s if setup.train and l.terms.n else NOTHING) for s in (shape, needed))
 
 
 def forward_attention_layer(l: AttentionLayer, s: State[A]) -> None:
-    product = neurons_input(l, s)
+    product = pre_activation(l, s)
     s.dev.multiply(s.inputs[1], s.input, product, l.out_shape, l.factors, l.spread, False)
-    forward_neurons(l, s, product)
+    forward_bias_activation(l, s, product)
 
 
 def backward_attention_layer(l: AttentionLayer, s: State[A]) -> None:
-    dev, shape, delta = s.dev, l.out_shape, backward_neurons(l, s, neurons_input(l, s))
+    dev, shape, delta = s.dev, l.out_shape, backward_bias_activation(l, s, pre_activation(l, s))
     if s.delta and l.type is SAM:
         dev.multiply(delta, s.inputs[1], s.delta.array, shape, view(shape), False, s.delta.add)
     elif s.delta:
         products, means = dev.pick(*l.products), dev.pick(*l.means)
         dev.multiply(delta, s.inputs[1], products, shape, view(shape), False, False)
         dev.avgpool(products, means, l.terms)
-        mix(dev, means, s.delta.array, l.in_shape.size, l.terms.h * l.terms.w, s.delta.add)
+        axpby(dev, means, s.delta.array, l.in_shape.size, l.terms.h * l.terms.w, s.delta.add)
     if source := s.deltas[1]:
         dev.multiply(delta, s.input, source.array, shape, l.factors, l.spread, source.add)
 

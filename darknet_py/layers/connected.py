@@ -5,13 +5,13 @@ from darknet_py.cfg import Section
 from darknet_py.device import POINT, Conv
 from darknet_py.errors import ShapeError
 from darknet_py.layer import LayerType, Setup, add_param, resize_output
+from darknet_py.layers.bias_activation import ACTIVATIONS, add_batchnorm, make_bias_activation, resize_bias_activation
 from darknet_py.layers.convolutional import (
     ConvolutionalLayer,
     add_weights,
     backward_convolutional_layer,
     forward_convolutional_layer,
 )
-from darknet_py.layers.neurons import ACTIVATIONS, add_batchnorm, make_neurons, resize_neurons
 
 
 def make_connected_layer(section: Section, setup: Setup) -> ConvolutionalLayer:
@@ -21,7 +21,7 @@ def make_connected_layer(section: Section, setup: Setup) -> ConvolutionalLayer:
     add_weights(l, setup, (setup.input.h, setup.input.w, setup.input.c, l.filters), transposed=False)
     if section.flag("batch_normalize"):
         add_batchnorm(l, setup, l.filters)
-    make_neurons(l, setup, l.filters, section.choice("activation", "logistic", ACTIVATIONS))
+    make_bias_activation(l, setup, l.filters, section.choice("activation", "logistic", ACTIVATIONS))
     resize_connected_layer(l, setup)
     return l
 
@@ -30,7 +30,7 @@ def resize_connected_layer(l: ConvolutionalLayer, setup: Setup) -> None:
     if setup.input[1:] != l.weights.shape[:3]:
         raise ShapeError(f"has weights for an input of {Shape(1, *l.weights.shape[:3])}, not {setup.input}")
     resize_output(l, setup, Shape(setup.input.n, 1, 1, l.filters))
-    resize_neurons(l, setup)
+    resize_bias_activation(l, setup)
     l.conv = Conv(setup.input.flat, l.out_shape, POINT, 1)
     l.multiplies = l.weights.size
 

@@ -5,27 +5,27 @@ from typing import Any
 
 from darknet_py.arrays import A, Gpu, Host, Shape
 from darknet_py.cfg import Section
-from darknet_py.device import Activation, Conv, Shortcut, Window
+from darknet_py.device import Activation, Conv, Residual, Window
 from darknet_py.errors import ShapeError
 from darknet_py.layer import LayerType, Setup, State, add_param, earlier_layers, resize_output
-from darknet_py.layers.neurons import (
+from darknet_py.layers.bias_activation import (
     ACTIVATIONS,
-    NeuronLayer,
+    BiasActivationLayer,
     add_batchnorm,
-    backward_neurons,
-    forward_neurons,
+    backward_bias_activation,
+    bias_activation,
+    forward_bias_activation,
     fusable,
-    make_neurons,
-    neurons,
-    neurons_input,
-    resize_neurons,
+    make_bias_activation,
+    pre_activation,
+    resize_bias_activation,
 )
 
 MAX_WINDOW = 1024  # for a size, stride, padding or dilation
 AXIS_KEYS = "size_y", "size_x", "padding_y", "padding_x"
 
 
-class ConvolutionalLayer(NeuronLayer):
+class ConvolutionalLayer(BiasActivationLayer):
     filters: int
     groups: int
     window: Window
@@ -108,7 +108,7 @@ def make_convolutional_layer(section: Section, setup: Setup) -> ConvolutionalLay
         if normalize:
             add_batchnorm(l, setup, l.filters)
         add_weights(l, setup, shape, section.flag("flipped"))
-    make_neurons(l, setup, l.filters, section.choice("activation", "logistic", ACTIVATIONS))
+    make_bias_activation(l, setup, l.filters, section.choice("activation", "logistic", ACTIVATIONS))
     resize_convolutional_layer(l, setup)
     return l
 
@@ -119,24 +119,24 @@ def resize_convolutional_layer(l: ConvolutionalLayer, setup: Setup) -> None:
         raise ShapeError(f"has weights for {l.weights.shape[2] * l.groups} channels, not {c}")
     down, across = window_slack(win, l.exact)
     resize_output(l, setup, Shape(n, (h + down) // win.stride_y + 1, (w + across) // win.stride_x + 1, l.filters))
-    resize_neurons(l, setup)
+    resize_bias_activation(l, setup)
     l.conv = Conv(setup.input, l.out_shape, win, l.groups)
     l.multiplies = l.weights.size * l.out_shape.h * l.out_shape.w
 
 
 def forward_convolutional_layer(l: ConvolutionalLayer, s: State[A]) -> None:
-    weights, x = s.dev.pick(l.weights, l.weights_gpu), neurons_input(l, s)
+    weights, x = s.dev.pick(l.weights, l.weights_gpu), pre_activation(l, s)
     prepared = l.in_pass if s.train else l.prepared
     if fusable(l, s):
-        shortcut = Shortcut(s.inputs[1], l.shortcut) if l.shortcut else None
-        s.dev.convolve(s.input, weights, x, l.conv, neurons(l, s), prepared, shortcut, l.halved)
+        shortcut = Residual(s.inputs[1], l.shortcut) if l.shortcut else None
+        s.dev.convolve(s.input, weights, x, l.conv, bias_activation(l, s), prepared, shortcut, l.halved)
     else:
         s.dev.convolve(s.input, weights, x, l.conv, None, prepared)
-        forward_neurons(l, s, x)
+        forward_bias_activation(l, s, x)
 
 
 def backward_convolutional_layer(l: ConvolutionalLayer, s: State[A]) -> None:
-    delta = backward_neurons(l, s, neurons_input(l, s))
+    delta = backward_bias_activation(l, s, pre_activation(l, s))
     if l.learns:
         s.dev.convolve_updates(s.input, delta, s.dev.pick(l.weight_updates, l.weight_updates_gpu), l.conv)
     if s.delta:

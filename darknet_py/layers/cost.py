@@ -3,7 +3,7 @@
 from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Loss, View
-from darknet_py.layer import Layer, LayerType, Setup, State, mix, resize_output
+from darknet_py.layer import Layer, LayerType, Setup, State, axpby, resize_output
 
 LOSSES = {loss.name.lower(): loss for loss in Loss if loss != Loss.CROSS_ENTROPY}
 
@@ -37,10 +37,10 @@ def flatten(l: Layer, s: State[A]) -> A:
 def measure_loss(l: CostLayer, s: State[A], output: A) -> None:
     if s.train and l.loss is not None:
         delta, cost = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(l.cost, l.cost_gpu)
-        s.dev.loss(output, s.current.truth, delta, cost, l.out_shape.n, l.truths, l.loss)
-        if s.current.present is not None and l.steps > 1:  # padding does not count
+        s.dev.loss(output, s.context.truth, delta, cost, l.out_shape.n, l.truths, l.loss)
+        if s.context.present is not None and l.steps > 1:  # padding does not count
             for array, shape in ((delta, l.out_shape.flat), (cost, l.out_shape.flat._replace(c=1))):
-                s.dev.multiply(array, s.current.present, array, shape, View(image=1), True, False)
+                s.dev.multiply(array, s.context.present, array, shape, View(image=1), True, False)
 
 
 def forward_cost_layer(l: CostLayer, s: State[A]) -> None:
@@ -57,7 +57,7 @@ def unflatten(l: Layer, s: State[A]) -> None:
 def backward_cost_layer(l: CostLayer, s: State[A]) -> None:
     if l.scale != 1:
         delta = s.dev.pick(l.delta, l.delta_gpu)
-        mix(s.dev, delta, delta, l.out_shape.size, l.scale)
+        axpby(s.dev, delta, delta, l.out_shape.size, l.scale)
     unflatten(l, s)
 
 

@@ -6,9 +6,8 @@ With `like`, it cuts the size of that layer at a fixed place, as Caffe does.
 from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import View, view
-from darknet_py.errors import ShapeError
+from darknet_py.errors import ShapeError, log
 from darknet_py.layer import Layer, LayerType, Setup, State, clear_rest, earlier_layers, resize_output
-from darknet_py.notices import log
 
 
 class CropLayer(Layer):
@@ -49,7 +48,7 @@ def forward_crop_layer(l: CropLayer, s: State[A]) -> None:
     _, h, w, c = l.in_shape
     top, left, mirrored = *l.corner, 0
     if s.train and l.like is None:
-        top, left, mirrored = map(int, s.current.rng.integers([h - l.height + 1, w - l.width + 1, 1 + l.flip]))
+        top, left, mirrored = map(int, s.context.rng.integers([h - l.height + 1, w - l.width + 1, 1 + l.flip]))
     l.part = view(l.in_shape, (top * w + left + mirrored * (l.width - 1)) * c)._replace(pixel=-c if mirrored else c)
     output = s.dev.pick(l.output, l.output_gpu)
     s.dev.copy(s.input, output, l.part, view(l.out_shape), l.out_shape, l.scale, shift=1 - l.scale)

@@ -6,21 +6,21 @@ from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Conv, Window
 from darknet_py.errors import ShapeError
-from darknet_py.layer import LayerType, Param, Setup, State, add_param, mix, resize_output
-from darknet_py.layers.convolutional import read_filters, read_window, window_slack
-from darknet_py.layers.neurons import (
+from darknet_py.layer import LayerType, Param, Setup, State, add_param, axpby, resize_output
+from darknet_py.layers.bias_activation import (
     ACTIVATIONS,
-    NeuronLayer,
+    BiasActivationLayer,
     add_batchnorm,
-    backward_neurons,
-    forward_neurons,
-    make_neurons,
-    neurons_input,
-    resize_neurons,
+    backward_bias_activation,
+    forward_bias_activation,
+    make_bias_activation,
+    pre_activation,
+    resize_bias_activation,
 )
+from darknet_py.layers.convolutional import read_filters, read_window, window_slack
 
 
-class DeconvolutionalLayer(NeuronLayer):
+class DeconvolutionalLayer(BiasActivationLayer):
     filters: int
     groups: int
     window: Window
@@ -38,7 +38,7 @@ def make_deconvolutional_layer(section: Section, setup: Setup) -> Deconvolutiona
     shape = l.window.size, l.window.size + l.window.extra_width, l.filters // l.groups, setup.input.c
     terms = max(1, math.prod(shape) / (l.filters * l.window.stride_y * l.window.stride_x))
     l.weights = add_param(l, setup, shape, math.sqrt(2 / terms), weights=True, order=(3, 2, 0, 1))
-    make_neurons(l, setup, l.filters, section.choice("activation", "logistic", ACTIVATIONS))
+    make_bias_activation(l, setup, l.filters, section.choice("activation", "logistic", ACTIVATIONS))
     resize_deconvolutional_layer(l, setup)
     return l
 
@@ -48,24 +48,24 @@ def resize_deconvolutional_layer(l: DeconvolutionalLayer, setup: Setup) -> None:
     if c != l.weights.values.shape[3]:
         raise ShapeError(f"has weights for {l.weights.values.shape[3]} channels, not {c}")
     resize_output(l, setup, Shape(n, (h - 1) * win.stride_y - down, (w - 1) * win.stride_x - across, l.filters))
-    resize_neurons(l, setup)
+    resize_bias_activation(l, setup)
     l.conv, l.multiplies = Conv(l.out_shape, setup.input, win, l.groups), l.weights.values.size * h * w
     l.input_delta = setup.dev.mirror(setup.input if setup.train else NOTHING)
 
 
 def forward_deconvolutional_layer(l: DeconvolutionalLayer, s: State[A]) -> None:
-    weights, x = s.dev.pick(l.weights.values, l.weights.values_gpu), neurons_input(l, s)
+    weights, x = s.dev.pick(l.weights.values, l.weights.values_gpu), pre_activation(l, s)
     s.dev.convolve_backward(s.input, weights, x, l.conv, False, None if s.train else l.prepared)
-    forward_neurons(l, s, x)
+    forward_bias_activation(l, s, x)
 
 
 def backward_deconvolutional_layer(l: DeconvolutionalLayer, s: State[A]) -> None:
-    dev, p, delta = s.dev, l.weights, backward_neurons(l, s, neurons_input(l, s))
+    dev, p, delta = s.dev, l.weights, backward_bias_activation(l, s, pre_activation(l, s))
     if l.learns:
         dev.convolve_updates(delta, s.input, dev.pick(p.updates, p.updates_gpu), l.conv)
     if s.delta:
         dev.convolve(delta, dev.pick(p.values, p.values_gpu), own := dev.pick(*l.input_delta), l.conv, None, None)
-        mix(dev, own, s.delta.array, l.in_shape.size, keep=s.delta.add)
+        axpby(dev, own, s.delta.array, l.in_shape.size, keep=s.delta.add)
 
 
 DECONVOLUTIONAL: LayerType[DeconvolutionalLayer] = LayerType(

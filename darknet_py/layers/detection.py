@@ -3,9 +3,9 @@
 import numpy as np
 
 from darknet_py.arrays import A, Gpu, Host
-from darknet_py.backend import host
 from darknet_py.boxes import Grid, RegionLoss
 from darknet_py.cfg import Section
+from darknet_py.device.backend import host
 from darknet_py.layer import LayerType, Setup, State, resize_output
 from darknet_py.layers.cost import flatten, unflatten
 from darknet_py.layers.head import HeadLayer, add_loss, check_inputs, measure_head, read_head

@@ -2,7 +2,7 @@
 
 from darknet_py.arrays import A
 from darknet_py.cfg import Section
-from darknet_py.layer import Layer, LayerType, Setup, State, mix, resize_like_input
+from darknet_py.layer import Layer, LayerType, Setup, State, axpby, resize_like_input
 
 
 class DropoutLayer(Layer):
@@ -21,7 +21,7 @@ def make_dropout_layer(section: Section, setup: Setup) -> DropoutLayer:
 
 def _drop(l: DropoutLayer, s: State[A], x: A, y: A, add: bool) -> None:
     salt = l.index * 0x2545F491 % 2**31  # so that layers share no part of a mask
-    s.dev.dropout(x, y, s.current.seed, l.out_shape, l.probability, salt, add)
+    s.dev.dropout(x, y, s.context.seed, l.out_shape, l.probability, salt, add)
 
 
 def forward_dropout_layer(l: DropoutLayer, s: State[A]) -> None:
@@ -29,7 +29,7 @@ def forward_dropout_layer(l: DropoutLayer, s: State[A]) -> None:
     if s.train:
         _drop(l, s, s.input, output, False)
     else:
-        mix(s.dev, s.input, output, l.out_shape.size)
+        axpby(s.dev, s.input, output, l.out_shape.size)
 
 
 def backward_dropout_layer(l: DropoutLayer, s: State[A]) -> None:

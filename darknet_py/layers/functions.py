@@ -4,7 +4,7 @@ import numpy as np
 
 from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
 from darknet_py.cfg import Section
-from darknet_py.device import Activation, Formula, Function, Neurons, View
+from darknet_py.device import Activation, BiasActivation, Formula, Function, View
 from darknet_py.errors import ShapeError
 from darknet_py.layer import Layer, LayerType, Setup, State, add_param, resize_like_input
 
@@ -73,10 +73,10 @@ def backward_prelu_layer(l: PreluLayer, s: State[A]) -> None:
         dev.prelu(s.input, dev.pick(*l.slopes), delta, s.delta.array, shape, s.delta.add)
     if l.learns:
         p, (zero, minus, below, sums) = l.params[0], (dev.pick(*pair) for pair in (*l.constants, l.below, l.sums))
-        dev.activate(s.input, Neurons(zero, minus, zero, Activation.RELU), below, shape)
+        dev.activate(s.input, BiasActivation(zero, minus, zero, Activation.RELU), below, shape)
         c = p.values.size
         dev.activate_backward(
-            below, Neurons(zero, zero, zero, Activation.LINEAR), delta, sums, Shape(1, 1, shape.size // c, c)
+            below, BiasActivation(zero, zero, zero, Activation.LINEAR), delta, sums, Shape(1, 1, shape.size // c, c)
         )
         dev.copy(sums, dev.pick(p.updates, p.updates_gpu), View(c), View(), Shape(1, 1, 1, c), -1.0, 1.0)
 

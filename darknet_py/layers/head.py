@@ -9,10 +9,10 @@ import numpy as np
 from darknet_py.arrays import NOTHING, A, Host, Shape
 from darknet_py.boxes import Grid
 from darknet_py.cfg import Section
-from darknet_py.device import Activation, Neurons, View
-from darknet_py.layer import Layer, Setup, State, mix, resize_output
+from darknet_py.device import Activation, BiasActivation, View
+from darknet_py.errors import log
+from darknet_py.layer import Layer, Setup, State, axpby, resize_output
 from darknet_py.layers.convolutional import ConvolutionalLayer
-from darknet_py.notices import log
 
 RARITY = -4.0  # the fresh bias of an objectness: nearly every prediction has no object
 
@@ -103,14 +103,14 @@ def start_quietly(l: HeadLayer, setup: Setup) -> None:
     before = setup.earlier[-1] if setup.earlier else None
     if isinstance(before, ConvolutionalLayer) and before.params and not before.batch_normalize:
         biases, weights = before.params
-        biases.fresh = RARITY * (np.arange(before.filters) % l.grid.entries == l.grid.entries - l.classes - 1)
-        weights.fresh /= 10
+        biases.initial = RARITY * (np.arange(before.filters) % l.grid.entries == l.grid.entries - l.classes - 1)
+        weights.initial /= 10
 
 
-def squash(l: HeadLayer, s: State[A]) -> A:
+def sigmoid(l: HeadLayer, s: State[A]) -> A:
     """Set the output to the logistic function of the input."""
     output, (zero, one) = s.dev.pick(l.output, l.output_gpu), (s.dev.pick(*pair) for pair in l.constants)
-    s.dev.activate(s.input, Neurons(zero, one, zero, Activation.LOGISTIC), output, l.out_shape)
+    s.dev.activate(s.input, BiasActivation(zero, one, zero, Activation.LOGISTIC), output, l.out_shape)
     return output
 
 
@@ -123,8 +123,8 @@ def copy_entries(l: HeadLayer, s: State[A], x: A, first: int, count: int, scale:
 
 def measure_head(l: HeadLayer, s: State[A], loss: Callable[[Host, Host], float]) -> None:
     """`loss` takes the output and the true boxes on the host, fills l.delta and returns the cost."""
-    if s.train and s.current.boxes is not None:
-        l.cost[0] = loss(s.dev.pull(l.output, l.output_gpu), s.current.boxes)
+    if s.train and s.context.boxes is not None:
+        l.cost[0] = loss(s.dev.pull(l.output, l.output_gpu), s.context.boxes)
         s.dev.push(l.delta, l.delta_gpu)
         s.dev.push(l.cost, l.cost_gpu)
 
@@ -132,7 +132,7 @@ def measure_head(l: HeadLayer, s: State[A], loss: Callable[[Host, Host], float])
 def backward_head_layer(l: HeadLayer, s: State[A]) -> None:
     """As in Darknet, the delta goes to the input as it is, without the slope of the activations."""
     if s.delta:
-        mix(s.dev, s.dev.pick(l.delta, l.delta_gpu), s.delta.array, l.out_shape.size, keep=s.delta.add)
+        axpby(s.dev, s.dev.pick(l.delta, l.delta_gpu), s.delta.array, l.out_shape.size, keep=s.delta.add)
 
 
 def decode_grid(l: HeadLayer, output: Host, thresh: float, squared: bool = False) -> tuple[Host, Host]:

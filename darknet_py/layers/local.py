@@ -11,8 +11,8 @@ from darknet_py.cfg import Section
 from darknet_py.device import View, Window
 from darknet_py.errors import ShapeError
 from darknet_py.layer import Delta, Layer, LayerType, Setup, State, inner_section, resize_output, window_cells
+from darknet_py.layers.bias_activation import ACTIVATIONS
 from darknet_py.layers.convolutional import CONVOLUTIONAL, MAX_WINDOW, ConvolutionalLayer
-from darknet_py.layers.neurons import ACTIVATIONS
 
 
 class LocalLayer(Layer):

@@ -3,7 +3,7 @@
 from darknet_py.arrays import A, Gpu, Host, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Formula, Function, View, view
-from darknet_py.layer import Layer, LayerType, Setup, State, mix, resize_like_input
+from darknet_py.layer import Layer, LayerType, Setup, State, axpby, resize_like_input
 
 
 class MvnLayer(Layer):
@@ -42,7 +42,7 @@ def _mean_product(l: MvnLayer, s: State[A], x: A, y: A, means: A) -> None:
 
 def forward_mvn_layer(l: MvnLayer, s: State[A]) -> None:
     output, gains = s.dev.pick(l.output, l.output_gpu), s.dev.pick(*l.gains)
-    mix(s.dev, s.input, output, l.runs.size)
+    axpby(s.dev, s.input, output, l.runs.size)
     _centre(l, s, output)
     if l.divides:
         _mean_product(l, s, output, output, gains)
@@ -60,9 +60,9 @@ def backward_mvn_layer(l: MvnLayer, s: State[A]) -> None:
             output, means, products = dev.pick(l.output, l.output_gpu), dev.pick(*l.means), dev.pick(*l.products)
             _mean_product(l, s, delta, output, means)
             dev.multiply(output, means, products, l.runs, each, False, False)
-            mix(dev, products, delta, l.runs.size, -1.0, 1.0)
+            axpby(dev, products, delta, l.runs.size, -1.0, 1.0)
             dev.multiply(delta, dev.pick(*l.gains), delta, l.runs, each, False, False)
-        mix(dev, delta, s.delta.array, l.runs.size, keep=s.delta.add)
+        axpby(dev, delta, s.delta.array, l.runs.size, keep=s.delta.add)
 
 
 MVN: LayerType[MvnLayer] = LayerType(("mvn",), make_mvn_layer, resize_mvn_layer, forward_mvn_layer, backward_mvn_layer)

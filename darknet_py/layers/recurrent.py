@@ -14,8 +14,8 @@ from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
 from darknet_py.device import View, view
 from darknet_py.errors import ShapeError
 from darknet_py.layer import Delta, Layer, Setup, State, resize_output
+from darknet_py.layers.bias_activation import make_bias_activation
 from darknet_py.layers.convolutional import ConvolutionalLayer
-from darknet_py.layers.neurons import make_neurons
 
 Block = ConvolutionalLayer
 Pair = tuple[Host, "Gpu | None"]
@@ -104,12 +104,12 @@ class RecurrentLayer(Layer):
 
 
 def run_block(block: Block, s: State[A], x: A) -> A:
-    block.type.forward(block, State(s.dev, s.train, [x], [], s.current))
+    block.type.forward(block, State(s.dev, s.train, [x], [], s.context))
     return s.dev.pick(block.output, block.output_gpu)
 
 
 def run_block_backward(block: Block, s: State[A], x: A, delta: Delta[A] | None) -> None:
-    block.type.backward(block, State(s.dev, s.train, [x], [delta], s.current))
+    block.type.backward(block, State(s.dev, s.train, [x], [delta], s.context))
 
 
 def inner_setup(setup: Setup, shape: Shape) -> Setup:
@@ -120,7 +120,7 @@ def adopt_blocks(l: RecurrentLayer, setup: Setup) -> None:
     """The end of making a layer."""
     for d in l.directions:
         for block in d.blocks:  # applied over and over, He's weights would blow the state up
-            next(p for p in block.params if p.random).fresh /= 2
+            next(p for p in block.params if p.random).initial /= 2
         l.params += [p for block in (d.input, *d.blocks, d.output) if block for p in block.params]
     l.learns = l.directions[0].input.learns
     resize_recurrent_layer(l, setup)
@@ -130,7 +130,7 @@ def _resized(block: Block, setup: Setup, shape: Shape) -> Block:
     """The same weights with buffers of its own."""
     block = copy.copy(block)
     block.type.resize(block, inner_setup(setup, shape))
-    make_neurons(block, setup, block.filters, block.activation)
+    make_bias_activation(block, setup, block.filters, block.activation)
     return block
 
 
@@ -180,8 +180,8 @@ def _steps(l: RecurrentLayer, s: State[A], index: int) -> Sequence[tuple[int, St
 
 def _mask(l: RecurrentLayer, s: State[A], row: int, shape: Shape, *arrays: A) -> None:
     """Zero the padding. A sequence that runs backward so starts from zero at its own last step."""
-    for array in arrays if s.current.present is not None and l.steps > 1 else ():
-        s.dev.multiply(array, s.current.present, array, shape, View(row, 1), True, False)
+    for array in arrays if s.context.present is not None and l.steps > 1 else ():
+        s.dev.multiply(array, s.context.present, array, shape, View(row, 1), True, False)
 
 
 def _place(l: RecurrentLayer, index: int, row: int) -> View:
@@ -200,7 +200,7 @@ def _share_preparation(d: Direction) -> None:
 
 def forward_recurrent_layer(l: RecurrentLayer, s: State[A]) -> None:
     dev, shape, output = s.dev, l.state_shape, s.dev.pick(l.output, l.output_gpu)
-    if not s.train and (not l.carries or s.current.lengths is not None):
+    if not s.train and (not l.carries or s.context.lengths is not None):
         clear_state(l, dev)
     for index, d in enumerate(l.directions):
         for i, block in enumerate([d.input, *d.carried.blocks, *[d.output] * bool(d.output)]):

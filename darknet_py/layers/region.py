@@ -3,9 +3,9 @@
 import numpy as np
 
 from darknet_py.arrays import A, Gpu, Host
-from darknet_py.backend import host
 from darknet_py.boxes import RegionLoss
 from darknet_py.cfg import Section
+from darknet_py.device.backend import host
 from darknet_py.layer import LayerType, Setup, State
 from darknet_py.layers.head import (
     HeadLayer,
@@ -16,10 +16,10 @@ from darknet_py.layers.head import (
     read_anchors,
     read_head,
     resize_head,
-    squash,
+    sigmoid,
     start_quietly,
 )
-from darknet_py.tree import Tree, families, path_products, read_tree
+from darknet_py.layers.tree import Tree, families, path_products, read_tree
 
 EARLY = 12800  # images, during which boxes are drawn to their anchors
 
@@ -61,7 +61,7 @@ def resize_region_layer(l: RegionLayer, setup: Setup) -> None:
 
 
 def forward_region_layer(l: RegionLayer, s: State[A]) -> None:
-    output, g = squash(l, s), l.grid
+    output, g = sigmoid(l, s), l.grid
     copy_entries(l, s, s.input, 2, 2)
     if l.softmax:
         copy_entries(l, s, s.input, 5, l.classes)
@@ -69,7 +69,7 @@ def forward_region_layer(l: RegionLayer, s: State[A]) -> None:
         s.dev.softmax(output, starts, l.out_shape.pixels * g.anchors, g.entries, len(l.starts) - 1, 1.0)
 
     def loss(output: Host, boxes: Host) -> float:
-        early = s.current.seen < EARLY
+        early = s.context.seen < EARLY
         return float(host().region_loss(output, boxes, l.anchor_sizes, families(l.tree), l.delta, g, l.loss, early))
 
     measure_head(l, s, loss)

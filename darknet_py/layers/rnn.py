@@ -2,10 +2,10 @@
 
 from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
-from darknet_py.layer import Delta, LayerType, Setup, inner_section, mix
+from darknet_py.layer import Delta, LayerType, Setup, axpby, inner_section
+from darknet_py.layers.bias_activation import ACTIVATIONS
 from darknet_py.layers.connected import CONNECTED
 from darknet_py.layers.convolutional import CONVOLUTIONAL
-from darknet_py.layers.neurons import ACTIVATIONS
 from darknet_py.layers.recurrent import (
     Block,
     Direction,
@@ -56,15 +56,15 @@ def _cell(l: RnnLayer, step: Step[A]) -> None:
     dev, (block,), size = step.s.dev, step.blocks, l.state_shape.size
     own = run_block(block, step.s, step.old_h)
     if l.shortcut:
-        mix(dev, step.old_h, step.h, size)
-    mix(dev, own, step.h, size, keep=l.shortcut)
+        axpby(dev, step.old_h, step.h, size)
+    axpby(dev, own, step.h, size, keep=l.shortcut)
     step.add_input(step.h, block)
 
 
 def _cell_backward(l: RnnLayer, step: Step[A]) -> None:
     (block,) = step.blocks
     step.add_input_backward(step.h_delta, block)
-    mix(step.s.dev, step.h_delta, step.delta(block), l.state_shape.size)
+    axpby(step.s.dev, step.h_delta, step.delta(block), l.state_shape.size)
     step.backward(0, step.old_h, Delta(step.h_delta, l.shortcut))
 
 

@@ -60,7 +60,7 @@ def resize_timepool_layer(l: TimepoolLayer, setup: Setup) -> None:
 
 def forward_timepool_layer(l: TimepoolLayer, s: State[A]) -> None:
     steps, terms = len(l.shares[0]), s.dev.pick(*l.terms)
-    step, lengths = np.arange(steps)[:, None], steps if s.current.lengths is None else s.current.lengths
+    step, lengths = np.arange(steps)[:, None], steps if s.context.lengths is None else s.context.lengths
     l.shares[0][...] = steps * (step == lengths - 1 if l.last else (step < lengths) / lengths)
     s.dev.push(*l.shares)
     s.dev.multiply(s.input, s.dev.pick(*l.shares), terms, l.in_shape, View(image=1), True, False)

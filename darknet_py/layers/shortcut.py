@@ -7,14 +7,14 @@ from darknet_py.cfg import Section
 from darknet_py.device import View, view
 from darknet_py.errors import ShapeError
 from darknet_py.layer import LayerType, Setup, State, clear_rest, earlier_layers, resize_output
-from darknet_py.layers.neurons import (
+from darknet_py.layers.bias_activation import (
     ACTIVATIONS,
-    NeuronLayer,
-    backward_neurons,
-    forward_neurons,
-    make_neurons,
-    neurons_input,
-    resize_neurons,
+    BiasActivationLayer,
+    backward_bias_activation,
+    forward_bias_activation,
+    make_bias_activation,
+    pre_activation,
+    resize_bias_activation,
 )
 from darknet_py.layers.shortcut_weights import Weighting, backward_weighting, make_weighting, weigh
 
@@ -29,7 +29,7 @@ class Term(NamedTuple):
     scale: float
 
 
-class ShortcutLayer(NeuronLayer):
+class ShortcutLayer(BiasActivationLayer):
     strides: list[tuple[int, int, bool]]  # of each input: its stride, the output's, and whether they are the same size
     terms: list[Term]
     weighting: Weighting | None
@@ -53,8 +53,8 @@ def resize_shortcut_layer(l: ShortcutLayer, setup: Setup) -> None:
     """The strides stay as the cfg's own size made them: others would pair up the wrong pixels."""
     out, alpha, beta = setup.input, l.section.number("alpha", 1), l.section.number("beta", 1)
     resize_output(l, setup, out)
-    make_neurons(l, setup, out.c, l.section.choice("activation", "linear", ACTIVATIONS))
-    resize_neurons(l, setup)
+    make_bias_activation(l, setup, out.c, l.section.choice("activation", "linear", ACTIVATIONS))
+    resize_bias_activation(l, setup)
     l.terms = []
     for source, (skip, spread, same) in zip(l.sources, l.strides, strict=True):
         shape = setup.shape(source)
@@ -74,16 +74,16 @@ def resize_shortcut_layer(l: ShortcutLayer, setup: Setup) -> None:
 
 
 def forward_shortcut_layer(l: ShortcutLayer, s: State[A]) -> None:
-    total = neurons_input(l, s)
+    total = pre_activation(l, s)
     for i, (x, (_, block, source, target, scale)) in enumerate(zip(s.inputs, l.terms, strict=True)):
         if l.weighting:
             x, source = weigh(l.weighting, s.dev, i, x, source, block), view(block)
         s.dev.copy(x, total, source, target, block, scale, keep=i > 0)
-    forward_neurons(l, s, total)
+    forward_bias_activation(l, s, total)
 
 
 def backward_shortcut_layer(l: ShortcutLayer, s: State[A]) -> None:
-    total = backward_neurons(l, s, neurons_input(l, s))
+    total = backward_bias_activation(l, s, pre_activation(l, s))
     for i, (delta, (shape, block, source, target, scale)) in enumerate(zip(s.deltas, l.terms, strict=True)):
         if delta:
             x, at = (

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from darknet_py.arrays import A, Gpu, Host, Shape
-from darknet_py.device import Activation, Blend, Device, Neurons, View, view
+from darknet_py.device import Activation, BiasActivation, Blend, Device, View, view
 from darknet_py.errors import ShapeError
 from darknet_py.layer import Layer, Param, Setup, State, add_param
 
@@ -42,7 +42,7 @@ def weigh(w: Weighting, dev: Device[A], index: int, x: A, source: View, block: S
     dev.blend(dev.pick(w.weights.values, w.weights.values_gpu), shares, inputs, width, w.kind)
     dev.copy(shares, gain, View(index * width, pixel=int(width > 1)), View(pixel=1), Shape(1, 1, block.c, 1))
     dev.copy(x, y, source, view(block), block)
-    dev.activate(y, Neurons(zero, gain, zero, Activation.LINEAR), y, block)
+    dev.activate(y, BiasActivation(zero, gain, zero, Activation.LINEAR), y, block)
     return y
 
 
@@ -56,7 +56,7 @@ def backward_weighting(w: Weighting, s: State[A], total: A, terms: list[tuple[Sh
         dev.copy(total, delta, target, view(block), block)
         c = min(block.c, width)
         dev.activate_backward(
-            x, Neurons(zero, zero, zero, Activation.LINEAR), delta, sums, Shape(1, 1, block.size // c, c)
+            x, BiasActivation(zero, zero, zero, Activation.LINEAR), delta, sums, Shape(1, 1, block.size // c, c)
         )
         dev.copy(sums, share_deltas, View(c), View(i * width), Shape(1, 1, 1, c))
     weights, updates = (

@@ -10,9 +10,9 @@ from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Loss, View, view
 from darknet_py.errors import ShapeError
-from darknet_py.layer import LayerType, Setup, State, mix
+from darknet_py.layer import LayerType, Setup, State, axpby
 from darknet_py.layers.cost import CostLayer, backward_cost_layer, flatten, measure_loss, resize_cost_layer
-from darknet_py.tree import Tree, read_tree
+from darknet_py.layers.tree import Tree, read_tree
 
 
 class SoftmaxLayer(CostLayer):
@@ -56,7 +56,7 @@ def resize_softmax_layer(l: SoftmaxLayer, setup: Setup) -> None:
 
 def forward_softmax_layer(l: SoftmaxLayer, s: State[A]) -> None:
     (n, h, w, c), output = l.out_shape, s.dev.pick(l.output, l.output_gpu)
-    mix(s.dev, s.input, output, l.out_shape.size) if l.spatial else flatten(l, s)
+    axpby(s.dev, s.input, output, l.out_shape.size) if l.spatial else flatten(l, s)
     s.dev.softmax(output, s.dev.pick(l.starts, l.starts_gpu), n * h * w, c, len(l.starts) - 1, l.temperature)
     if l.spatial and l.has_loss:  # the truth, and so the delta, is in Darknet's order
         s.dev.transpose(output, output := s.dev.pick(*l.scratch), n, h * w, c)
@@ -74,7 +74,7 @@ def backward_softmax_layer(l: SoftmaxLayer, s: State[A]) -> None:
     if l.has_loss or not l.spatial:
         backward_cost_layer(l, s)
     elif s.delta:
-        mix(dev, delta, s.delta.array, shape.size, l.scale, s.delta.add)
+        axpby(dev, delta, s.delta.array, shape.size, l.scale, s.delta.add)
 
 
 SOFTMAX: LayerType[SoftmaxLayer] = LayerType(

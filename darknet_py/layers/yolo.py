@@ -3,10 +3,10 @@
 import numpy as np
 
 from darknet_py.arrays import A, Host
-from darknet_py.backend import host
 from darknet_py.boxes import BoxLoss, YoloLoss
 from darknet_py.cfg import Section
-from darknet_py.layer import LayerType, Setup, State, mix
+from darknet_py.device.backend import host
+from darknet_py.layer import LayerType, Setup, State, axpby
 from darknet_py.layers.head import (
     HeadLayer,
     backward_head_layer,
@@ -16,7 +16,7 @@ from darknet_py.layers.head import (
     read_anchors,
     read_head,
     resize_head,
-    squash,
+    sigmoid,
     start_quietly,
 )
 
@@ -80,9 +80,9 @@ def resize_yolo_layer(l: YoloLayer, setup: Setup) -> None:
 def forward_yolo_layer(l: YoloLayer, s: State[A]) -> None:
     output = s.dev.pick(l.output, l.output_gpu)
     if l.loss.new_coords:  # the layer before has squashed everything
-        mix(s.dev, s.input, output, l.out_shape.size)
+        axpby(s.dev, s.input, output, l.out_shape.size)
     else:
-        squash(l, s)
+        sigmoid(l, s)
     for first, count in [(0, 2)] if l.step == 1 else [(0, 1), (2, 1)]:
         if not l.loss.new_coords:
             copy_entries(l, s, s.input, 2 * l.step + first, count)  # w and h

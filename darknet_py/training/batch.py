@@ -4,10 +4,9 @@ import itertools
 from collections.abc import Iterator
 
 from darknet_py.arrays import ceil_div
-from darknet_py.errors import DarknetError
-from darknet_py.memory import fewest_subdivisions, fitting_rows, largest_shape
+from darknet_py.errors import DarknetError, log
 from darknet_py.network import Network, purpose
-from darknet_py.notices import log
+from darknet_py.network.budget import fewest_subdivisions, fitting_rows, largest_shape
 
 PASS_BYTES = 3 << 30  # of activations, where we choose the subdivisions
 BATCH, TIME_STEPS = 64, 64  # in place of a 1 that was meant for testing

@@ -17,13 +17,12 @@ import numpy as np
 
 from darknet_py.arrays import Gpu, Host
 from darknet_py.device import Method
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, log
 from darknet_py.files import replacing, reporting
 from darknet_py.network import Network
-from darknet_py.notices import log
-from darknet_py.passes import make_moments
+from darknet_py.network.passes import make_moments
+from darknet_py.network.weights import write_weights
 from darknet_py.training.folder import RunFolder
-from darknet_py.weights import write_weights
 
 VERSION = 1
 MAX_FACTS = 1 << 20  # bytes

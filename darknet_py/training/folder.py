@@ -10,9 +10,8 @@ from pathlib import Path
 
 import filelock
 
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, log
 from darknet_py.files import read_text, replacing, reporting, write_new
-from darknet_py.notices import log
 
 ENDINGS = "_last.weights", "_last.state", "_last.state.new", "_best.weights", "_final.weights", ".names", ".csv", ".png"
 COLUMNS = "update", "images", "seconds", "rate", "loss"

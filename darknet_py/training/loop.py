@@ -12,13 +12,13 @@ import numpy as np
 
 from darknet_py.arrays import ceil_div
 from darknet_py.network import Network
-from darknet_py.settings import learning_rate
+from darknet_py.network.solver import learning_rate
 from darknet_py.training.batch import own_passes
+from darknet_py.training.checkpointer import Checkpointer
+from darknet_py.training.distributed.group import ProcessGroup
 from darknet_py.training.folder import RunFolder
-from darknet_py.training.keeper import Keeper
 from darknet_py.training.step import train_passes
-from darknet_py.training.task import Callback, Result, Task, Update
-from darknet_py.training.team import Team
+from darknet_py.training.tasks.task import Callback, Result, Task, Update
 
 
 @contextlib.contextmanager
@@ -51,8 +51,8 @@ def run_updates(
     net: Network,
     task: Task,
     run: RunFolder,
-    team: Team,
-    keeper: Keeper | None,
+    group: ProcessGroup,
+    checkpointer: Checkpointer | None,
     average: float,
     callback: Callback | None,
 ) -> Result:
@@ -71,8 +71,8 @@ def run_updates(
             )
             if callback:
                 callback(net, update)
-            stopping = team.agree_to_stop(bool(signals))
-            if keeper:
-                keeper.after(update, stopping)
+            stopping = group.agree_to_stop(bool(signals))
+            if checkpointer:
+                checkpointer.after(update, stopping)
         net.ranks.first(None)  # no rank may end before the files are written
     return Result(run.final if net.updates == solver.max_batches else run.last, run.best, net.updates, average, metrics)

@@ -10,25 +10,24 @@ from typing import Any
 import numpy as np
 
 from darknet_py.cfg import Section, read_cfg, read_sections
-from darknet_py.conversion.caffe_solver import Recipe, read_recipe, solver_prefix
+from darknet_py.conversion.caffe.solver import Recipe, read_recipe, solver_prefix
 from darknet_py.data.names import names_text, read_names
 from darknet_py.data.reader import backup_folder
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike
 from darknet_py.network import Network, Purpose, purpose
-from darknet_py.notices import log
-from darknet_py.parser import build_network, outline_network
+from darknet_py.network.parser import build_network, outline_network
 from darknet_py.training.batch import own_passes, set_batch
 from darknet_py.training.checkpoint import COUNTERS, Options, find_state, load_state, optimizer_arrays, save_checkpoint
-from darknet_py.training.classifier import Autoencoding, Classification
-from darknet_py.training.detector import BoxTask
+from darknet_py.training.checkpointer import Checkpointer
+from darknet_py.training.distributed.group import process_group
 from darknet_py.training.folder import RunFolder
-from darknet_py.training.keeper import Keeper
 from darknet_py.training.loop import run_updates
 from darknet_py.training.step import check_trainable
-from darknet_py.training.task import Callback, Result, Task
-from darknet_py.training.team import teamwork
-from darknet_py.training.text import TextTask
+from darknet_py.training.tasks.classifier import Autoencoding, Classification
+from darknet_py.training.tasks.detector import BoxTask
+from darknet_py.training.tasks.task import Callback, Result, Task
+from darknet_py.training.tasks.text import TextTask
 
 TASKS: dict[Purpose, Callable[[Network, Any], Task]] = {
     "classifier": Classification,
@@ -111,15 +110,15 @@ def train(
 
     With `keep_seen`, weights that have not finished the schedule go on where they were, as in Darknet.
     """
-    with teamwork() as team, contextlib.ExitStack() as stack:
-        leads, is_solver = team.ranks.rank == 0, Path(cfg).suffix.lower() == ".prototxt"
+    with process_group() as group, contextlib.ExitStack() as stack:
+        leads, is_solver = group.ranks.rank == 0, Path(cfg).suffix.lower() == ".prototxt"
         prefix = solver_prefix(Path(cfg)) if is_solver else (backup_folder(data) or Path("backup")) / Path(cfg).stem
         run = RunFolder(Path(out or prefix.parent), prefix.name)
         if resume and weights:
             raise DarknetError(f"weights start a new run, and --resume goes on from {run.last}. Give only one of them")
         width, height = map(int, size) if size else (None, None)
         options = Options(os.path.abspath(data) if data else None, max_batches, batch, width, height, seed)
-        options = team.ranks.first(_as_before(run, options) if resume and leads else options)
+        options = group.ranks.first(_as_before(run, options) if resume and leads else options)
         data, size = data or options.data, (options.width, options.height) if options.width and options.height else None
         recipe, sources = None, dict[Path, bytes]()
         if is_solver:
@@ -127,7 +126,7 @@ def train(
             recipe, path = read_recipe(Path(cfg), caffemodel, data, size, options.seed), run.folder / f"{run.name}.cfg"
             weights, sources[path] = None if caffemodel else weights, recipe.draft.text().encode()
         net = _outline(read_sections(path, recipe.draft.text())[1:] if recipe else read_cfg(cfg), options)
-        net.ranks, net.turn = team.ranks, team.local_rank
+        net.ranks, net.local_rank = group.ranks, group.local_rank
         task, rows = TASKS[purpose(net)](net, recipe.data if recipe else data), max(map(len, own_passes(net)))
         run.columns += task.metrics
         if leads:
@@ -138,8 +137,8 @@ def train(
         with tempfile.TemporaryDirectory() as folder:
             first = run.last if resume else weights or (recipe and _first_weights(recipe, net.solver.seed, folder))
             first = first if leads else None
-            build_network(net, first, gpu, team.own_device(device), net.solver.seed, size, rows, whole=resume or own)
-        average, best, keeper = 0.0, None, None
+            build_network(net, first, gpu, group.own_device(device), net.solver.seed, size, rows, whole=resume or own)
+        average, best, checkpointer = 0.0, None, None
         if leads and (resume or (own and 0 < net.updates < net.solver.max_batches)):
             average, best = _resume(net, task, run)
         elif leads:
@@ -147,9 +146,9 @@ def train(
             run.start(sources | ({run.names: names_text(task.names)} if task.names else {}), task.inputs)
             save_checkpoint(net, run, options, average, best)  # which shows that the disk has room for one
         _follow_first_rank(net)
-        where = net.dev.describe() + f", in each of {team.ranks.count} ranks" * (team.ranks.count > 1)
+        where = net.dev.describe() + f", in each of {group.ranks.count} ranks" * (group.ranks.count > 1)
         log.info("Training %s on %s, into %s.", net.section.path, where, run.folder)
         if leads:
-            keeper = Keeper(net, task, run, options, best, progress)
-            stack.callback(keeper.bar.close)
-        return run_updates(net, task, run, team, keeper, team.ranks.first(average), callback if leads else None)
+            checkpointer = Checkpointer(net, task, run, options, best, progress)
+            stack.callback(checkpointer.bar.close)
+        return run_updates(net, task, run, group, checkpointer, group.ranks.first(average), callback if leads else None)

@@ -12,10 +12,17 @@ from darknet_py.boxes import NO_BOXES, TRUTH, pad_boxes
 from darknet_py.errors import DarknetError
 from darknet_py.inference.predict import check_input, check_lengths
 from darknet_py.network import Network
-from darknet_py.passes import backward_network, begin_pass, fetch_cost, forward_network, set_input, update_network
-from darknet_py.resize import resize_network
-from darknet_py.training.exchange import Exchange
-from darknet_py.training.task import Sample
+from darknet_py.network.passes import (
+    backward_network,
+    begin_pass,
+    fetch_cost,
+    forward_network,
+    set_input,
+    update_network,
+)
+from darknet_py.network.resize import resize_network
+from darknet_py.training.distributed.all_reduce import AllReduce
+from darknet_py.training.tasks.task import Sample
 
 
 def check_trainable(net: Network) -> None:
@@ -33,19 +40,19 @@ def train_passes(net: Network, passes: Iterable[Sample], count: int, images: boo
     Returns the summed loss, and of how many rows it is the sum.
     """
     loss, rows, inputs, seen, seed = 0.0, 0, 0, net.seen, int(net.rng.integers(2**31))
-    exchange = Exchange(net) if net.ranks.count > 1 else None
+    all_reduce = AllReduce(net) if net.ranks.count > 1 else None
     for number, (x, truth, lengths, first) in enumerate(passes, 1):
         resize_network(net, x.shape[3], x.shape[2], len(x))
         set_input(net, x, images)
         net.seen, inputs = seen + int(first) + len(x), inputs + len(x)
-        current = begin_pass(net, truth, lengths, (seed, first))
-        forward_network(net, current)
+        context = begin_pass(net, truth, lengths, (seed, first))
+        forward_network(net, context)
         cost = fetch_cost(net)
-        backward_network(net, current, exchange.after if exchange and number == count else None)
+        backward_network(net, context, all_reduce.after if all_reduce and number == count else None)
         loss += cost()
         rows += int(lengths.sum()) if lengths is not None and len(truth) == len(x) else len(truth)
-    if exchange:
-        exchange.finish()
+    if all_reduce:
+        all_reduce.finish()
         loss, rows, inputs = map(sum, zip(*net.ranks.gather((loss, rows, inputs)), strict=True))
         net.passes = net.ranks.first(net.passes)
     net.seen = seen + inputs

@@ -6,13 +6,12 @@ from darknet_py.arrays import ceil_div
 from darknet_py.cfg import Section, read_cfg
 from darknet_py.data.dataset import Split
 from darknet_py.data.reader import read_box_dataset, read_dataset, training_splits
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike, read_text, write_new
 from darknet_py.inference.detector import detector_fit
 from darknet_py.network import Network, class_layers, purpose
-from darknet_py.notices import log
-from darknet_py.parser import outline_network
-from darknet_py.resize import resize_outline
+from darknet_py.network.parser import outline_network
+from darknet_py.network.resize import resize_outline
 from darknet_py.training.anchors import box_sizes, fit_anchors
 from darknet_py.training.batch import fitting_subdivisions
 

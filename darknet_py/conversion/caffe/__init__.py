@@ -1,0 +1,1 @@
+"""Caffe's networks, weights and solvers."""

@@ -1,0 +1,75 @@
+"""What [net] says about images: their augmentation and preprocessing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from darknet_py.arrays import Host
+from darknet_py.cfg import Section
+
+MISSING = "cutmix mixup blur gaussian_noise ema_alpha adversarial_lr mosaic_bound track augment_speed contrastive"
+
+
+@dataclass
+class Augmentation:
+    """How training varies its images. With everything off, they are prepared exactly as for inference."""
+
+    zoom: tuple[float, float]  # min_crop and max_crop over the cfg's width, so that they follow a resize
+    aspect: float
+    angle: float
+    flip: bool
+    hue: float
+    saturation: float
+    exposure: float
+    label_smooth_eps: float
+    mosaic: bool
+    missing: list[str]  # keys that ask for something not implemented
+
+
+def read_augmentation(net: Section, width: int) -> Augmentation:
+    low = net.integer("min_crop", 0, minimum=1) / width or net.number("min_ratio", 1, 0.01, 100)
+    high = net.integer("max_crop", 0, minimum=1) / width or net.number("max_ratio", 2, 0.01, 100)
+    return Augmentation(
+        zoom=(min(low, high), max(low, high)),
+        aspect=net.number("aspect", 1, 0, 100) or 1,
+        angle=net.number("angle", 0, -360, 360),
+        flip=net.flag("flip", True),
+        hue=net.number("hue", 0, -1, 1),
+        saturation=net.number("saturation", 1, 0, 100) or 1,
+        exposure=net.number("exposure", 1, 0, 100) or 1,
+        label_smooth_eps=net.number("label_smooth_eps", 0, 0, 1),
+        mosaic=net.flag("mosaic"),
+        missing=net.among(*MISSING.split()),
+    )
+
+
+@dataclass
+class Preprocessing:
+    """How a model from another framework wants its images."""
+
+    interpolation: str  # one of Pillow's filters, or "" for Darknet's resize
+    crop_fraction: float  # of the resized image's short side that a classifier sees
+    mixing: Host | None  # [channels + 1][channels]: the input is (the pixel's values from 0 to 1, and 1) times this
+
+    def apply(self, pixels: Host) -> Host:
+        return pixels if self.mixing is None else pixels @ self.mixing[:-1] + self.mixing[-1]
+
+
+def blue_first(channels: int) -> list[int]:
+    """The order of channels that turns RGB into BGR, and back. Grey and alpha stay."""
+    return [2, 1, 0, 3][:channels] if channels >= 3 else list(range(channels))
+
+
+def read_preprocessing(net: Section, channels: int) -> Preprocessing:
+    mean, deviation = net.numbers("mean") or [0.0], net.numbers("deviation", minimum=1e-30) or [1.0]
+    scale, bgr, fraction = net.number("pixel_scale", 1), net.flag("bgr"), net.number("crop_fraction", 1, 0.1, 1)
+    for key, values in (("mean", mean), ("deviation", deviation)):
+        if len(values) not in (1, channels):
+            raise net.error(key, f"needs one number, or one for each of the {channels} channels")
+    mixing = None
+    if channels <= 4 and (any(mean) or set(deviation) != {scale} or (bgr and channels >= 3)):
+        order = blue_first(channels) if bgr else range(channels)
+        rows = np.vstack([scale * np.eye(channels)[order], -np.resize(mean, channels)])
+        mixing = (rows / deviation).astype(np.float32)
+    filters = {"darknet": "" if fraction == 1 else "BILINEAR", "bilinear": "BILINEAR", "bicubic": "BICUBIC"}
+    return Preprocessing(net.choice("interpolation", "darknet", filters), fraction, mixing)

@@ -1,0 +1,1 @@
+"""From annotated Python to vectorised machine code, through numba."""

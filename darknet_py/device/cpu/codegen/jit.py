@@ -1,0 +1,218 @@
+"""Annotated Python functions as native code, compiled by numba on first use and cached on disk.
+
+A function's annotations are its native signature. Pointers, ints and floats are all 8 bytes and
+named tuples are laid out flat, so any argument list travels as one pointer to a row of words.
+"""
+
+import contextlib
+import functools
+import hashlib
+import threading
+import types as python_types
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self, TypeVar, get_origin, get_type_hints
+
+import llvmlite.binding
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
+
+from darknet_py.arrays import A
+from darknet_py.device.jit_cache import compile_cached
+from darknet_py.errors import compiling
+
+F = TypeVar("F", bound=Callable[..., Any])
+Emitter = Callable[..., Any]  # (an llvmlite IRBuilder, the arguments as LLVM values) -> LLVM value or None
+
+
+class Pointer:
+    """In native code: an address with C's arithmetic and no bounds checks."""
+
+    def __add__(self, offset: int) -> Self: ...
+    def __getitem__(self, index: int) -> Any: ...
+    def __setitem__(self, index: int, value: float) -> None: ...
+
+
+class Floats(Pointer): ...
+
+
+class Ints(Pointer): ...
+
+
+class Words(Pointer): ...
+
+
+NATIVE: dict[Any, Any] = {
+    int: types.int64,
+    float: types.float64,
+    type(None): types.void,
+    Floats: types.CPointer(types.float32),
+    A: types.CPointer(types.float32),
+    Ints: types.CPointer(types.int32),
+    Words: types.CPointer(types.int64),
+}
+OPTIONS = {"error_model": "numpy", "_nrt": False}  # no exceptions and no reference counts
+
+# numba's cache watches one file per function, but ours are built from several.
+_package = Path(__file__).parents[3]
+_COMPILED_IN = "device/cpu/**/*.py", "device/__init__.py", "device/toom_cook.py", "arrays.py", "boxes.py"
+_sources = [path for pattern in _COMPILED_IN for path in sorted(_package.glob(pattern))]
+_VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _sources)).hexdigest()[:12]
+_lock = threading.RLock()
+_routines: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {}  # what callers name: function, native body
+
+
+def native_type(annotation: Any) -> Any:
+    if annotation in NATIVE:
+        return NATIVE[annotation]
+    record = get_origin(annotation) or annotation
+    return types.BaseTuple.from_types([native_type(field) for field in get_type_hints(record).values()], record)
+
+
+def signature(function: Callable[..., Any]) -> Any:
+    *arguments, result = map(native_type, get_type_hints(function).values())
+    return result(*arguments)
+
+
+def define(key: Any, typing: Callable[..., Any], lowering: Callable[..., Any], *accepts: Any) -> None:
+    """Teach numba a function or operator. `typing` maps argument types to a signature, or to None."""
+    template = type("Template", (AbstractTemplate,), {"key": key, "generic": lambda _, args, kws: typing(*args)})
+    infer_global(key, types.Function(template))
+    lower_builtin(key, *(accepts or [types.VarArg(types.Any)]))(lowering)
+
+
+def emits(emitter: Emitter) -> Callable[[F], F]:
+    """Give a bodiless function its body as LLVM instructions, emitted at each call."""
+
+    def decorate(function: F) -> F:
+        define(function, lambda *_: signature(function), lambda _, builder, __, args: emitter(builder, *args))
+        return function
+
+    return decorate
+
+
+def call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> Any:
+    """Emit a call to an LLVM intrinsic or a named native function."""
+    declared = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, declared, name), args)
+
+
+@contextlib.contextmanager
+def emit_loop(b: ir.IRBuilder, end: Any, start: Any = 0, step: int = 1) -> Iterator[Any]:
+    """Yields the index. The loop is never unrolled: these are short or fat, and that only adds to their set-up."""
+    start = end.type(start) if isinstance(start, int) else start
+    with b.if_then(b.icmp_signed("<", start, end), likely=True):
+        before, body, after = b.block, b.append_basic_block("loop"), b.append_basic_block("done")
+        b.branch(body)
+        b.position_at_end(body)
+        index = b.phi(end.type)
+        index.add_incoming(start, before)
+        yield index
+        following = b.add(index, end.type(step), flags=["nsw"])
+        index.add_incoming(following, b.block)
+        hint = b.module.add_metadata([ir.MetaDataString(b.module, b.module.get_unique_name("loop"))])
+        hint.operands = hint, b.module.add_metadata(["llvm.loop.unroll.disable"])  # a loop's node starts with itself
+        b.cbranch(b.icmp_signed("<", following, end), body, after).set_metadata("llvm.loop", hint)
+        b.position_at_end(after)
+
+
+def emit_opaque(b: ir.IRBuilder, pointer: Any) -> Any:
+    """The same pointer, of unknown origin. LLVM would turn the offsets from it into a chain of dependent additions."""
+    return b.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], True)
+
+
+def inline(function: F) -> F:
+    """A helper that is compiled into each of its callers."""
+    compiled: F = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    return compiled
+
+
+def _entry(words: Words, head: Words) -> None:
+    """What every native function looks like from outside. `load` supplies these two globals."""
+    body(*unpack(words, head))  # type: ignore[name-defined]  # noqa: F821
+
+
+def _unpacker(name: str, arguments: tuple[Any, ...], headed: bool) -> Callable[..., Any]:
+    """Reads the arguments from `words`; if `headed`, the first one from `head` instead."""
+
+    def unpack() -> None: ...
+
+    def lowering(context: Any, builder: ir.IRBuilder, sig: Any, pointers: list[ir.Value]) -> Any:
+        def read(pointer: ir.Value, kinds: tuple[Any, ...]) -> Any:
+            record = ir.LiteralStructType([context.get_value_type(kind) for kind in kinds])
+            return cgutils.unpack_tuple(builder, builder.load(builder.bitcast(pointer, record.as_pointer())))
+
+        values = read(pointers[1], arguments[:headed]) + read(pointers[0], arguments[headed:])
+        return context.make_tuple(builder, sig.return_type, values)
+
+    def typing(*pointers: Any) -> Any:
+        compiling()  # only a miss in the cache gets here
+        return types.Tuple(arguments)(*pointers)
+
+    unpack.__qualname__ = unpack.__name__ = f"unpack_{name}"
+    define(unpack, typing, lowering)
+    return unpack
+
+
+def _name(function: Callable[..., Any]) -> str:
+    return f"{function.__module__.rpartition('.')[2]}_{function.__name__}_{_VERSION}"
+
+
+@functools.cache
+def _link(function: Any) -> None:
+    """Load the routines that a function calls, itself or through helpers. Cached code needs them too."""
+    for callee in filter(callable, map(function.__globals__.get, function.__code__.co_names)):
+        if callee in _routines:
+            _compile(*_routines[callee], False)
+        elif hasattr(callee, "py_func"):
+            _link(callee.py_func)
+
+
+@functools.cache  # also keeps the machine code alive
+def _compile(function: Callable[..., Any], body: Callable[..., Any], headed: bool) -> Any:
+    _link(function)
+    name = _name(function)
+    scope = {"__name__": __name__, "body": body, "unpack": _unpacker(name, signature(function).args, headed)}
+    entry = python_types.FunctionType(_entry.__code__, scope, name)
+    entry.__qualname__ = name  # the name of its files in the cache
+    with global_compiler_lock:  # level 3 takes twice as long to unroll and split loops that are vectors already
+        level, numba.config.OPT = numba.config.OPT, type(numba.config.OPT)(min(numba.config.OPT, 2))
+        try:
+            compiled = compile_cached(functools.partial(numba.cfunc, signature(_entry), **OPTIONS), entry)
+        finally:
+            numba.config.OPT = level
+    llvmlite.binding.add_symbol(name, compiled.address)
+    return compiled
+
+
+def load(function: Callable[..., None], headed: bool = False) -> Any:
+    """The function as a numba cfunc with `_entry`'s signature."""
+    with _lock:
+        return _compile(function, _inlined(function), headed)
+
+
+_inlined = functools.cache(inline)
+
+
+def routine(emitter: Emitter | None = None) -> Callable[[F], F]:
+    """A large helper that is compiled once and called by name. An emitter stands in for its body."""
+
+    def decorate(function: F) -> F:
+        body = emits(emitter)(function) if emitter else inline(function)
+
+        def emit_call(builder: ir.IRBuilder, *args: ir.Value) -> None:
+            words = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, args))
+            words = builder.bitcast(words, cgutils.voidptr_t)
+            call(builder, _name(function), ir.VoidType(), words, words)
+
+        caller: Any = functools.wraps(function)(lambda *_: None)
+        define(caller, lambda *_: signature(function), lambda _, builder, __, args: emit_call(builder, *args))
+        _routines[caller] = function, body
+        return caller  # type: ignore[no-any-return]
+
+    return decorate

@@ -1,0 +1,1 @@
+"""Convolution: the GEMM microkernel, and the algorithms around it."""

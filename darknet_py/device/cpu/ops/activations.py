@@ -1,0 +1,65 @@
+"""Darknet's activation functions and their slopes."""
+
+from darknet_py.device import Activation as Act
+from darknet_py.device.cpu.codegen.jit import inline
+from darknet_py.device.cpu.codegen.simd import Vec, clip, exp, floor, where
+
+
+@inline
+def logistic(x: Vec) -> Vec:
+    return 1 / (1 + exp(0 - x))
+
+
+@inline
+def _tanh_softplus(x: Vec) -> Vec:
+    e = exp(where(x > 20, 20, x))
+    return e * (e + 2) / (e * (e + 2) + 2)
+
+
+@inline
+def ramp(kind: int) -> tuple[float, float]:
+    """The slopes below and above zero, for the kinds up to RAMP."""
+    below = 1.0 if kind == Act.LINEAR else 0.0 if kind == Act.RELU else 0.01 if kind == Act.RELIE else 0.1
+    return below, 1.1 if kind == Act.RAMP else 1.0
+
+
+@inline
+def curve(x: Vec, kind: int) -> tuple[Vec, Vec]:
+    """The value and the slope at x, for the other kinds. The compiler drops the one that is not used."""
+    if kind == Act.MISH:
+        t = _tanh_softplus(x)
+        return x * t, t + x * (1 - t * t) * logistic(x)
+    if kind == Act.SWISH:
+        s = logistic(x)
+        return x * s, s * (1 + x * (1 - s))
+    if kind == Act.LOGISTIC:
+        s = logistic(x)
+        return s, s * (1 - s)
+    if kind == Act.LOGGY or kind == Act.TANH:
+        steep = 2.0 if kind == Act.TANH else 1.0
+        s = logistic(x * steep)
+        return 2 * s - 1, 2 * steep * s * (1 - s)
+    if kind == Act.GELU:
+        s = logistic(2 * x * (0.797885 + 0.035677 * x * x))
+        return x * s, s * (1 + 2 * x * (1 - s) * (0.797885 + 3 * 0.035677 * x * x))
+    if kind == Act.ELU or kind == Act.SELU:
+        above, below = (1.0507, 1.0507 * 1.6732) if kind == Act.SELU else (1.0, 1.0)
+        e = exp(x)
+        return where(x < 0, below * (e - 1), above * x), where(x < 0, below * e, above)
+    if kind == Act.HARD_MISH:
+        inner = clip(x, -2, 0) / 2 + 1
+        return x * inner, where(x > 0, 1, where(x > -2, x + 1, 0))
+    if kind == Act.STAIR:
+        half = floor(x / 2)
+        rise = x - 2 * half - 1
+        return half + where(rise > 0, rise, 0), where(rise > 0, 1, 0)
+    # The rest are a line from `low` to `high`, with another slope outside.
+    low, high, inside, outside, middle = -1.0, 1.0, 1.0, 0.0, 0.0  # HARDTAN
+    if kind == Act.RELU6:
+        low, high = 0.0, 6.0
+    elif kind == Act.LHTAN:
+        low, outside = 0.0, 0.001
+    elif kind == Act.PLSE:
+        low, high, inside, outside, middle = -4.0, 4.0, 0.125, 0.01, 0.5
+    held = clip(x, low, high)
+    return middle + inside * held + outside * (x - held), where(x > low, where(x < high, inside, outside), outside)

@@ -1,0 +1,212 @@
+"""The threads that run kernels.
+
+numba's own threading layers each fail somewhere (concurrent callers, a fork, a missing library)
+and add seconds of compiling to every kernel. Here workers poll counters in native code, and go
+to sleep in Python once the calls stop. The caller works too, so it never waits for one to wake.
+
+Each thread has its own queue of a job's tasks, so that it gets the same part of an image from one
+layer to the next, and finds it in its cache. When that is empty it helps with the others'.
+"""
+
+import atexit
+import ctypes
+import os
+import struct
+import sys
+import threading
+from typing import Any
+
+import llvmlite.binding
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+from darknet_py.arrays import Host, ceil_div, zeros
+from darknet_py.device.cpu.codegen.jit import Words, call, emits, inline, load
+from darknet_py.device.cpu.codegen.simd import FEATURES, I32, I64
+from darknet_py.device.threads import get_threads
+
+LINE = 16  # words between those of the board that different threads write
+THREADS, SCRATCH, SCRATCH_BYTES, STOP, BUSY, JOB, DONE, QUEUES = 0, 1, 2, 3, LINE, 2 * LINE, 3 * LINE, 4 * LINE
+FUNCTION, TASKS, LENGTH, ARGUMENTS = range(4)  # words of a job
+SPINS = 300  # some microseconds of polling, after which a waiting thread lets others have its core
+PATIENCE = 3000  # polls before a worker sleeps: about a millisecond, longer than Python takes between kernels
+FLUSH_DENORMALS = 0x8040  # bits of x86's MXCSR; denormal arithmetic can be a hundred times slower
+
+
+@emits(lambda b, pointer: b.load_atomic(pointer, "acquire", 8))
+def _peek(pointer: Words) -> int: ...
+
+
+@emits(lambda b, pointer, value: b.atomic_rmw("xchg", pointer, value, "seq_cst"))
+def _swap(pointer: Words, value: int) -> int: ...
+
+
+@emits(lambda b, pointer, value: b.atomic_rmw("add", pointer, value, "seq_cst"))
+def _fetch_add(pointer: Words, value: int) -> int: ...
+
+
+@emits(lambda b, address: b.inttoptr(address, I64.as_pointer()))
+def _words(address: int) -> Words: ...
+
+
+if sys.platform == "win32":
+    _yield = ctypes.windll.kernel32.SwitchToThread
+else:
+    _yield = ctypes.CDLL(None).sched_yield
+llvmlite.binding.add_symbol("darknet_py_yield", ctypes.cast(_yield, ctypes.c_void_p).value)
+
+
+@emits(lambda b: call(b, "darknet_py_yield", ir.VoidType()) and None)
+def _let_others_run() -> None: ...
+
+
+def _emit_run_task(b: ir.IRBuilder, function: Any, arguments: Any, *task: Any) -> None:
+    head = b.bitcast(cgutils.alloca_once_value(b, cgutils.pack_array(b, task)), arguments.type)
+    function = b.inttoptr(function, ir.FunctionType(ir.VoidType(), [arguments.type] * 2).as_pointer())
+    if "+sse2" not in FEATURES:
+        b.call(function, [arguments, head])
+        return
+    old, new = cgutils.alloca_once(b, I32), cgutils.alloca_once(b, I32)
+    call(b, "llvm.x86.sse.stmxcsr", ir.VoidType(), old)
+    b.store(b.or_(b.load(old), I32(FLUSH_DENORMALS)), new)
+    call(b, "llvm.x86.sse.ldmxcsr", ir.VoidType(), new)
+    b.call(function, [arguments, head])
+    call(b, "llvm.x86.sse.ldmxcsr", ir.VoidType(), old)
+
+
+@emits(_emit_run_task)
+def _run_task(function: int, arguments: Words, part: int, parts: int, scratch: int) -> None: ...
+
+
+def _emit_pause(b: ir.IRBuilder) -> None:
+    if "+sse2" in FEATURES:
+        call(b, "llvm.x86.sse2.pause", ir.VoidType())
+
+
+@emits(_emit_pause)
+def _pause() -> None: ...
+
+
+@inline
+def _wait(polls: int) -> int:
+    if polls < SPINS:
+        _pause()
+    else:
+        _let_others_run()
+    return polls + 1
+
+
+@inline
+def _help(board: Words, thread: int) -> None:
+    """Run tasks until every queue is empty."""
+    threads = board[THREADS]
+    for i in range(threads):
+        queue = (thread + i) % threads
+        while _peek(board + QUEUES + queue * LINE) > 0:
+            left = _fetch_add(board + QUEUES + queue * LINE, -1)
+            if left > 0:  # the job cannot end before this task does, so it is safe to read
+                job, scratch = _words(board[JOB]), board[SCRATCH] + thread * board[SCRATCH_BYTES]
+                part = _queued(job[TASKS], queue + 1, threads) - left
+                _run_task(job[FUNCTION], job + ARGUMENTS, part, job[TASKS], scratch)
+                _fetch_add(board + DONE, 1)
+
+
+@inline
+def _queued(tasks: int, queues: int, threads: int) -> int:
+    """The tasks in the first so many queues. A lone task is the caller's."""
+    return (tasks * queues + threads - 1) // threads
+
+
+def _work(board: Words, thread: int, job: int, end: int) -> None:
+    """Thread 0 posts the jobs up to `end` in turn. The others return when none has come for a while."""
+    polls = 0
+    while job < end:
+        tasks, threads, polls = _words(job)[TASKS], board[THREADS], 0
+        board[JOB], board[DONE] = job, 0
+        for queue in range(threads):
+            count = _queued(tasks, queue + 1, threads) - _queued(tasks, queue, threads)
+            if count:
+                _swap(board + QUEUES + queue * LINE, count)
+        _help(board, 0)
+        while _peek(board + DONE) < tasks:
+            polls = _wait(polls)
+        job += 8 * _words(job)[LENGTH]
+    while thread and not _peek(board + STOP) and (polls < PATIENCE or _peek(board + BUSY)):
+        polls = _wait(polls)
+        if _peek(board + QUEUES + thread * LINE) > 0:
+            _help(board, thread)
+            polls = 0
+
+
+def address(array: Host) -> int:
+    return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
+
+
+class _Pool:
+    def __init__(self, threads: int) -> None:
+        self.work = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)(load(_work).address)
+        self.threads = threads
+        self.board = zeros((QUEUES + threads * LINE,), np.int64)
+        self.board[THREADS], self.address = threads, address(self.board)
+        self.scratch = zeros((threads, 0))
+        self.awake = threading.Event()
+        self.workers = [threading.Thread(target=self.serve, args=[i], daemon=True) for i in range(1, threads)]
+        for worker in self.workers:
+            worker.start()
+
+    def serve(self, thread: int) -> None:
+        while not self.board[STOP]:
+            self.awake.clear()
+            if not self.board[STOP] and not self.board[BUSY]:
+                self.awake.wait()
+            self.work(struct.pack("4q", self.address, thread, 0, 0), None)
+
+    def run(self, jobs: bytes, scratch: int) -> None:
+        if scratch > self.scratch.shape[1]:
+            self.scratch = zeros((self.threads, ceil_div(scratch, 1024) * 1024))
+            self.board[SCRATCH], self.board[SCRATCH_BYTES] = address(self.scratch), self.scratch.strides[0]
+        start: int = ctypes.cast(jobs, ctypes.c_void_p).value  # type: ignore[arg-type, assignment]
+        try:
+            self.board[BUSY] = 1
+            if not self.awake.is_set():
+                self.awake.set()
+            self.work(struct.pack("4q", self.address, 0, start, start + len(jobs)), None)
+        finally:
+            self.board[BUSY] = 0
+
+    def close(self) -> None:
+        self.board[STOP] = 1
+        for worker in self.workers:
+            while worker.is_alive():
+                self.awake.set()
+                worker.join(0.001)
+
+
+_pool: _Pool | None = None
+_lock = threading.Lock()  # one caller at a time: each already uses every thread
+
+
+def _forget_pool() -> None:
+    global _pool, _lock
+    _pool, _lock = None, threading.Lock()
+
+
+def _close_pool() -> None:
+    if _pool:
+        _pool.close()
+
+
+atexit.register(_close_pool)  # no worker may be in machine code that Python is about to free
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_pool)
+
+
+def run_jobs(jobs: bytes, scratch: int) -> None:
+    """Run these jobs one after another, giving each task `scratch` floats."""
+    global _pool
+    with _lock:
+        if _pool is None or _pool.threads != get_threads():
+            _close_pool()
+            _pool = _Pool(get_threads())
+        _pool.run(jobs, scratch)

@@ -1,0 +1,135 @@
+"""A network's memory on an OpenCL device, and the copies to and from it."""
+
+import contextlib
+import os
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import DTypeLike
+
+from darknet_py.arrays import CACHE_LINE, Gpu, Host, zeros
+from darknet_py.device import MemoryLimits
+from darknet_py.device.opencl.platforms import Limits, describe
+from darknet_py.device.opencl.programs import context
+from darknet_py.errors import DarknetError
+
+SMALL = 1 << 22  # bytes that are sooner copied aside than waited for
+OWNER = os.getpid()  # of the process that started the driver
+ADVICE = "Raise subdivisions in the cfg, or lower the batch or the size"
+
+
+class Buffer(cl.Buffer):
+    """pyopencl's own takes no weak reference."""
+
+
+class Buffers:
+    def __init__(self, device: cl.Device, limits: Limits, workspace_images: int) -> None:
+        self.device, self.limits, self.workspace_images = device, limits, workspace_images
+        with self.reporting():
+            self.queue, self.uploads = (cl.CommandQueue(context(device)) for _ in range(2))
+        self.workspaces: dict[str, Gpu] = {}
+        self.kept = weakref.WeakSet[Gpu]()
+        self.pushes = deque[cl.Event](maxlen=32)  # each holds its array, and dropping one waits for it
+        self.staging_free: list[cl.Event] = []
+
+    def describe(self) -> str:
+        return describe(self.device)
+
+    def memory_limits(self) -> MemoryLimits:
+        """A workspace has at most a thirty-second of the memory, and kept weights an eighth."""
+        return MemoryLimits(self.limits.memory * 3 // 4, self.limits.buffer - CACHE_LINE)
+
+    @contextlib.contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Drivers may allocate at first use, so any call can run out of memory."""
+        if os.getpid() != OWNER:
+            raise DarknetError("OpenCL does not survive a fork. Start the process with `spawn`, or use the CPU in it")
+        try:
+            yield
+        except cl.Error as error:
+            if error.code not in (cl.status_code.OUT_OF_RESOURCES, cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE):
+                raise DarknetError(f"{self.describe()} failed: {error}. `selftest` checks the driver") from None
+            raise DarknetError(f"{self.describe()} is out of memory. {ADVICE} ({error})") from None
+
+    def _allocate(self, size: int) -> Gpu:
+        """Zeros, with room for kernels to read a vector past the end."""
+        if size > self.memory_limits().buffer:  # some drivers do not check
+            raise DarknetError(f"{self.describe()} has no buffer over {self.limits.buffer >> 20} MB. {ADVICE}")
+        with self.reporting():
+            buffer = Buffer(self.queue.context, cl.mem_flags.READ_WRITE, size + CACHE_LINE)
+            cl.enqueue_fill_buffer(self.queue, buffer, bytes(4), 0, size + CACHE_LINE)
+        return buffer
+
+    def mirror(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> tuple[Host, Gpu]:
+        host = zeros(shape, dtype)  # the system gives it memory only once it is written
+        return host, self._allocate(host.nbytes)
+
+    def constant(self, values: Host) -> tuple[Host, Gpu]:
+        host, gpu = self.mirror(values.shape, values.dtype)
+        host[...] = values
+        self.push(host, gpu)
+        return host, gpu
+
+    def workspace(self, name: str, floats: int) -> Gpu:
+        """A reused buffer for results that pass between kernels."""
+        if name not in self.workspaces or self.workspaces[name].size < 4 * floats + CACHE_LINE:
+            self.workspaces[name] = self._allocate(4 * floats)
+        return self.workspaces[name]
+
+    def derive(self, prepared: dict[str, Any] | None, key: Any, floats: int, make: Callable[[Gpu], None]) -> Gpu:
+        """Rearranged weights: kept in `prepared` while there is room, or else made anew in the workspace key[0]."""
+        if prepared is not None and str(key) in prepared:
+            found: Gpu = prepared[str(key)]
+            return found
+        if prepared is None or sum(buffer.size for buffer in self.kept) + 4 * floats > self.limits.memory // 8:
+            buffer = self.workspace(key[0], floats)
+        else:
+            buffer = prepared[str(key)] = self._allocate(4 * floats)
+            self.kept.add(buffer)
+        make(buffer)
+        return buffer
+
+    def pick(self, host: Host, gpu: "Gpu | None") -> Gpu:
+        assert gpu is not None
+        return gpu
+
+    def push(self, host: Host, gpu: "Gpu | None") -> None:
+        with self.reporting():
+            if host.nbytes > SMALL:
+                cl.enqueue_copy(self.queue, self.pick(host, gpu), host)
+            elif host.size:
+                self.pushes.append(cl.enqueue_copy(self.queue, self.pick(host, gpu), host.copy(), is_blocking=False))
+
+    @contextlib.contextmanager
+    def staged(self, host: Host) -> Iterator[Gpu]:
+        """Upload an array on the second queue, while the first computes. It lasts for the kernels launched within."""
+        old, staging = self.workspaces.get("staging"), self.workspace("staging", (host.nbytes + 3) // 4)
+        with self.reporting():
+            self.queue.flush() if staging is old else self.queue.finish()  # a new buffer is still being cleared
+            cl.enqueue_copy(self.uploads, staging, host, wait_for=self.staging_free)
+            self.uploads.finish()
+            yield staging
+            self.staging_free = [cl.enqueue_marker(self.queue)]
+
+    def fetch(self, host: Host, gpu: "Gpu | None") -> Callable[[], Host]:
+        with self.reporting():
+            events = [cl.enqueue_copy(self.queue, host, self.pick(host, gpu), is_blocking=False)] if host.size else []
+
+        def wait() -> Host:
+            with self.reporting():
+                for event in events:
+                    event.wait()
+            return host
+
+        return wait
+
+    def pull(self, host: Host, gpu: "Gpu | None") -> Host:
+        return self.fetch(host, gpu)()
+
+    def finish(self) -> None:
+        with self.reporting():
+            self.queue.finish()

@@ -1,0 +1,1 @@
+"""A pass as a list of operations: tracing, fusion, memory planning and execution."""

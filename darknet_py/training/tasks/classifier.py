@@ -1,0 +1,59 @@
+"""Training a classifier, or an autoencoder, whose truth is its input."""
+
+from contextlib import closing
+
+import numpy as np
+
+from darknet_py.data.reader import Source, read_dataset, read_pictures
+from darknet_py.inference.metrics.accuracy import check_outputs, measure_accuracy
+from darknet_py.inference.metrics.validate import measure_mse
+from darknet_py.layers.softmax import SoftmaxLayer
+from darknet_py.layers.tree import tree_truth
+from darknet_py.network import Network
+from darknet_py.training.tasks.images import ImageTask, as_bytes
+from darknet_py.training.tasks.task import Passes, Sample
+
+
+class Classification(ImageTask):
+    metrics: tuple[str, ...] = "top1", "top5"
+
+    def __init__(self, net: Network, data: Source) -> None:
+        self.tree = None
+        for l in net.layers:
+            if isinstance(l, SoftmaxLayer) and l.groups > 1:
+                raise l.section.error("groups", "needs several labels per image: use train_batch")
+            self.tree = l.tree if isinstance(l, SoftmaxLayer) else self.tree
+        check_outputs(net, dataset := read_dataset(data, training=True))
+        super().__init__(dataset)
+
+    def passes(self, net: Network) -> Passes:
+        smooth, outputs = net.augmentation.label_smooth_eps * (self.classes > 1), net.truth.shape[1]
+        with closing(self.crops(net)) as batches:
+            for x, rows, first in batches:
+                truth, labels = np.zeros((len(x), outputs), np.float32), self.train.labels[rows]
+                truth[:, : self.classes] = smooth / max(self.classes - 1, 1)
+                truth[np.arange(len(x)), labels] = 1 - smooth
+                yield Sample(x, tree_truth(self.tree, labels) if self.tree else truth, first=first)
+
+    def validate(self, net: Network) -> list[float]:
+        return list(measure_accuracy(net, self.valid)[1:3]) if self.valid else []
+
+
+class Autoencoding(ImageTask):
+    metrics: tuple[str, ...] = ("mse",)
+
+    def __init__(self, net: Network, data: Source) -> None:
+        super().__init__(read_pictures(data, training=True))
+        self.names = []
+
+    def passes(self, net: Network) -> Passes:
+        with closing(self.crops(net)) as batches:
+            for x, _, first in batches:
+                pixels = x.transpose(0, 2, 3, 1) / np.float32(255 if as_bytes(net) else 1)
+                yield Sample(x, net.preprocessing.apply(pixels).transpose(0, 3, 1, 2).reshape(len(x), -1), first=first)
+
+    def validate(self, net: Network) -> list[float]:
+        return [measure_mse(net, self.valid).mse] if self.valid else []
+
+    def merit(self, score: float) -> float:
+        return -score

@@ -1,0 +1,76 @@
+"""What the tasks on images share."""
+
+import itertools
+from collections.abc import Generator
+from contextlib import closing
+
+import numpy as np
+
+from darknet_py.arrays import Host
+from darknet_py.data.dataset import Dataset
+from darknet_py.data.images import open_image
+from darknet_py.data.loader import Batch, load_ahead, shuffled
+from darknet_py.data.prepare import DRAWS, augment, resample
+from darknet_py.data.reader import training_splits
+from darknet_py.errors import DarknetError, log
+from darknet_py.inference.classifier import classifier_fit
+from darknet_py.network import Network
+from darknet_py.training.batch import schedule
+
+
+def as_bytes(net: Network) -> bool:
+    """A GPU takes its images as bytes, which upload four times as fast."""
+    return net.input_gpu is not None
+
+
+class ImageTask:
+    unit = "images"
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.train, self.valid = training_splits(dataset)
+        self.classes, self.names, self.inputs = dataset.classes, dataset.names, dataset.inputs
+        self.validation_rows, self.broken = self.valid.size if self.valid else 0, set[int]()
+        classes = f"{self.classes} classes, " * bool(self.classes)
+        log.info("%s%d images to train on and %d to validate.", classes, self.train.size, self.validation_rows)
+
+    def merit(self, score: float) -> float:
+        return score
+
+    def readable_image(self, first: int, channels: int) -> tuple[int, Host]:
+        """Image `first`, or the next one that can be read: one bad file must not end a long run."""
+        for step in range(self.train.size):
+            if (i := (first + step) % self.train.size) not in self.broken:
+                try:
+                    return i, open_image(self.train.picture(i), channels)
+                except DarknetError as error:
+                    self.broken.add(i)
+                    if len(self.broken) > self.train.size // 2:
+                        raise DarknetError(f"most of the training images are unreadable. The latest: {error}") from None
+                    log.warning("Skipped: %s", error)
+        raise DarknetError("none of the training images could be read")
+
+    def crops(self, net: Network) -> Generator[tuple[Host, list[int], int]]:
+        """The input of every pass with a classifier's augmentation, the images that it shows, and its first row."""
+        whole, fit, seed, (passes, again) = (
+            net.shape,
+            classifier_fit(net),
+            net.solver.seed,
+            itertools.tee(schedule(net)),
+        )
+        if net.time_steps > 1:
+            raise net.section.error("time_steps", "needs sequences. [rows] makes one of an image; or use train_batch")
+
+        def batch(_: int, seen: int, own: range) -> Batch[int]:
+            rows = shuffled(self.train.size, seed, seen + own.start, len(own))
+            draws = np.random.default_rng([seed, seen, 1]).random((own.stop, DRAWS))[own.start :].tolist()
+
+            def fill(i: int, out: Host) -> int:
+                row, image = self.readable_image(rows[i], whole.c)
+                augment(resample(image, out, fit, net.preprocessing, cut=False), out, fit, net.augmentation, draws[i])
+                return row
+
+            return Batch(whole._replace(n=len(own)), fill)
+
+        with closing(load_ahead(itertools.starmap(batch, passes), as_bytes(net))) as batches:
+            for (x, rows), (*_, own) in zip(batches, again, strict=False):
+                yield x, rows, own.start

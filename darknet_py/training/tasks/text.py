@@ -1,0 +1,43 @@
+"""Training a text model: each pass reads pieces from random places, and predicts the next byte at every step."""
+
+from pathlib import Path
+
+import numpy as np
+
+from darknet_py.data.reader import read_bytes
+from darknet_py.errors import DarknetError, log
+from darknet_py.files import PathLike
+from darknet_py.inference.text import check_bytes, measure_cross_entropy, one_hot
+from darknet_py.network import Network
+from darknet_py.training.batch import schedule
+from darknet_py.training.tasks.task import Passes, Sample
+
+MAX_HELD_OUT = 100_000  # bytes
+
+
+class TextTask:
+    metrics: tuple[str, ...] = ("valid_loss",)
+    unit = "bytes"
+
+    def __init__(self, net: Network, data: PathLike | None) -> None:
+        check_bytes(net, text := read_bytes(data), data)
+        self.names, self.validation_rows = list[str](), min(len(text) // 10, MAX_HELD_OUT)
+        self.inputs = set[Path]()
+        self.train, self.valid = np.split(text, [len(text) - self.validation_rows])
+        if len(self.train) <= net.time_steps:
+            raise DarknetError(f"{data} has {len(text)} bytes, too few for pieces of time_steps={net.time_steps}")
+        log.info("%d bytes to train on, and the last %d to validate.", len(self.train), len(self.valid))
+
+    def passes(self, net: Network) -> Passes:
+        steps = net.time_steps
+        for _, seen, own in schedule(net):
+            rng = np.random.default_rng([net.solver.seed, seen, 1])
+            firsts = rng.integers(len(self.train) - steps, size=net.solver.batch)[own]
+            rows = one_hot(net, self.train[np.arange(steps + 1)[:, None] + firsts])
+            yield Sample(rows[: -len(own), :, None, None], rows[len(own) :], first=own.start * steps)
+
+    def validate(self, net: Network) -> list[float]:
+        return [measure_cross_entropy(net, self.valid).loss] if len(self.valid) > 1 else []
+
+    def merit(self, score: float) -> float:
+        return -score
