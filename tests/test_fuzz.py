@@ -19,6 +19,7 @@ import time
 import warnings
 from pathlib import Path
 
+import lmdb
 import numpy as np
 import pytest
 from PIL import Image
@@ -32,11 +33,9 @@ from darknet_py.network.budget import weight_bytes
 from darknet_py.network.parser import outline_network
 from darknet_py.network.resize import tally_activations
 from darknet_py.training import checkpointer
-from tests.conversion import test_caffe, test_timm
-from tests.data import test_text_files
-from tests.layers import test_layers
-from tests.network.test_golden import CASES, GOLDEN
+from tests.support import caffe_models, layer_cases, text_files, timm_models
 from tests.support.checks import ROOT
+from tests.support.golden import CASES, GOLDEN
 
 SECONDS, MEMORY = 30, 6 << 30  # for one file
 NUMBERS = [*map(str, (*range(-3, 8), 16, 17, 255, 1024, 65536, 2**31 - 1, 2**32, 0.5, 1e-30, 1e38))]
@@ -95,8 +94,8 @@ def exercise(cfg, weights, rng):
 def cfg(rng):
     shutil.copytree(GOLDEN / rng.choice(CASES), ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.npz"))
     if rng.random() < 0.5:
-        layers = " ".join(rng.sample(list(test_layers.LAYERS.values()), 2))
-        text = f"[net] width=12 height=10 channels=3 {test_layers.STEM} {layers} [cost]"
+        layers = " ".join(rng.sample(list(layer_cases.LAYERS.values()), 2))
+        text = f"[net] width=12 height=10 channels=3 {layer_cases.STEM} {layers} [cost]"
         Path("net.cfg").write_text(text.replace(" ", "\n"))
     damage(rng, "net.cfg", *Path().glob("*.tree"))
     exercise("net.cfg", None, rng)
@@ -109,16 +108,14 @@ def weights(rng):
 
 
 def lists(rng):
-    Path(test_text_files.FOLDER).mkdir()
-    for name in test_text_files.IMAGES:
+    Path(text_files.FOLDER).mkdir()
+    for name in text_files.IMAGES:
         Image.new("RGB", (4, 4)).save(name, "JPEG")
-    for name, text in test_text_files.FILES.items():
+    for name, text in text_files.FILES.items():
         Path(name).write_text(text)
-    damage(
-        rng, *(name for name in test_text_files.FILES if name.endswith((".data", ".list", ".names", ".txt", ".yaml")))
-    )
-    rng.choice([read_dataset, read_box_dataset])(rng.choice(["a.data", test_text_files.FOLDER]), True)
-    dn.new_cfg("detector.cfg", rng.choice(["a.data", test_text_files.FOLDER]), "new.cfg")
+    damage(rng, *(name for name in text_files.FILES if name.endswith((".data", ".list", ".names", ".txt", ".yaml"))))
+    rng.choice([read_dataset, read_box_dataset])(rng.choice(["a.data", text_files.FOLDER]), True)
+    dn.new_cfg("detector.cfg", rng.choice(["a.data", text_files.FOLDER]), "new.cfg")
 
 
 def idx(rng):
@@ -154,9 +151,9 @@ def checkpoint(rng):
 
 
 def caffe_files(rng):
-    text, shapes = rng.choice(list(test_caffe.CASES.values()))
-    text = (test_caffe.INPUT + test_caffe.STEM + text).replace("} ", "}\n")
-    return test_caffe.save_model(Path("n.prototxt"), text, shapes)
+    text, shapes = rng.choice(list(caffe_models.CASES.values()))
+    text = (caffe_models.INPUT + caffe_models.STEM + text).replace("} ", "}\n")
+    return caffe_models.save_model(Path("n.prototxt"), text, shapes)
 
 
 def prototxt(rng):
@@ -173,27 +170,29 @@ def solver(rng):
     kinds = f'net: "net.prototxt"\nlr_policy: "{policy}"\nsolver_type: {rng.randrange(6)}\n'
     Path("solver.prototxt").write_text(kinds + numbers + counts)
     transform = 'source: "db" } transform_param { crop_size: 3 scale: 0.01 mean_value: 9 mirror: 1'
-    Path("net.prototxt").write_text(test_text_files.CAFFE_NET.replace("batch_size: 2", f"batch_size: 2 {transform}"))
-    test_caffe.save_lmdb("db", np.zeros((2, 4, 4, 3), np.uint8), [0, 1])
+    Path("net.prototxt").write_text(text_files.CAFFE_NET.replace("batch_size: 2", f"batch_size: 2 {transform}"))
+    caffe_models.save_lmdb("db", np.zeros((2, 4, 4, 3), np.uint8), [0, 1])
     damage(rng, "solver.prototxt", "net.prototxt")
     dn.train("solver.prototxt", max_batches=2, batch=2, gpu=False)
 
 
 def caffemodel(rng):
     files = caffe_files(rng)
-    Path("mean").write_bytes(new_message("Blob", **test_caffe.blob(np.ones((1, 4, 2, 2)))).SerializeToString())
+    Path("mean").write_bytes(new_message("Blob", **caffe_models.blob(np.ones((1, 4, 2, 2)))).SerializeToString())
     damage(rng, files[1], "mean")
     exercise(*dn.convert(*files, "out", mean="mean"), rng)
     datum = new_message("Datum", channels=3, height=2, width=2, data=bytes(12), label=1).SerializeToString()
-    with test_caffe.lmdb.open("db") as database, database.begin(write=True) as transaction:
+    with lmdb.open("db") as database, database.begin(write=True) as transaction:
         transaction.put(b"a", mutate(datum, rng))
     dn.validate(small_classifier(), "db")
 
 
 def timm(rng):
-    getattr(model := test_timm.Timm(), rng.choice(["resnet", "vgg"]))(np.ones((1, 3, 32, 32)))
+    getattr(model := timm_models.Timm(), rng.choice(["resnet", "vgg"]))(np.ones((1, 3, 32, 32)))
     save_file(model, "m.safetensors")
-    Path("config.json").write_text(json.dumps({"architecture": "vgg11", "pretrained_cfg": test_timm.CONFIG}, indent=0))
+    Path("config.json").write_text(
+        json.dumps({"architecture": "vgg11", "pretrained_cfg": timm_models.CONFIG}, indent=0)
+    )
     damage(rng, "m.safetensors", "config.json")
     exercise(*dn.convert("m.safetensors", out="out"), rng)
 

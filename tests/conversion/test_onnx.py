@@ -8,9 +8,9 @@ import onnxruntime
 import pytest
 
 import darknet_py as dn
-from tests.layers.test_layers import LAYERS, SHAPE, STEM
-from tests.network.test_golden import CASES, GOLDEN
 from tests.support.checks import SHARED, close, open_both
+from tests.support.golden import CASES, GOLDEN
+from tests.support.layer_cases import LAYERS, SHAPE, STEM
 
 RECURRENT = [name for name in CASES if any(kind in name for kind in ("rnn", "lstm", "gru"))]
 

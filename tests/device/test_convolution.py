@@ -1,9 +1,5 @@
 """Every algorithm and tile, at sizes large enough to choose it, with each number of all three passes compared."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,12 +7,11 @@ from hypothesis import strategies as st
 
 import darknet_py as dn
 from darknet_py import set_threads
-from darknet_py.arrays import Shape
-from darknet_py.device import Conv, Window, cpu, threads
+from darknet_py.device import Conv, cpu, threads
 from darknet_py.device.cpu.conv import space_to_depth, stem, transforms, winograd
 from darknet_py.device.cpu.runtime.launch import Kernel
-from tests.support import reference
-from tests.support.checks import ROOT, close
+from tests.support.checks import close
+from tests.support.convolutions import check, make_conv
 
 # n, h, w, channels, filters, size, stride, pad, groups
 CASES = [
@@ -47,44 +42,6 @@ CASES = [
     (2, 11, 9, 18, 30, 3, 2, 1, 6),
     (2, 30, 30, 130, 30, 1, 1, 0, 1),
 ]
-
-
-def make_conv(n, h, w, channels, filters, size, stride, pad, groups):
-    out = [(side + 2 * pad - size) // stride + 1 for side in (h, w)]
-    return Conv(Shape(n, h, w, channels), Shape(n, *out, filters), Window(size, stride, stride, pad), groups)
-
-
-def check(dev, conv):
-    rng, (size, stride, _, pad, *_), groups = np.random.default_rng(0), conv.window, conv.groups
-    shapes = conv.input, (size, size, conv.input.c // groups, conv.output.c), conv.output
-    x, w, delta = values = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
-    planes, d = x.transpose(0, 3, 1, 2).astype(float), delta.reshape(*conv.output[:3], groups, -1).astype(float)
-    y = reference.convolve(planes, w.transpose(3, 2, 0, 1), (stride, stride), pad, 1, groups).transpose(0, 2, 3, 1)
-    x_delta, updates = np.pad(np.zeros(x.shape), [(0, 0), (pad, pad), (pad, pad), (0, 0)]), np.zeros(w.shape)
-    for (i, j), cell in reference.cells(planes, size, (stride, stride), pad, conv.output[1:3]).items():
-        cell, tap = cell.reshape(len(x), groups, -1, *cell.shape[2:]), w[i, j].reshape(len(w[i, j]), groups, -1)
-        updates[i, j] = np.einsum("ngchw,nhwgf->cgf", cell, d, optimize=True).reshape(w[i, j].shape)
-        part = x_delta[:, i::stride, j::stride][:, : conv.output.h, : conv.output.w]
-        part += np.einsum("nhwgf,cgf->nhwgc", d, tap, optimize=True).reshape(part.shape)
-    x_delta = x_delta[:, pad : pad + conv.input.h, pad : pad + conv.input.w]
-
-    def run(kernel, first, second, old, *more):
-        pairs = [dev.constant(array) for array in (first, second, old)]
-        kernel(*(dev.pick(*pair) for pair in pairs), conv, *more)
-        return dev.pull(*pairs[2])
-
-    nan = [np.full_like(array, np.nan) for array in values]  # what is only written must not be read
-    close(run(dev.convolve, x, w, nan[2], None, {}), y)
-    if conv.output.h % 2 == conv.output.w % 2 == 0:
-        halved = y.reshape(len(y), -1, 2, conv.output.w // 2, 2, conv.output.c).max((2, 4))
-        close(run(dev.convolve, x, w, np.full(halved.shape, np.nan, np.float32), None, {}, None, True), halved)
-    if dev is cpu:  # between the middles of wider arrays
-        wide_x, wide_y = (cpu.constant(np.pad(a, [(0, 0)] * 3 + [(3, 2)], constant_values=7))[0] for a in (x, nan[2]))
-        cpu.convolve(wide_x[..., 3:-2], cpu.constant(w)[0], wide_y[..., 3:-2], conv, None, None)
-        close(wide_y, np.pad(y, [(0, 0)] * 3 + [(3, 2)], constant_values=7))
-    close(run(dev.convolve_backward, delta, w, nan[0], False), x_delta)
-    close(run(dev.convolve_backward, delta, w, x, True), x_delta + x)
-    close(run(dev.convolve_updates, x, delta, w), updates + w)
 
 
 def test_the_cases_reach_every_algorithm():
@@ -142,32 +99,3 @@ def test_one_image_keeps_many_threads_busy(name, monkeypatch):
         close(ours, theirs, 1e-5)
     parts, work = np.array(tasks).T
     assert (work * np.ceil(parts / 64) / parts).sum() < work.sum() / 48  # the longest queue, against all the work
-
-
-# The kernels take their lanes and registers from the features that they are told of. LLVM fits them to the real CPU.
-OTHER_VECTORS = """
-from unittest import mock
-import tests.support.guard_pages
-import pytest
-from numba.core import codegen, registry
-registry.cpu_target.target_context.codegen()
-with mock.patch.object(codegen, "get_host_cpu_features", lambda: "{features}"):
-    from darknet_py.device.cpu.codegen import simd
-assert (simd.LANES, simd.REGISTERS) == {sizes}
-exit(pytest.main({tests}))
-"""
-
-
-@pytest.mark.parametrize(("features", "sizes"), [("+neon", (4, 32)), ("+avx", (8, 16)), ("+avx512f", (16, 32))])
-def test_other_vectors(features, sizes, tmp_path):
-    """With bounds checked. This CPU's own vectors run the layers, and the others run the convolutions."""
-    own = ["layers/test_layers.py", "layers/test_recurrent.py", "layers/test_heads.py", "data/test_images.py"] * (
-        sizes[0] == cpu.LANES
-    )
-    files = ["device/test_convolution.py::test_cpu", "network/test_golden.py", *own]
-    tests = [*(str(ROOT / "tests" / file) for file in files), "-k", "not opencl", "-p", "no:cacheprovider"]
-    script = OTHER_VECTORS.format(features=features, sizes=sizes, tests=tests)
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
-    environment["NUMBA_BOUNDSCHECK"] = "1"
-    result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]

@@ -18,8 +18,8 @@ from darknet_py.cli import selftest
 from darknet_py.device.opencl import convolution, open_gpu, programs, tiles, tuned, tuner
 from darknet_py.device.opencl.patches import Job, patches_of
 from darknet_py.device.opencl.runtime import Runtime
-from tests.device.test_convolution import check, make_conv
 from tests.support.checks import LIMITS, close, force_limits
+from tests.support.convolutions import check, make_conv
 
 pytestmark = pytest.mark.usefixtures("opencl")
 TILES = [(kind, tile) for kind in tiles.TILES for tile in tiles.TILES[kind]]

@@ -7,88 +7,12 @@ from hypothesis import strategies as st
 
 import darknet_py as dn
 from tests.support.checks import check_forward, check_gradients, check_resize, close, open_both
+from tests.support.layer_cases import LAYERS, SHAPE, STEM
 from tests.support.reference import ACTIVATIONS
 
-STEM = "[convolutional] filters=6 size=3 pad=1 activation=tanh"  # something upstream that learns
-CONV = "[convolutional] activation=leaky"
-LAYERS = {
-    "conv": f"{CONV} filters=21 size=3 pad=1",
-    "conv_bn": f"{CONV} filters=5 size=3 batch_normalize=1",
-    "conv_point": f"{CONV} filters=17 size=1",
-    "conv_point_strided": f"{CONV} filters=4 size=1 stride=2",
-    "conv_even": f"{CONV} filters=4 size=2 stride_x=2 padding=3",
-    "conv_groups": f"{CONV} filters=9 size=3 groups=3 stride=2 pad=1",
-    "conv_depthwise": f"{CONV} filters=6 groups=6 size=5 pad=1 stride=2",
-    "conv_dilated": f"{CONV} filters=4 size=3 dilation=2 pad=1",
-    "conv_shared": f"{CONV} filters=6 size=3 batch_normalize=1 {CONV} filters=6 size=3 batch_normalize=1 share_index=1",
-    "connected": "[avgpool] [connected] output=7 activation=swish",
-    "connected_bn": "[avgpool] [connected] output=7 batch_normalize=1 activation=tanh",
-    "maxpool": "[maxpool] size=2 stride=2",
-    "maxpool_overlapping": "[maxpool] size=3 stride=1",
-    "maxpool_sparse": "[maxpool] size=2 stride_x=3 stride_y=1 padding=0",
-    "avgpool": "[avgpool]",
-    "dropout": "[dropout] probability=0",
-    "lrn": "[lrn] size=4 alpha=0.1 kappa=2",
-    "batchnorm": "[batchnorm]",
-    "route": f"{CONV} filters=3 [route] layers=-1,0,0",
-    "route_groups": f"{CONV} filters=4 [route] layers=0,1 groups=2 group_id=1",
-    "route_dead_branch": f"{CONV} filters=4 [route] layers=0",
-    "shortcut": f"{CONV} filters=6 [shortcut] from=0 activation=mish alpha=0.5 beta=2",
-    "shortcut_several": f"{CONV} filters=9 {CONV} filters=7 [shortcut] from=0,1,-1 activation=relu",
-    "shortcut_larger": f"{CONV} filters=8 stride=2 [shortcut] from=0",
-    "shortcut_smaller": f"{CONV} filters=8 stride=2 [route] layers=0 [shortcut] from=1",
-    "shortcut_weighted": f"{CONV} filters=6 [shortcut] from=0 weights_type=per_feature",
-    "shortcut_relu": f"{CONV} filters=8 [shortcut] from=0 weights_type=per_channel weights_normalization=relu",
-    "shortcut_softmax": f"{CONV} filters=6 [shortcut] from=0 weights_type=per_feature weights_normalization=softmax",
-    "upsample": "[upsample] stride=3 scale=0.5",
-    "downsample": "[upsample] stride=-4",
-    "upsample_branch": "[upsample] [upsample] stride=-2 [shortcut] from=0",
-    "reorg": f"{CONV} filters=8 [reorg] stride=2",
-    "reorg_extra": "[reorg] extra=2",
-    "reorg3d": "[reorg3d] stride=2",
-    "sam": f"{CONV} filters=6 [sam] from=0 activation=tanh",
-    "sam_square": "[sam] from=-1",
-    "scale_channels": f"[avgpool] {CONV} filters=6 [scale_channels] from=0 activation=leaky",
-    "scale_pixels": f"{CONV} filters=1 [scale_channels] from=0 scale_wh=1",
-    "local_avgpool": "[local_avgpool] size=3 stride=2",
-    "local_avgpool_branch": "[local_avgpool] size=4 stride=1 [route] layers=0,1",
-    "conv_wide": f"{CONV} filters=5 size_x=7 size_y=1 padding_x=3",
-    "conv_tall": f"{CONV} filters=9 groups=3 size_x=1 size_y=4 padding_y=2 padding_x=1 stride=2",
-    "conv_oblong_depthwise": f"{CONV} filters=6 groups=6 size_x=2 size_y=3 dilation=2 padding_y=1 batch_normalize=1",
-    "deconv": "[deconvolutional] filters=5 size=4 stride=2 padding=1 activation=tanh batch_normalize=1",
-    "deconv_depthwise": "[deconvolutional] filters=6 groups=6 size=3 stride=2 pad=1 activation=leaky",
-    "deconv_branch": "[deconvolutional] filters=4 groups=2 size_x=3 size_y=1 padding_x=2 dilation=2 [route] layers=0,1",
-    "maxpool_ceil": "[maxpool] size=3 stride=2 padding=0 ceil=1",
-    "local_avgpool_ceil": "[local_avgpool] size=3 stride=2 padding=2 ceil=1 count_padding=1",
-    "lrn_across": "[lrn] region=across size=3 alpha=2 kappa=0.5",
-    "lrn_within": "[lrn] region=within size=3 alpha=2 [route] layers=0,1",
-    "scale": "[batchnorm] normalize=0 activation=tanh",
-    "prelu": "[activation] activation=prelu",
-    "prelu_shared": "[activation] activation=prelu shared=1 [route] layers=0,1",
-    "leaky_slope": "[activation] activation=leaky slope=0.3",
-    "cube": "[activation] activation=power power=3 scale=2 shift=-0.5",
-    "root": "[activation] activation=power power=-0.5 shift=1.5 [route] layers=0,1",
-    "exp": "[activation] activation=exp scale=0.5 shift=1",
-    "log": "[activation] activation=log scale=-1 shift=2 factor=3",
-    "abs": "[activation] activation=abs",
-    "softplus": "[activation] activation=softplus scale=12",
-    "step": "[activation] activation=step shift=-0.2 [route] layers=0,1",
-    "mvn": "[mvn]",
-    "mvn_across": "[mvn] across_channels=1 [mvn] normalize_variance=0",
-    "slice": f"{CONV} filters=9 [route] layers=1 first_channel=2 channels=5 {CONV} filters=3 [route] layers=2,3,1",
-    "crop_like": f"{CONV} filters=2 size=3 [route] layers=0 [crop] like=1 top=2 left=1 noadjust=1",
-    "reshape": "[reorg] shape=3,-1,0 [avgpool]",
-    "softmax_inner": "[avgpool] [softmax] jacobian=1 groups=2 temperature=2",
-    "softmax_spatial": "[softmax] spatial=1 jacobian=1",
-    **{
-        name: f"{CONV} filters=6 [shortcut] from=0 alpha=5 beta=5 [activation] activation={name}"
-        for name in ACTIVATIONS
-    },
-}
 LOSSES = ["[softmax]", "[cost] type=smooth", "[cost] type=masked scale=0.5", "[connected] output=4 [softmax]"]
 LOSSES += [f"[local] filters=3 size=3 activation=elu {options} [cost]" for options in ("pad=1", "stride=2")]
 LOSSES += ["[softmax] spatial=1 scale=0.3", *(f"[cost] type={kind}" for kind in ("logistic", "hinge", "squared_hinge"))]
-SHAPE = (4, 3, 10, 12)
 
 
 @pytest.mark.parametrize("layers", [*(f"{row} [cost]" for row in LAYERS.values()), *LOSSES], ids=[*LAYERS, *LOSSES])

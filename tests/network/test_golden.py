@@ -1,8 +1,5 @@
 """Against the numbers that C Darknet gives. See golden/README.md."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -10,15 +7,7 @@ import darknet_py as dn
 from darknet_py.data.prepare import place
 from darknet_py.inference.batches import Shown
 from darknet_py.inference.detector import finder
-
-GOLDEN = Path(__file__).parents[1] / "golden"
-CASES = [cfg.parent.name for cfg in sorted(GOLDEN.glob("*/net.cfg"))]
-
-
-def open_case(name, gpu, train=False):
-    folder = GOLDEN / name
-    net = dn.load_network(folder / "net.cfg", folder / "net.weights", gpu, train=train)
-    return net, np.load(folder / "case.npz"), json.loads((folder / "meta.json").read_text())
+from tests.support.golden import CASES, GOLDEN, open_case
 
 
 @pytest.mark.parametrize("name", CASES)
