@@ -1,8 +1,7 @@
 """The syntax of .cfg and .data files. What a key means is up to whoever asks for it."""
 
-import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -17,15 +16,35 @@ LARGEST = 2**31 - 1
 COMMENT = r"^\s*[#;].*|\s#.*"  # a path may hold a `#`, so one that touches a value is cut later
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 INTEGER = re.compile(r"[+-]?\d+(\.0*)?", re.ASCII)
+DECIMAL_COMMA = re.compile(r"[+-]?(0,\d+|\d+,(?!\d{3}$)\d+)([eE][+-]?\d+)?", re.ASCII)  # 1,000 may be a thousand
+LONG_NAME = 6  # letters. In a shorter name, one more or less may well make another: selu, serlu
+
+
+def _is_typo(word: str, name: str) -> bool:
+    """Whether two neighbours are swapped, a letter is missing, or there is an extra one inside.
+
+    Another letter, or an extra one at either end, is how variants are named: silu, siou, adamw, stride_w.
+    """
+    swapped = [name[:i] + name[i + 1] + name[i] + name[i + 2 :] for i in range(len(name) - 1)]
+    if word in swapped or word.replace("_", "") == name.replace("_", ""):
+        return True
+    missing = any(name[:i] + name[i + 1 :] == word for i in range(len(name)))
+    extra = any(word[:i] + word[i + 1 :] == name for i in range(1, len(word) - 1))
+    return len(name) >= LONG_NAME and (missing or extra)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), list(known), 1, 0.7)
-    return f" (did you mean {close[0]}?)" if close else ""
+    """Advice for an unknown word, only if it misspells one known name. A name that is merely similar usually means
+    another function, and taking it would give wrong results."""
+    word = word.lower().replace("-", "_")
+    close = [name for name in known if abs(len(name) - len(word)) <= 2 and _is_typo(word, name)]
+    return f" (did you mean {close[0]}?)" if len(close) == 1 else ""
 
 
 @dataclass
 class Section:
+    """A [heading] and its keys. Each getter notes the key that it was asked for, so that the rest can be reported."""
+
     name: str
     path: Path
     line: int
@@ -33,10 +52,14 @@ class Section:
     asked: set[str] = field(default_factory=set)
 
     def where(self, key: str = "") -> str:
-        return f"{self.path}:{self.options[key][1] if key in self.options else self.line}"
+        """The file and line of a key, or of the heading if the key is absent."""
+        line = self.options[key][1] if key in self.options else self.line
+        return f"{self.path}:{line}"
 
     def error(self, key: str, problem: str) -> DarknetError:
-        subject = f"{key}={self.options[key][0]}" if key in self.options else f"[{self.name}]" if self.name else ""
+        subject = f"[{self.name}]" if self.name else ""
+        if key in self.options:
+            subject = f"{key}={self.options[key][0]}"
         return DarknetError(f"{self.where(key)}: {subject} {problem}")
 
     def raw(self, key: str) -> str:
@@ -44,6 +67,7 @@ class Section:
         return self.options.get(key, ("", 0))[0]
 
     def word(self, key: str) -> str:
+        """The value without its spaces and its comment."""
         return "".join(self.raw(key).partition("#")[0].split())
 
     def file(self, key: str) -> Path | None:
@@ -56,9 +80,11 @@ class Section:
         return choices[word]
 
     def _parse(self, key: str, text: str, whole: bool, minimum: float, maximum: float) -> float:
-        if not (INTEGER if whole else NUMBER).fullmatch(text):
-            hint = f" (did you mean {text.replace(',', '.')}?)" if not whole and text.count(",") == 1 else ""
-            raise self.error(key, f"is not a {'whole ' * whole}number{hint}")
+        if whole and not INTEGER.fullmatch(text):
+            raise self.error(key, "is not a whole number")
+        if not NUMBER.fullmatch(text):
+            hint = f" (did you mean {text.replace(',', '.')}?)" if DECIMAL_COMMA.fullmatch(text) else ""
+            raise self.error(key, f"is not a number{hint}")
         if float(text) < minimum:
             raise self.error(key, f"must be at least {minimum}")
         if float(text) > maximum:
@@ -93,36 +119,36 @@ class Section:
         for key in self.among(*keys):
             raise self.error(key, "is not supported")
 
-    def report_unused(self) -> None:
+    def report_unused(self, harmless: Container[str] = ()) -> None:
+        owner = f"[{self.name}]" if self.name else "this file"
         for key in self.options:
-            if key not in self.asked:
+            if key not in self.asked and key not in harmless:
                 hint = suggest(key, self.asked - self.options.keys())
-                log.warning(
-                    "%s: %s is not a key of %s, and is ignored%s",
-                    self.where(key),
-                    key,
-                    f"[{self.name}]" if self.name else "this file",
-                    hint,
-                )
+                log.warning("%s: %s is not a key of %s, and is ignored%s", self.where(key), key, owner, hint)
 
 
 def read_sections(path: Path, text: str | None = None) -> list[Section]:
     """The first section has no name: it holds the keys before any heading, as all of a .data file's are."""
     sections = [Section("", path, 1)]
-    for number, line in split_lines(path, read_text(path, MAX_BYTES) if text is None else text, COMMENT):
+    if text is None:
+        text = read_text(path, MAX_BYTES)
+    for number, line in split_lines(path, text, COMMENT):
+        heading = re.fullmatch(r"\[([^\]]*)\](#.*)?", "".join(line.split()))
         key, equals, value = line.partition("=")
-        if heading := re.fullmatch(r"\[([^\]]*)\](#.*)?", "".join(line.split())):
+        if heading:
             sections.append(Section(heading[1].lower(), path, number))
         elif not equals or not key:
             raise DarknetError(f"{path}:{number}: expected [section] or key=value, not {line[:60]!r}")
         elif value:
-            sections[-1].options.setdefault("".join(key.split()).lower(), (value.strip(), number))  # the first one wins
+            key = "".join(key.split()).lower()
+            sections[-1].options.setdefault(key, (value.strip(), number))  # of a repeated key, the first counts
     return sections
 
 
 def read_cfg(cfg: PathLike) -> list[Section]:
     """[net] and then the layers, from a path or the name of a shipped cfg."""
-    path, names = Path(cfg), {path.stem: path for path in sorted(shipped("cfg").glob("*.cfg"))}
+    path = Path(cfg)
+    names = {path.stem: path for path in sorted(shipped("cfg").glob("*.cfg"))}
     if not path.is_file():
         if str(cfg) not in names and not path.exists():
             raise DarknetError(f"there is no file {cfg}. The shipped networks are {', '.join(names)}")

@@ -83,12 +83,14 @@ def test_an_image_array_of_another_type_range_or_order_is_refused(image, tiny):
 
 def test_memory_is_flat_over_calls_and_loads(write):
     cfg = write("[net] width=32 height=32 channels=3 [conv] filters=6 size=3 stride=4 [yolo] classes=1 anchors=9,9")
-    net, rng = dn.load_network(cfg), np.random.default_rng(0)
+    dn.save_weights(dn.load_network(cfg), weights := cfg.with_suffix(".weights"))
+    net, rng = dn.load_network(cfg, weights), np.random.default_rng(0)
 
     def use(count):
         for i in range(count):
             dn.resize_network(net, *[32 + 8 * (i // 10 % 5)] * 2)
-            dn.detect(net if i % 20 else dn.load_network(cfg), np.zeros((*rng.integers(1, 99, 2), 3), np.uint8), 0.01)
+            image = np.zeros((*rng.integers(1, 99, 2), 3), np.uint8)
+            dn.detect(net if i % 20 else dn.load_network(cfg, weights), image, 0.01)
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 

@@ -45,8 +45,8 @@ def python(script, **environment):
 def test_01_nothing_needs_building():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     assert project["build-system"]["requires"] == ["hatchling"] and "hooks" not in project["tool"]["hatch"]["build"]
-    script = "import darknet_py as dn; print(len(dn.classify(dn.load_network('mlp'), 'data/images/bag.png')))"
-    assert python(script, PATH="").stdout == "5\n"
+    script = "import darknet_py as dn; print(len(dn.network_predict(dn.load_network('mlp'), [[[[0.5] * 28] * 28]])))"
+    assert python(script, PATH="").stdout == "1\n"
 
 
 def test_02_no_device_says_what_to_install(run, monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.cfg import Section
 
-MISSING = "cutmix mixup blur gaussian_noise ema_alpha adversarial_lr mosaic_bound track augment_speed contrastive"
+MISSING = "cutmix mixup blur ema_alpha"
 
 
 @dataclass

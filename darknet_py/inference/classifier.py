@@ -14,6 +14,7 @@ from darknet_py.inference.batches import Shown, run_image, run_images
 from darknet_py.layers.softmax import SoftmaxLayer
 from darknet_py.layers.tree import path_products
 from darknet_py.network import Network, output_layers, require
+from darknet_py.network.fresh import require_weights
 
 
 class Prediction(NamedTuple):
@@ -48,6 +49,7 @@ def best_classes(scores: Host, top: int) -> list[int]:
 
 
 def predictions(net: Network, scores: Host, top: int) -> list[Prediction]:
+    require_weights(net)
     return [Prediction(i, class_name(net, i), float(scores[i])) for i in best_classes(scores, top)]
 
 

@@ -15,6 +15,7 @@ from darknet_py.errors import DarknetError
 from darknet_py.inference.batches import Reader, Shown, run_image, run_images
 from darknet_py.inference.classifier import class_name
 from darknet_py.network import Network, require
+from darknet_py.network.fresh import require_weights
 
 THRESH, NMS = 0.25, 0.45
 MAX_CANDIDATES = 30_000  # the best pairs of a box and a class in one image, that go on to suppression
@@ -70,6 +71,7 @@ def finder(net: Network, thresh: float, nms: float) -> Reader[Found]:
 
 
 def detections(net: Network, found: Found) -> list[Detection]:
+    require_weights(net)
     boxes = found.boxes * ((found.width, found.height) * 2)
     boxes[:, :2] -= boxes[:, 2:] / 2
     rows = zip(found.classes.tolist(), found.scores.tolist(), boxes.tolist(), strict=True)

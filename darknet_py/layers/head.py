@@ -47,12 +47,12 @@ def read_head(l: HeadLayer, section: Section, setup: Setup, classes: int) -> Non
 
 def read_anchors(l: HeadLayer, section: Section, mask: list[int]) -> None:
     """Two slips that stock cfgs have are mended where the list itself shows what was meant."""
-    count, sizes = section.integer("num", 1, 1, 1024), section.numbers("anchors", minimum=1e-6)
+    count, sizes = section.integer("num", 1, 1, 1024), section.numbers("anchors", minimum=0)
     spaced = re.sub(r"(?<=\d)\s+(?=\d)", ",", section.raw("anchors"))
     if len(sizes) < 2 * count and spaced != section.raw("anchors"):
         log.warning("%s: anchors lacks a comma between two numbers, and is read with it", section.where("anchors"))
         section.options["anchors"] = spaced, section.options["anchors"][1]
-        sizes = section.numbers("anchors", minimum=1e-6)
+        sizes = section.numbers("anchors", minimum=0)
     if count <= max(mask, default=0) < len(sizes) // 2:
         count = len(sizes) // 2
         log.warning("%s: num is too low for the mask, and is read as %d", section.where("num"), count)
@@ -86,6 +86,8 @@ def check_inputs(l: HeadLayer, setup: Setup, found: int, needed: int, why: str) 
 def resize_head(l: HeadLayer, setup: Setup, coords: int, unit: tuple[int, int]) -> None:
     """The cfg's anchors count in `unit`: the width and height of the image, in pixels or in cells."""
     (n, h, w, c), entries = setup.input, coords + 1 + l.classes
+    if setup.train and not l.anchors.all(1).any():  # beside a proper anchor, an empty one is just never chosen
+        raise l.section.error("anchors", "gives only empty boxes, so nothing can be learnt. Make each 0 at least 1")
     check_inputs(l, setup, c, len(l.mask) * entries, f"(classes + {coords + 1}) x {len(l.mask)} anchors")
     resize_output(l, setup, setup.input)
     l.grid, l.anchor_sizes = Grid(n, h, w, len(l.mask), entries, l.classes), (l.anchors / unit).astype(np.float32)

@@ -5,8 +5,10 @@ import numpy as np
 from darknet_py.arrays import A, Host
 from darknet_py.boxes import BoxLoss, YoloLoss
 from darknet_py.cfg import Section
+from darknet_py.device import Activation
 from darknet_py.device.backend import host
 from darknet_py.layer import LayerType, Setup, State, axpby
+from darknet_py.layers.bias_activation import BiasActivationLayer
 from darknet_py.layers.head import (
     HeadLayer,
     backward_head_layer,
@@ -58,6 +60,14 @@ def _read_loss(l: YoloLayer, section: Section, train: bool) -> None:
         raise section.error(key, "is not supported in training")
 
 
+def _check_input_activation(l: YoloLayer, setup: Setup) -> None:
+    """With new_coords=1 the head applies no logistic function of its own, so any other input gives scores above 1."""
+    before = setup.earlier[-1] if setup.earlier else None
+    if l.loss.new_coords and isinstance(before, BiasActivationLayer) and before.activation != Activation.LOGISTIC:
+        where = before.section.where("activation")
+        raise l.section.error("new_coords", f"needs activation=logistic in the layer before it, at {where}")
+
+
 def make_yolo_layer(section: Section, setup: Setup) -> YoloLayer:
     gaussian = section.name == "gaussian_yolo"
     l = YoloLayer(GAUSSIAN_YOLO if gaussian else YOLO, section, setup)
@@ -69,6 +79,7 @@ def make_yolo_layer(section: Section, setup: Setup) -> YoloLayer:
     l.nms_power = section.choice("nms_kind", "default", powers)
     _read_loss(l, section, setup.train)
     resize_yolo_layer(l, setup)
+    _check_input_activation(l, setup)
     start_quietly(l, setup)
     return l
 

@@ -61,6 +61,7 @@ class Network:
     passes = 0  # that batch norm's rolling statistics have seen
     ranks = ALONE  # that train it together
     local_rank = 0  # among those on this host
+    fresh_checksum: int | None = None  # of the random weights that it was made with, while it may still have them
     alexeyab = False  # whether its weights file was in that fork's order
 
 

@@ -18,6 +18,8 @@ from darknet_py.layers.head import HeadLayer
 from darknet_py.layers.recurrent import RecurrentLayer
 from darknet_py.network import Network, output_layers
 from darknet_py.network.budget import check_memory
+from darknet_py.network.fresh import note_fresh_weights
+from darknet_py.network.ignored_keys import report_keys
 from darknet_py.network.resize import locate, nearest_sizes, resize_input, resize_network, setup_for
 from darknet_py.network.solver import read_solver
 from darknet_py.network.weights import load_weights
@@ -57,7 +59,6 @@ def outline_network(sections: list[Section], train: bool) -> Network:
     net.solver, net.letter_box = read_solver(options), options.flag("letter_box")
     net.time_steps = options.integer("time_steps", 1, 1, MAX_STEPS)
     net.shape = _input_shape(options)._replace(n=(net.solver.rows if train else 1) * net.time_steps)
-    options.among("seen", "max_epochs", "try_fix_nan")  # in stock cfgs, and of no effect on a sound run
     net.augmentation = read_augmentation(options, net.shape.w)
     net.preprocessing = read_preprocessing(options, net.shape.c)
     net.outputs = [i % len(layers) for i in options.integers("outputs", -len(layers), len(layers) - 1)]
@@ -69,7 +70,7 @@ def outline_network(sections: list[Section], train: bool) -> Network:
         advice = nearest_sizes(lambda shape: _make_layers(net, layers, Tally(), shape), net.shape, None)
         raise ShapeError(f"{error}{advice}") from None
     for section in sections:
-        section.report_unused()
+        report_keys(section, train)
     return net
 
 
@@ -102,6 +103,8 @@ def build_network(
         elif p not in loaded:
             p.values[...] = p.initial
         net.dev.push(p.values, p.values_gpu)
+    if weights is None:
+        note_fresh_weights(net)
 
 
 def load_names(net: Network, weights: PathLike | None, names: PathLike | None) -> None:

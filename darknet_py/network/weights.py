@@ -1,7 +1,5 @@
 """Darknet's .weights files: a header, then bare float32 arrays in the order of the layers."""
 
-import itertools
-import math
 import os
 import struct
 from pathlib import Path
@@ -10,37 +8,55 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from darknet_py.arrays import Host
+from darknet_py.device import BATCHNORM_EPSILON
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike, replacing, reporting
 from darknet_py.layer import Layer, Param, Piece
-from darknet_py.network import Network, class_layers
+from darknet_py.layers.convolutional import ConvolutionalLayer
+from darknet_py.network import Network
+from darknet_py.network.weights_fit import COLOURS, WeightsFit, explain_length, is_exact, misfit
 
 SLAB = 1 << 18  # floats reordered at a time, so that both orders stay in the cache
+ALEXEYAB_REVISION = 5
+ROUNDING = 1e-3  # how far below 0 a variance can come by rounding, or by a converter's subtracting its epsilon
+MAX_SEEN = 1 << 48  # more rows than any run sees, and less than a 32-bit count and a float make when read as one
+SETTLED = 1000  # passes: enough for batch norm's rolling statistics to move at Darknet's own rate
 
 
 class Header(NamedTuple):
+    size: int  # bytes
     seen: int
-    alexeyab: bool
+    alexeyab: bool  # the arrays of [lstm], [gru] and [batchnorm] are in that fork's order
     transposed: bool  # connected weights are [inputs][outputs]
 
 
-def _read_header(file: BinaryIO, path: Path) -> Header:
-    try:
-        major, minor, revision = struct.unpack("<3i", file.read(12))
-        kind = struct.Struct("<Q" if major * 10 + minor >= 2 and max(major, minor) < 1000 else "<I")
-        (seen,) = kind.unpack(file.read(kind.size))
-    except struct.error:
-        raise DarknetError(f"{path} is too short to be a weights file") from None
-    if not 0 <= min(major, minor, revision) <= max(major, minor, revision) < 10_000:
-        raise DarknetError(f"{path} is not a Darknet weights file: it starts with {struct.pack('<2i', major, minor)!r}")
-    return Header(seen, revision == 5, max(major, minor) > 1000)
+def _read_headers(file: BinaryIO, path: Path) -> list[Header]:
+    """The readings of a header, likeliest first: three int32 of version, then `seen` in 32 or 64 bits.
+
+    The version says which, but ports of Darknet write either under any version.
+    """
+    data = file.read(20)
+    if len(data) < 16:
+        raise DarknetError(f"{path} is too short to be a weights file")
+    major, minor, revision = version = struct.unpack_from("<3i", data)
+    if min(version) < 0 or max(version) >= 10_000:
+        raise DarknetError(f"{path} is not a Darknet weights file: it starts with {data[:8]!r}")
+    short = Header(16, int.from_bytes(data[12:16], "little"), revision == ALEXEYAB_REVISION, max(major, minor) > 1000)
+    if len(data) < 20:
+        return [short]
+    long = short._replace(size=20, seen=int.from_bytes(data[12:], "little"))
+    # The other reading must be plausible as well, or a file that is 4 bytes off would load with every array shifted.
+    if major * 10 + minor >= 2 and max(major, minor) < 1000:
+        return [long, short] if long.seen >= MAX_SEEN else [long]
+    return [short, long] if long.seen == short.seen else [short]
 
 
 def write_header(file: BinaryIO, seen: int, alexeyab: bool) -> None:
-    file.write(struct.pack("<3iQ", 0, 2, 5 * alexeyab, seen))
+    file.write(struct.pack("<3iQ", 0, 2, ALEXEYAB_REVISION if alexeyab else 0, seen))
 
 
 def _pieces(l: Layer, alexeyab: bool) -> list[Piece]:
+    """A layer's arrays in the order of one fork's files."""
     return l.stored.get(alexeyab) or [(p, slice(None)) for p in l.params]
 
 
@@ -51,75 +67,111 @@ def _slabs(values: Host, order: tuple[int, ...] | None) -> list[Host]:
     return [values[i : i + step] for i in range(0, len(values), step)]
 
 
-def _other_classes(net: Network, surplus: int, sizes: list[int]) -> dict[int, int]:
-    """If another number of classes explains a file's length: the bytes that it has for each layer that differs."""
-    layers = {l.index: (sizes[l.index] // l.filters * count, l.filters // count) for l, count in class_layers(net)}
-    more, rest = divmod(surplus, sum(step for step, _ in layers.values()) or math.inf)
-    fewest = min([head.classes for head in net.heads] + [outputs for _, outputs in layers.values()], default=0)
-    return {} if rest or fewest + more < 1 else {i: sizes[i] + int(more) * step for i, (step, _) in layers.items()}
+def _fit_file(net: Network, path: Path, headers: list[Header]) -> tuple[Header, WeightsFit]:
+    sizes = [
+        sum(p.values[..., part].nbytes for p, part in _pieces(l, headers[0].alexeyab) if p.loads) for l in net.layers
+    ]
+    file_size = path.stat().st_size
+    for header in headers:
+        fit = explain_length(net, sizes, file_size - header.size)
+        if fit and (net.train or is_exact(net, fit)):
+            return header, fit
+        if fit:
+            raise misfit(net, path, sizes, file_size - header.size)
+    raise misfit(net, path, sizes, file_size - headers[0].size)
 
 
-def _match(net: Network, path: Path, size: int, alexeyab: bool) -> tuple[int, dict[int, int]]:
-    """How many layers a file with `size` bytes after its header holds, and the bytes of those that do not fit."""
-    sizes = [sum(p.values[..., part].nbytes for p, part in _pieces(l, alexeyab) if p.loads) for l in net.layers]
-    ends = list(itertools.accumulate(sizes))
-    count = sum(end <= size for end in ends)
-    if size == ends[-1] or (net.train and size and size in ends):
-        return count, {}
-    problem = f"{path} has {size:,} bytes of weights, but {net.section.path} needs {ends[-1]:,}"
-    if size not in ends and (unfit := _other_classes(net, size - ends[-1], sizes)):
-        if net.train:
-            return len(sizes), unfit
-        raise DarknetError(f"{problem}. They are for another number of classes, and can only start a training run")
-    if size > ends[-1]:
-        raise DarknetError(f"{problem}. They belong to another cfg")
-    l = net.layers[count]
-    where = f"{l.section.where()}, layer {count}, [{l.section.name}]"
-    if size in ends and size:
-        raise DarknetError(f"{problem}. They stop before {where}: a partial file can only start a training run")
-    raise DarknetError(f"{problem}. They stop inside {where}: the file is cut off, or belongs to another cfg")
+def _read_array(file: BinaryIO, path: Path, l: Layer, array: Host, order: tuple[int, ...] | None) -> None:
+    for slab in _slabs(array, order):
+        values = np.frombuffer(file.read(slab.nbytes), "<f4")
+        if not np.isfinite(values).all():
+            raise DarknetError(f"{path} is damaged: the weights of {l.section.where()} hold NaN or infinity")
+        slab[...] = values.reshape(slab.shape)
 
 
-def _read_layer(file: BinaryIO, path: Path, l: Layer, header: Header) -> list[Param]:
+def _read_colour_weights(file: BinaryIO, path: Path, l: Layer, p: Param) -> None:
+    """Fit filters for RGB to another input. A grey image gives what it would have given as RGB, and further channels
+    start with no effect."""
+    height, width, channels, filters = p.values.shape
+    colour = np.empty((height, width, COLOURS, filters), np.float32)
+    _read_array(file, path, l, colour, p.order)
+    if channels == 1:
+        p.values[...] = colour.sum(2, keepdims=True)
+    else:
+        p.values[:, :, :COLOURS] = colour
+        p.values[:, :, COLOURS:] = 0
+
+
+def _mend_variance(path: Path, l: Layer, variance: Host) -> None:
+    """Batch norm takes the root of variance + epsilon. Where that is real, a negative variance stays: converters store
+    another framework's smaller epsilon so."""
+    if variance.min() < -ROUNDING:
+        raise DarknetError(
+            f"{path} gives {l.section.where()}, layer {l.index}, a variance of {variance.min():.3g}, which cannot be "
+            "negative. The file is damaged, or belongs to another cfg"
+        )
+    variance[variance <= np.float32(-BATCHNORM_EPSILON)] = 0
+
+
+def _read_layer(file: BinaryIO, path: Path, l: Layer, header: Header, from_colour: bool) -> list[Param]:
     pieces = [(p, part) for p, part in _pieces(l, header.alexeyab) if p.loads]
+    transposed = header.transposed and l.type.names[0] not in ("convolutional", "crnn", "local")
     for p, part in pieces:
-        turned = header.transposed and p.order and l.type.names[0] not in ("convolutional", "crnn", "local")
-        for slab in _slabs(p.values[..., part], (2, 0, 1, 3) if turned else p.order):
-            values = np.frombuffer(file.read(slab.nbytes), "<f4")
-            if not np.isfinite(values).all():
-                raise DarknetError(f"{path} is damaged: the weights of {l.section.where()} hold NaN or infinity")
-            slab[...] = values.reshape(slab.shape)
+        if from_colour and isinstance(l, ConvolutionalLayer) and p.values is l.weights:
+            _read_colour_weights(file, path, l, p)
+            continue
+        order = (2, 0, 1, 3) if transposed and p.order else p.order
+        _read_array(file, path, l, p.values[..., part], order)
+        if p.rolls and p.initial == 1:  # of the two rolling statistics, the mean starts at 0 and the variance at 1
+            _mend_variance(path, l, p.values[..., part])
     return [p for p, _ in pieces]
+
+
+def _report_fit(net: Network, path: Path, fit: WeightsFit) -> None:
+    last = len(net.layers) - 1
+    if fit.colour_stem:
+        how = "summed over the colours" if net.shape.c == 1 else "0 for the other channels"
+        log.info("%s is for %d channels. The weights of layer %d are %s.", path, COLOURS, fit.colour_stem.index, how)
+    if fit.skipped:
+        noun = "layers" if len(fit.skipped) > 1 else "layer"
+        fresh = f"{noun} {', '.join(map(str, fit.skipped))}"
+        log.info("%s is for another number of classes. Fresh: %s. Loaded: the rest of 0 to %d.", path, fresh, last)
+    elif fit.layers <= last:
+        log.info("%s fills layers 0 to %d. Layers %d to %d start fresh.", path, fit.layers - 1, fit.layers, last)
 
 
 def load_weights(net: Network, path: Path) -> set[Param]:
     """Read the host's arrays, and return those that the file held."""
+    loaded = set[Param]()
     with reporting(path), path.open("rb") as file:
-        header, loaded, last = _read_header(file, path), set[Param](), len(net.layers) - 1
-        count, unfit = _match(net, path, path.stat().st_size - file.tell(), header.alexeyab)
-        for l in net.layers[:count]:
-            if l.index in unfit:
-                file.seek(unfit[l.index], os.SEEK_CUR)
+        header, fit = _fit_file(net, path, _read_headers(file, path))
+        file.seek(header.size)
+        for l in net.layers[: fit.layers]:
+            if l.index in fit.skipped:
+                file.seek(fit.skipped[l.index], os.SEEK_CUR)
             else:
-                loaded.update(_read_layer(file, path, l, header))
-    if unfit:
-        fresh = f"layer{'s' * (len(unfit) > 1)} {', '.join(map(str, unfit))}"
-        log.info("%s is for another number of classes. Fresh: %s. Loaded: the rest of 0 to %d.", path, fresh, last)
-    elif count <= last:
-        log.info("%s fills layers 0 to %d. Layers %d to %d start fresh.", path, count - 1, count, last)
-    else:
-        net.seen, net.updates, net.passes = header.seen, header.seen // (net.solver.batch * net.time_steps), 1000
+                loaded.update(_read_layer(file, path, l, header, l is fit.colour_stem))
+    _report_fit(net, path, fit)
     net.alexeyab = header.alexeyab
+    if is_exact(net, fit):
+        net.seen = header.seen
+        net.updates = header.seen // (net.solver.batch * net.time_steps)
+        net.passes = SETTLED
     return loaded
 
 
+def _needs_alexeyab(l: Layer) -> bool:
+    """Only AlexeyAB's order has room for the biases of a [batchnorm] layer."""
+    stored = {p for p, _ in _pieces(l, alexeyab=False)}
+    return any(p.values.any() for p in l.params if p not in stored)
+
+
 def write_weights(net: Network, file: BinaryIO, name: PathLike, layers: int | None = None) -> None:
+    """`name` is for messages. With `layers`, only that many are written, as a file that has seen nothing."""
     kept = net.layers[:layers]
     for p in (p for l in kept for p in l.params):
         net.dev.pull(p.values, p.values_gpu)
-    # Only AlexeyAB's order has room for the biases of a [batchnorm] layer.
-    unstored = (p for l in kept for p in set(l.params) - {p for p, _ in _pieces(l, False)})
-    alexeyab = net.alexeyab or any(p.values.any() for p in unstored)
+    alexeyab = net.alexeyab or any(map(_needs_alexeyab, kept))
     write_header(file, net.seen if layers is None else 0, alexeyab)
     for p, part in (piece for l in kept for piece in _pieces(l, alexeyab)):
         for slab in _slabs(p.values[..., part], p.order):

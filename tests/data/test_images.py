@@ -79,7 +79,8 @@ def test_forms_of_one_picture(form, channels, tmp_path):
 
 
 def test_classify_takes_paths_pil_images_and_arrays(tiny, tmp_path):
-    net, image = dn.load_network(tiny), Image.fromarray(PIXELS)
+    dn.save_weights(dn.load_network(tiny), tmp_path / "w")
+    net, image = dn.load_network(tiny, tmp_path / "w"), Image.fromarray(PIXELS)
     image.save(tmp_path / "a.png")
     results = [dn.classify(net, form) for form in (tmp_path / "a.png", str(tmp_path / "a.png"), image, PIXELS)]
     assert results == [results[0]] * 4 and sum(p.score for p in results[0]) == pytest.approx(1)
