@@ -9,13 +9,14 @@ from darknet_py.cfg import read_sections
 from darknet_py.data.dataset import Dataset, Split, whole_split
 from darknet_py.data.folders import read_class_folders, split_folder
 from darknet_py.data.idx import find_idx, read_idx_folder
+from darknet_py.data.image_lists import read_labelled_lists, split_entry
 from darknet_py.data.images import complain
 from darknet_py.data.labels import read_box_folder, read_box_lists
 from darknet_py.data.lists import read_classifier_lists, read_data_file, split_lists
 from darknet_py.data.lmdb import is_lmdb, read_lmdbs
 from darknet_py.data.scenes import scenes
 from darknet_py.errors import DarknetError, log
-from darknet_py.files import PathLike, read_text, shipped
+from darknet_py.files import PathLike, read_lines, read_text, shipped
 
 Source = PathLike | Dataset | None
 
@@ -35,6 +36,9 @@ def read_dataset(data: Source, training: bool) -> Dataset:
         return read_lmdbs(path, None)
     if path.is_dir():
         return read_idx_folder(path) if find_idx(path) else read_class_folders(path)
+    lines = read_lines(path)[:2]
+    if lines and "=" not in lines[-1][1] and split_entry(lines[-1][1])[1].isdecimal():
+        return read_labelled_lists(path)
     return read_classifier_lists(path, training)
 
 
