@@ -1,6 +1,7 @@
 """Darknet in Python. See docs/python.md."""
 
 from darknet_py.conversion.models import convert
+from darknet_py.conversion.named import load_network
 from darknet_py.data.video import read_video
 from darknet_py.device.threads import set_threads
 from darknet_py.errors import DarknetError, ShapeError
@@ -11,7 +12,6 @@ from darknet_py.inference.metrics.validate import validate
 from darknet_py.inference.predict import network_predict, reset_state
 from darknet_py.inference.text import generate
 from darknet_py.network import Network
-from darknet_py.network.parser import load_network
 from darknet_py.network.resize import resize_network
 from darknet_py.network.weights import save_weights
 from darknet_py.training.run import train

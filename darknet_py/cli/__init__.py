@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterator
 
 from darknet_py.cli.arguments import parse_arguments
-from darknet_py.cli.convert import fetch_named_models
 from darknet_py.cli.launch import launch_ranks
 from darknet_py.device.threads import set_threads
 from darknet_py.errors import DarknetError, log
@@ -41,7 +40,6 @@ def main(argv: list[str] | None = None) -> int:
             args = parse_arguments(sys.argv[1:] if argv is None else argv)
             if getattr(args, "threads", None):
                 set_threads(args.threads)
-            fetch_named_models(args)
             launch_ranks(args)
             args.verb(args)
             sys.stdout.flush()

@@ -12,6 +12,7 @@ from darknet_py.cli import (
     detect,
     devices,
     generate,
+    models,
     new,
     selftest,
     summary,
@@ -21,6 +22,7 @@ from darknet_py.cli import (
 )
 from darknet_py.cli.darknet_forms import is_darknet_form, parse_darknet_form
 from darknet_py.cli.launch import device_list
+from darknet_py.cli.models import imply_pretrained
 from darknet_py.inference.detector import NMS, THRESH
 
 
@@ -44,9 +46,9 @@ def _mean(text: str) -> str | list[float]:
 
 
 ARGUMENTS: dict[str, dict[str, Any]] = {
-    "cfg": {"metavar": "CFG", "help": "a .cfg file, or the name of a shipped one such as alexnet"},
-    "weights": {"metavar": "WEIGHTS", "help": "a .weights file"},
-    "start": {"metavar": "WEIGHTS", "nargs": "?", "help": "weights to start a new run from"},
+    "cfg": {"metavar": "CFG", "help": "a .cfg file, a shipped one such as alexnet, one of `models`, or hf:NAME"},
+    "weights": {"metavar": "WEIGHTS", "help": "a .weights file, or pretrained. A published model needs none"},
+    "start": {"metavar": "WEIGHTS", "nargs": "?", "help": "weights to start a new run from, or pretrained"},
     "images": {"metavar": "IMAGE", "nargs": "+", "help": "image files, folders, or .txt lists of images"},
     "sources": {"metavar": "SOURCE", "nargs": "+", "help": "image files, folders, .txt lists of images, or videos"},
     "template": {"metavar": "TEMPLATE", "help": "a classifier's or detector's .cfg file, or a shipped one's name"},
@@ -101,20 +103,13 @@ VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
     "bench": (bench.bench, f"cfg --train --batch {RUNNING}"),
     "tune": (tune.tune, "cfg --train --batch --size --gpu --device --json"),
     "selftest": (selftest.selftest, "--gpu --device --json"),
+    "models": (models.models, "--json"),
     "devices": (devices.devices, "--json"),
 }
 
 
-def _named_pair(argv: list[str]) -> list[str]:
-    """hf:NAME in the place of a cfg stands for the weights as well, unless some follow it."""
-    for i, word in enumerate(argv):
-        if word.startswith("hf:") and (i == 1 or argv[1].startswith("-")):
-            given = any(other.startswith("hf:") or other.endswith(".weights") for other in argv[i + 1 : i + 2])
-            return argv if given else [*argv[: i + 1], *argv[i:]]
-    return argv
-
-
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
+    argv = imply_pretrained(argv)
     if is_darknet_form(argv):
         return parse_darknet_form(argv)
     parser = argparse.ArgumentParser(
@@ -129,6 +124,5 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         for argument in arguments.split():
             verb.add_argument(argument.partition(":")[0], **ARGUMENTS[argument])
         if argv[:1] == [name]:
-            argv = _named_pair(argv) if "weights" in arguments.split() else argv
             return verb.parse_intermixed_args(argv[1:])  # options may stand between the files
     return parser.parse_args(argv)

@@ -9,6 +9,7 @@ from darknet_py.arrays import Host
 from darknet_py.cfg import read_cfg
 from darknet_py.cli.common import print_json, print_table
 from darknet_py.cli.roofline import measure_device, rooflines
+from darknet_py.conversion.named import find_cfg
 from darknet_py.inference.predict import run_network
 from darknet_py.layer import Layer
 from darknet_py.network import Network, output_layers, purpose
@@ -22,7 +23,7 @@ PASSES = "forward", "backward", "update"
 
 
 def open_with_input(args: Namespace) -> tuple[Network, Host]:
-    net = outline_network(read_cfg(args.cfg), args.train)
+    net = outline_network(read_cfg(find_cfg(args.cfg)), args.train)
     if args.train:
         check_trainable(net)
     build_network(net, None, args.gpu, args.device, 0, args.size, args.batch)

@@ -5,9 +5,9 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
+from darknet_py.conversion.named import load_network
 from darknet_py.errors import log
 from darknet_py.network import Network
-from darknet_py.network.parser import load_network
 
 
 def open_network(args: Namespace) -> Network:

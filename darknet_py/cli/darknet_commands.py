@@ -8,6 +8,7 @@ from pathlib import Path
 
 from darknet_py.cfg import Section
 from darknet_py.cli.common import open_network
+from darknet_py.conversion.named import find_model
 from darknet_py.data.lists import data_names, read_data_file
 from darknet_py.errors import DarknetError
 from darknet_py.inference.classifier import classify
@@ -69,6 +70,7 @@ def valid(args: Namespace) -> None:
 
 
 def partial(args: Namespace) -> None:
+    args.cfg, args.weights, _ = find_model(args.cfg, args.weights)
     net = load_network(args.cfg, args.weights, gpu=False)
     if not (args.layers.isdecimal() and 1 <= int(args.layers) <= len(net.layers)):
         raise DarknetError(f"the number of layers must be from 1 to {len(net.layers)}, not {args.layers}")

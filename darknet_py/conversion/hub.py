@@ -1,12 +1,16 @@
 """Models from the Hugging Face hub."""
 
+import re
 from pathlib import Path
 
 from darknet_py.conversion.draft import Draft
+from darknet_py.conversion.output import write_model
+from darknet_py.conversion.published import cache_folder
 from darknet_py.conversion.timm import check_family, draft_timm, read_config
 from darknet_py.errors import DarknetError, extra, log
 
 PREFIX = "hf:"
+CACHE = "converted-1"  # the number changes when a conversion does
 IMAGENET_NAMES = "microsoft/resnet-50"  # timm's own repositories leave the 1,000 names out
 
 
@@ -22,9 +26,24 @@ def _download(repository: str, name: str) -> Path:
 def draft_from_hub(source: str) -> Draft:
     repository = source.removeprefix(PREFIX)
     log.info("Fetching and converting %s.", repository)
-    check_family(config := read_config(_download(repository, "config.json")), source)
+    config = read_config(_download(repository, "config.json"))
+    check_family(config, source)  # before the weights are downloaded
     draft = draft_timm(_download(repository, "model.safetensors"), config, source)
     if not draft.names and draft.shape(draft.last).c == 1000:
         labels = read_config(_download(IMAGENET_NAMES, "config.json"))["id2label"]
         draft.names = [labels[str(i)].split(",")[0] for i in range(1000)]
     return draft
+
+
+def file_stem(source: str) -> str:
+    """For the files of a model, and of a run that starts from it."""
+    return re.sub(r"[^\w.-]", "--", source.removeprefix(PREFIX))
+
+
+def cached_model(source: str) -> tuple[Path, Path]:
+    """The cfg and weights of `hf:NAME`, converted once into the user's cache."""
+    stem = cache_folder() / CACHE / file_stem(source)
+    cfg, weights = Path(f"{stem}.cfg"), Path(f"{stem}.weights")
+    if cfg.is_file() and weights.is_file():
+        return cfg, weights
+    return write_model(draft_from_hub(source), stem)

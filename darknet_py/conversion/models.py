@@ -1,27 +1,24 @@
 """`convert`: choosing by the source's name, and writing the files."""
 
-import io
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
-from darknet_py.cfg import read_cfg, read_sections
+from darknet_py.cfg import read_cfg
 from darknet_py.conversion import hub
 from darknet_py.conversion.caffe import convert as caffe
 from darknet_py.conversion.caffe.graph import layers_in
 from darknet_py.conversion.caffe.weights import read_caffemodel
 from darknet_py.conversion.draft import Draft
+from darknet_py.conversion.named import find_model
+from darknet_py.conversion.output import write_model
 from darknet_py.conversion.timm import draft_timm, read_config
-from darknet_py.data.names import names_text
 from darknet_py.errors import DarknetError, log
-from darknet_py.files import PathLike, write_new
-from darknet_py.network.parser import outline_network
+from darknet_py.files import PathLike
 
-CACHE = "converted-1"  # the number changes when a conversion does
 Mean = PathLike | Sequence[float] | None
 
 
@@ -50,20 +47,6 @@ def _draft_caffe(
     return draft
 
 
-def _write(draft: Draft, stem: Path) -> tuple[Path, Path]:
-    cfg, weights, names = (stem.with_name(f"{stem.name}.{ending}") for ending in ("cfg", "weights", "names"))
-    outline_network(read_sections(cfg, draft.text())[1:], train=False)
-    draft.write_weights(data := io.BytesIO(), np.random.default_rng(0))
-    write_new(
-        {
-            weights: data.getbuffer(),
-            **({names: names_text(draft.names)} if draft.names else {}),
-            cfg: draft.text().encode(),
-        }
-    )
-    return cfg, weights
-
-
 def convert(
     source: PathLike, weights: PathLike | None = None, out: PathLike | None = None, *,
     size: tuple[int, int] | None = None, mean: Mean = None, scale: float | None = None, rgb: bool = False,
@@ -77,9 +60,7 @@ def convert(
     if not is_caffe and (mean or scale is not None or rgb):
         raise DarknetError("mean, scale and rgb are for Caffe's models")
     if name.startswith(hub.PREFIX) and not out:
-        stem = platformdirs.user_cache_path("darknet_py", appauthor=False) / CACHE / re.sub(r"[^\w.-]", "--", name[3:])
-        files = stem.with_name(f"{stem.name}.cfg"), stem.with_name(f"{stem.name}.weights")
-        return files if all(file.is_file() for file in files) else _write(hub.draft_from_hub(name), stem)
+        return hub.cached_model(name)
     if not out or not Path(out).name:
         raise DarknetError("convert needs a name to write to")
     if Path(out).suffix.lower() == ".onnx":
@@ -87,8 +68,8 @@ def convert(
 
         if is_caffe or path.suffix == ".safetensors":
             raise DarknetError(f"convert {source} to a cfg and weights first, and then those to ONNX")
-        cfg, weights = convert(source) if name.startswith(hub.PREFIX) else (source, weights)
-        return (export_onnx(read_cfg(cfg), weights, Path(out), size),)
+        files = find_model(source, weights)
+        return (export_onnx(read_cfg(files.cfg), files.weights, Path(out), size, files.names),)
     if is_caffe:
         draft = _draft_caffe(path, weights, size, mean, scale, rgb)
     elif weights or size or not (name.startswith(hub.PREFIX) or path.suffix.lower() == ".safetensors"):
@@ -101,4 +82,4 @@ def convert(
     else:
         config = path.with_name("config.json")
         draft = draft_timm(path, read_config(config) if config.exists() else None, path.name)
-    return _write(draft, Path(re.sub(r"\.(cfg|weights)$", "", os.fspath(out))))
+    return write_model(draft, Path(re.sub(r"\.(cfg|weights)$", "", os.fspath(out))))

@@ -59,6 +59,7 @@ def outline_network(sections: list[Section], train: bool) -> Network:
     net.solver, net.letter_box = read_solver(options), options.flag("letter_box")
     net.time_steps = options.integer("time_steps", 1, 1, MAX_STEPS)
     net.shape = _input_shape(options)._replace(n=(net.solver.rows if train else 1) * net.time_steps)
+    options.raw("pretrained")  # the published model that the cfg was made from
     net.augmentation = read_augmentation(options, net.shape.w)
     net.preprocessing = read_preprocessing(options, net.shape.c)
     net.outputs = [i % len(layers) for i in options.integers("outputs", -len(layers), len(layers) - 1)]

@@ -11,6 +11,7 @@ import numpy as np
 
 from darknet_py.cfg import Section, read_cfg, read_sections
 from darknet_py.conversion.caffe.solver import Recipe, read_recipe, solver_prefix
+from darknet_py.conversion.named import ModelFiles, find_cfg, find_model
 from darknet_py.data.names import names_text, read_names
 from darknet_py.data.reader import backup_folder
 from darknet_py.errors import DarknetError, log
@@ -110,6 +111,7 @@ def train(
 
     With `keep_seen`, weights that have not finished the schedule go on where they were, as in Darknet.
     """
+    cfg, weights, _ = ModelFiles(find_cfg(cfg), weights, ()) if resume else find_model(cfg, weights)
     with process_group() as group, contextlib.ExitStack() as stack:
         leads, is_solver = group.ranks.rank == 0, Path(cfg).suffix.lower() == ".prototxt"
         prefix = solver_prefix(Path(cfg)) if is_solver else (backup_folder(data) or Path("backup")) / Path(cfg).stem

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from darknet_py.arrays import ceil_div
 from darknet_py.cfg import Section, read_cfg
+from darknet_py.conversion.named import find_cfg
 from darknet_py.data.dataset import Split
 from darknet_py.data.reader import read_box_dataset, read_dataset, training_splits
 from darknet_py.errors import DarknetError, log
@@ -77,7 +78,7 @@ def new_cfg(
     batch: int | None = None, max_batches: int | None = None, freeze: int | None = None,
 ) -> None:  # fmt: skip
     """Write the template with the data set's classes and anchors, and a schedule. `freeze` layers won't learn."""
-    net, out = outline_network(read_cfg(template), train=True), Path(out)
+    net, out = outline_network(read_cfg(find_cfg(template)), train=True), Path(out)
     if (kind := purpose(net)) not in BATCH:
         raise DarknetError(f"{net.section.path} has no classes to fit: it is for a {kind}")
     old_width = net.shape.w

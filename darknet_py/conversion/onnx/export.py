@@ -1,6 +1,7 @@
 """A network as an ONNX file, with a free batch size."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from darknet_py.cfg import Section
@@ -17,7 +18,13 @@ MAX_BYTES = 2**31 - (64 << 20)  # protobuf's limit, less room for the graph
 PREPROCESSING = "pixel_scale", "mean", "deviation", "bgr", "crop_fraction", "interpolation", "letter_box"
 
 
-def export_onnx(sections: list[Section], weights: PathLike | None, out: Path, size: tuple[int, int] | None) -> Path:
+def export_onnx(
+    sections: list[Section],
+    weights: PathLike | None,
+    out: Path,
+    size: tuple[int, int] | None,
+    names: Sequence[str] = (),
+) -> Path:
     net, g = outline_network(sections, train=False), Graph()
     for l in (l for l in net.layers if l.type.names[0] not in EXPORTERS | HEADS):
         raise l.section.error("", "cannot be exported to ONNX, which is for networks on single images")
@@ -27,6 +34,7 @@ def export_onnx(sections: list[Section], weights: PathLike | None, out: Path, si
         raise DarknetError(f"{net.section.path} has more weights than the 2 GB that an ONNX file holds")
     build_network(net, weights, False, None, 0, size, 1)
     load_names(net, weights, None)
+    net.names = list(names) or net.names
     tensors, decoded = {-1: "input"}, []
     for l in net.layers:
         inputs = [tensors[i] for i in l.sources]

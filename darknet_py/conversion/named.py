@@ -1,0 +1,84 @@
+"""Names in the place of files: a published model's, `hf:NAME` and `pretrained`. A file of such a name comes first."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from darknet_py.cfg import read_cfg, suggest
+from darknet_py.conversion import hub
+from darknet_py.conversion.published import MODELS, fetch
+from darknet_py.errors import DarknetError
+from darknet_py.files import PathLike
+from darknet_py.network import Network, parser
+
+PRETRAINED = "pretrained"  # as weights: those of the cfg's model. As a key of [net]: that model's name
+
+
+class ModelFiles(NamedTuple):
+    cfg: PathLike
+    weights: PathLike | None
+    names: Sequence[str]  # of the classes, for published weights. Any others have theirs in a file beside them
+
+
+def is_model_name(word: PathLike | None) -> bool:
+    name = os.fspath(word or "")
+    return (name in MODELS or name.startswith(hub.PREFIX)) and not Path(name).is_file()
+
+
+def names_weights(word: PathLike | None) -> bool:
+    """Whether a word in the place of weights is a name, and not a file."""
+    return is_model_name(word) or (word == PRETRAINED and not Path(PRETRAINED).is_file())
+
+
+def find_cfg(cfg: PathLike) -> PathLike:
+    """What `read_cfg` takes."""
+    if not is_model_name(cfg):
+        return cfg
+    name = os.fspath(cfg)
+    if name.startswith(hub.PREFIX):
+        return hub.cached_model(name)[0]
+    download = MODELS[name].cfg
+    return fetch(download) if download else name
+
+
+def _model_of(cfg: PathLike) -> str:
+    """The model whose weights `pretrained` means for a cfg."""
+    if is_model_name(cfg):
+        return os.fspath(cfg)
+    if Path(cfg).is_file():
+        name = read_cfg(cfg)[0].word(PRETRAINED) or Path(cfg).stem
+        if name in MODELS or name.startswith(hub.PREFIX):
+            return name
+    hint = suggest(Path(cfg).stem, MODELS)
+    raise DarknetError(f"{cfg} has no pretrained weights{hint}. These have: {', '.join(MODELS)} and hf:NAME")
+
+
+def find_model(cfg: PathLike, weights: PathLike | None) -> ModelFiles:
+    """The files that a cfg and weights stand for, downloaded if need be. `hf:NAME` alone brings its own weights."""
+    if weights is None and is_model_name(cfg) and os.fspath(cfg).startswith(hub.PREFIX):
+        weights = cfg
+    if weights is None or not names_weights(weights):
+        return ModelFiles(find_cfg(cfg), weights, ())
+    name = _model_of(cfg) if weights == PRETRAINED else os.fspath(weights)
+    if name.startswith(hub.PREFIX):
+        return ModelFiles(find_cfg(cfg), hub.cached_model(name)[1], ())
+    return ModelFiles(find_cfg(cfg), fetch(MODELS[name].weights), MODELS[name].names)
+
+
+def load_network(
+    cfg: PathLike, weights: PathLike | None = None, gpu: bool | None = None,
+    *, train: bool = False, device: int | None = None, names: PathLike | None = None, seed: int = 0,
+    size: tuple[int, int] | None = None,
+) -> Network:  # fmt: skip
+    """Open a network from files, or by name: `load_network("yolov4-tiny", "pretrained")`, `load_network("hf:NAME")`.
+
+    Without `weights`, fresh ones are drawn from `seed`. Without `gpu` or `device`, the cfg chooses the device.
+    """
+    files = find_model(cfg, weights)
+    net = parser.load_network(
+        files.cfg, files.weights, gpu, train=train, device=device, names=names, seed=seed, size=size
+    )
+    if names is None and net.heads and net.heads[0].classes == len(files.names):
+        net.names = list(files.names)
+    return net

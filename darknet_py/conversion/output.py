@@ -1,0 +1,26 @@
+"""Writing a converted model's files."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+
+from darknet_py.cfg import read_sections
+from darknet_py.conversion.draft import Draft
+from darknet_py.data.names import names_text
+from darknet_py.files import write_new
+from darknet_py.network.parser import outline_network
+
+
+def write_model(draft: Draft, stem: Path) -> tuple[Path, Path]:
+    """Write `stem`.cfg, .weights and, if the classes have names, .names. Returns the first two."""
+    cfg, weights, names = (stem.with_name(f"{stem.name}.{ending}") for ending in ("cfg", "weights", "names"))
+    outline_network(read_sections(cfg, draft.text())[1:], train=False)  # so that no cfg with a mistake is written
+    data = io.BytesIO()
+    draft.write_weights(data, np.random.default_rng(0))
+    files: dict[Path, bytes | memoryview] = {weights: data.getbuffer()}
+    if draft.names:
+        files[names] = names_text(draft.names)
+    files[cfg] = draft.text().encode()  # last, so that a cfg in the cache vouches for the other files
+    write_new(files)
+    return cfg, weights
