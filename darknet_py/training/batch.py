@@ -9,7 +9,8 @@ from darknet_py.network import Network, purpose
 from darknet_py.network.budget import fewest_subdivisions, fitting_rows, largest_shape
 
 PASS_BYTES = 3 << 30  # of activations, where we choose the subdivisions
-BATCH, TIME_STEPS = 64, 64  # in place of a 1 that was meant for testing
+BATCH = 64  # in place of a batch=1 that was meant for testing
+TIME_STEPS = 64  # in place of a time_steps=1 that was meant for generating
 
 
 def fitting_subdivisions(net: Network, batch: int) -> int:
@@ -20,7 +21,8 @@ def fitting_subdivisions(net: Network, batch: int) -> int:
 
 def set_batch(net: Network, batch: int | None) -> None:
     """A cfg with subdivisions keeps about as many rows in a pass, since its author chose them to fit memory."""
-    solver, section = net.solver, net.section
+    solver = net.solver
+    section = net.section
     if purpose(net) == "text model" and net.time_steps == 1:
         net.time_steps = TIME_STEPS
         log.warning("%s: time_steps=1 is for generating, so this run uses %d", section.where("time_steps"), TIME_STEPS)
@@ -29,9 +31,8 @@ def set_batch(net: Network, batch: int | None) -> None:
     if solver.batch == 1:
         if batch is None:
             batch = BATCH
-            log.warning(
-                "%s: batch=1 is for testing, so this run uses %d. --batch chooses", section.where("batch"), BATCH
-            )
+            where = section.where("batch")
+            log.warning("%s: batch=1 is for testing, so this run uses %d. --batch chooses", where, BATCH)
         solver.subdivisions = fitting_subdivisions(net, batch)
     elif batch is None:
         return
@@ -43,7 +44,9 @@ def set_batch(net: Network, batch: int | None) -> None:
 
 def own_passes(net: Network) -> list[range]:
     """This rank's rows of the batch, in passes of at most the size that the subdivisions give."""
-    batch, rank, ranks = net.solver.batch, net.ranks.rank, net.ranks.count
+    batch = net.solver.batch
+    rank = net.ranks.rank
+    ranks = net.ranks.count
     if batch < ranks:
         raise DarknetError(f"a batch of {batch} is too small for {ranks} ranks. Raise --batch")
     rows = range(batch * rank // ranks, batch * (rank + 1) // ranks)
@@ -53,6 +56,7 @@ def own_passes(net: Network) -> list[range]:
 
 def schedule(net: Network) -> Iterator[tuple[int, int, range]]:
     """For each of this rank's passes from here on: the updates before it, the rows that those saw, and its rows."""
-    starts = zip(itertools.count(net.updates), itertools.count(net.seen, net.solver.batch * net.time_steps))
+    updates = itertools.count(net.updates)
+    seen_before = itertools.count(net.seen, net.solver.batch * net.time_steps)
     passes = own_passes(net)
-    return ((update, seen, rows) for update, seen in starts for rows in passes)
+    return ((update, seen, rows) for update, seen in zip(updates, seen_before, strict=True) for rows in passes)

@@ -40,6 +40,10 @@ class Options(NamedTuple):
     height: int | None = None
     seed: int | None = None
 
+    @property
+    def size(self) -> tuple[int, int] | None:
+        return (self.width, self.height) if self.width and self.height else None
+
 
 class Facts(NamedTuple):
     version: int

@@ -1,29 +1,32 @@
-"""Setting up a training run."""
+"""Setting up a training run: its folder, network and data, and the point that it starts from."""
 
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from darknet_py.cfg import Section, read_cfg, read_sections
-from darknet_py.conversion.caffe.solver import Recipe, read_recipe, solver_prefix
-from darknet_py.conversion.named import ModelFiles, find_cfg, find_model
-from darknet_py.data.names import names_text, read_names
-from darknet_py.data.reader import backup_folder
+from darknet_py.conversion.caffe.solver import read_recipe, solver_prefix
+from darknet_py.conversion.draft import Draft
+from darknet_py.conversion.named import find_cfg, find_model
+from darknet_py.data.names import names_text
+from darknet_py.data.reader import Source, backup_folder
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike
 from darknet_py.network import Network, Purpose, purpose
 from darknet_py.network.parser import build_network, outline_network
 from darknet_py.training.batch import own_passes, set_batch
-from darknet_py.training.checkpoint import COUNTERS, Options, find_state, load_state, optimizer_arrays, save_checkpoint
+from darknet_py.training.checkpoint import COUNTERS, Options, optimizer_arrays, save_checkpoint
 from darknet_py.training.checkpointer import Checkpointer
 from darknet_py.training.distributed.group import process_group
 from darknet_py.training.folder import RunFolder
 from darknet_py.training.loop import run_updates
+from darknet_py.training.resume import Progress, resume_run, saved_options
 from darknet_py.training.step import check_trainable
 from darknet_py.training.tasks.classifier import Autoencoding, Classification
 from darknet_py.training.tasks.detector import BoxTask
@@ -38,67 +41,130 @@ TASKS: dict[Purpose, Callable[[Network, Any], Task]] = {
 }
 
 
+@dataclass
+class RunInputs:
+    """What a run is made from, whether a cfg or a Caffe solver gave it."""
+
+    sections: list[Section]  # [net] and the layers
+    weights: PathLike | None
+    data: Source
+    files: dict[Path, bytes] = field(default_factory=dict)  # for a new run to write, such as a cfg made for it
+    draft: Draft | None = None  # a solver's network, which holds its first weights
+
+
+def _is_solver(cfg: PathLike) -> bool:
+    return Path(cfg).suffix.lower() == ".prototxt"
+
+
+def _run_folder(cfg: PathLike, data: PathLike | None, out: PathLike | None) -> RunFolder:
+    if _is_solver(cfg):
+        prefix = solver_prefix(Path(cfg))
+        return RunFolder(Path(out or prefix.parent), prefix.name)
+    return RunFolder(Path(out or backup_folder(data) or "backup"), Path(cfg).stem)
+
+
+def _read_inputs(
+    cfg: PathLike, weights: PathLike | None, data: PathLike | None, options: Options, run: RunFolder
+) -> RunInputs:
+    if not _is_solver(cfg):
+        return RunInputs(read_cfg(cfg), weights, data)
+    caffemodel = None
+    if weights and Path(weights).suffix != ".weights":
+        caffemodel = weights
+        weights = None
+    recipe = read_recipe(Path(cfg), caffemodel, data, options.size, options.seed)
+    path = run.folder / f"{run.name}.cfg"
+    text = recipe.draft.text()
+    return RunInputs(read_sections(path, text)[1:], weights, recipe.data, {path: text.encode()}, recipe.draft)
+
+
 def _outline(sections: list[Section], options: Options) -> Network:
+    """The network without its memory, and with the options in place of the cfg's values."""
     net = outline_network(sections, train=True)
     check_trainable(net)
-    solver, section = net.solver, net.section
-    solver.max_batches = solver.max_batches if options.max_batches is None else options.max_batches
-    solver.seed = solver.seed if options.seed is None else options.seed
+    solver = net.solver
+    if options.max_batches is not None:
+        solver.max_batches = options.max_batches
+    if options.seed is not None:
+        solver.seed = options.seed
     if solver.max_batches < 1:
-        raise DarknetError(
-            f"{section.where('max_batches')}: max_batches must be at least 1. Set it, or give --max-batches"
-        )
+        where = net.section.where("max_batches")
+        raise DarknetError(f"{where}: max_batches must be at least 1. Set it, or give --max-batches")
     if solver.burn_in >= solver.max_batches:
         log.info("The run ends within burn_in=%d, before the rate reaches learning_rate.", solver.burn_in)
     set_batch(net, options.batch)
-    for key in net.augmentation.missing + ["mosaic"] * (net.augmentation.mosaic and purpose(net) != "detector"):
-        log.warning("%s: %s is not implemented, so training goes without it", section.where(key), key)
+    missing = list(net.augmentation.missing)
+    if net.augmentation.mosaic and purpose(net) != "detector":
+        missing.append("mosaic")
+    for key in missing:
+        log.warning("%s: %s is not implemented, so training goes without it", net.section.where(key), key)
     return net
 
 
-def _as_before(run: RunFolder, given: Options) -> Options:
-    found = find_state(run)
-    pairs = zip(given, found[1].options if found else given, strict=True)
-    return Options._make(old if new is None else new for new, old in pairs)
+def _is_own_checkpoint(weights: PathLike | None, run: RunFolder) -> bool:
+    return weights is not None and run.last.exists() and run.last.resolve() == Path(weights).resolve()
 
 
-def _resume(net: Network, task: Task, run: RunFolder) -> tuple[float, float | None]:
-    """Returns the average loss and the best merit so far."""
-    if run.names.exists() and names_text(read_names(run.names)) != names_text(task.names):
-        raise DarknetError(f"the run to resume had other classes: see {run.names}. Give the same --data as before")
-    facts = load_state(net, run)
-    run.resume(net.seen)
-    if not facts and run.rows and run.rows[-1][1] == net.seen:  # the log is right even if the batch has changed since
-        net.updates = int(run.rows[-1][0])
-    if net.updates >= net.solver.max_batches:
-        raise DarknetError(f"{run.last} has had {net.updates} updates already. Raise --max-batches to go on")
-    log.info("Resuming after update %d.", net.updates)
-    return (facts.average, facts.best) if facts else (0.0, max(map(task.merit, run.scores()), default=None))
+@contextlib.contextmanager
+def _first_weights(net: Network, inputs: RunInputs, run: RunFolder, resume: bool) -> Iterator[PathLike | None]:
+    """The file to load, or None for fresh weights. Only rank 0 loads one."""
+    if net.ranks.rank > 0:
+        yield None
+    elif resume:
+        yield run.last
+    elif inputs.weights or not inputs.draft:
+        yield inputs.weights
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "first.weights")
+            with path.open("wb") as file:
+                inputs.draft.write_weights(file, np.random.default_rng(net.solver.seed))
+            yield path
 
 
-def _count_from(net: Network, weights: PathLike | None, keep_seen: bool) -> None:
-    if keep_seen and 0 < net.updates < net.solver.max_batches:
-        log.info("%s has had %d updates, and goes on from there. -clear starts again at 0.", weights, net.updates)
-        return
-    if keep_seen and net.updates:
-        log.info("%s has had all %d updates already, so this is a new run from it.", weights, net.solver.max_batches)
-    net.seen = net.updates = net.passes = 0
+def _is_unfinished(net: Network) -> bool:
+    """Whether the loaded weights have had some of the schedule's updates, but not all."""
+    return 0 < net.updates < net.solver.max_batches
 
 
-def _follow_first_rank(net: Network) -> None:
-    """Only rank 0 has read the run's files, so the others need no share in its disk."""
+def _start_run(net: Network, task: Task, run: RunFolder, inputs: RunInputs, keep_seen: bool) -> None:
+    """Set the counters of a new run, and write its first files."""
+    if keep_seen and _is_unfinished(net):
+        advice = "-clear starts again at 0."
+        log.info("%s has had %d updates, and goes on from there. %s", inputs.weights, net.updates, advice)
+    else:
+        if keep_seen and net.updates:
+            updates = net.solver.max_batches
+            log.info("%s has had all %d updates already, so this is a new run from it.", inputs.weights, updates)
+        net.seen = 0
+        net.updates = 0
+        net.passes = 0
+    files = dict(inputs.files)
+    if task.names:
+        files[run.names] = names_text(task.names)
+    run.start(files, task.inputs)
+
+
+def _broadcast_state(net: Network) -> None:
+    """Send rank 0's counters, weights and optimiser state to every rank's device. Only rank 0 has read the run's
+    files, so the others need not share its disk."""
     for name in COUNTERS:
         setattr(net, name, net.ranks.first(getattr(net, name)))
-    weights = [("", p.values, p.values_gpu) for l in net.layers for p in l.params] * (net.ranks.count > 1)
-    for _, array, gpu in weights + (list(optimizer_arrays(net)) if net.adam_updates else []):
+    arrays = []
+    if net.ranks.count > 1:
+        arrays += [(p.values, p.values_gpu) for l in net.layers for p in l.params]
+    if net.adam_updates:
+        arrays += [(array, array_gpu) for _, array, array_gpu in optimizer_arrays(net)]
+    for array, array_gpu in arrays:
         net.ranks.spread(array)
-        net.dev.push(array, gpu)
+        net.dev.push(array, array_gpu)
 
 
-def _first_weights(recipe: Recipe, seed: int, folder: str) -> Path:
-    with (path := Path(folder, "first.weights")).open("wb") as file:
-        recipe.draft.write_weights(file, np.random.default_rng(seed))
-    return path
+def _announce(net: Network, run: RunFolder) -> None:
+    where = net.dev.describe()
+    if net.ranks.count > 1:
+        where += f", in each of {net.ranks.count} ranks"
+    log.info("Training %s on %s, into %s.", net.section.path, where, run.folder)
 
 
 def train(
@@ -111,46 +177,53 @@ def train(
 
     With `keep_seen`, weights that have not finished the schedule go on where they were, as in Darknet.
     """
-    cfg, weights, _ = ModelFiles(find_cfg(cfg), weights, ()) if resume else find_model(cfg, weights)
+    if resume:
+        cfg = find_cfg(cfg)
+    else:
+        cfg, weights, _ = find_model(cfg, weights)
     with process_group() as group, contextlib.ExitStack() as stack:
-        leads, is_solver = group.ranks.rank == 0, Path(cfg).suffix.lower() == ".prototxt"
-        prefix = solver_prefix(Path(cfg)) if is_solver else (backup_folder(data) or Path("backup")) / Path(cfg).stem
-        run = RunFolder(Path(out or prefix.parent), prefix.name)
+        is_leader = group.ranks.rank == 0  # the one rank that reads and writes the run's files
+
+        # The run's folder and options.
+        run = _run_folder(cfg, data, out)
         if resume and weights:
             raise DarknetError(f"weights start a new run, and --resume goes on from {run.last}. Give only one of them")
         width, height = map(int, size) if size else (None, None)
         options = Options(os.path.abspath(data) if data else None, max_batches, batch, width, height, seed)
-        options = group.ranks.first(_as_before(run, options) if resume and leads else options)
-        data, size = data or options.data, (options.width, options.height) if options.width and options.height else None
-        recipe, sources = None, dict[Path, bytes]()
-        if is_solver:
-            caffemodel = None if Path(weights or "").suffix == ".weights" else weights
-            recipe, path = read_recipe(Path(cfg), caffemodel, data, size, options.seed), run.folder / f"{run.name}.cfg"
-            weights, sources[path] = None if caffemodel else weights, recipe.draft.text().encode()
-        net = _outline(read_sections(path, recipe.draft.text())[1:] if recipe else read_cfg(cfg), options)
-        net.ranks, net.local_rank = group.ranks, group.local_rank
-        task, rows = TASKS[purpose(net)](net, recipe.data if recipe else data), max(map(len, own_passes(net)))
+        if resume and is_leader:
+            options = saved_options(run, options)
+        options = group.ranks.first(options)
+
+        # The network's shapes and the data. Most mistakes show here, before anything is allocated or written.
+        inputs = _read_inputs(cfg, weights, data or options.data, options, run)
+        net = _outline(inputs.sections, options)
+        net.ranks = group.ranks
+        net.local_rank = group.local_rank
+        task = TASKS[purpose(net)](net, inputs.data)
+        rows = max(len(rows) for rows in own_passes(net))
         run.columns += task.metrics
-        if leads:
+        if is_leader:
             stack.enter_context(run.claimed())
-        own = bool(
-            keep_seen and weights and leads and run.last.exists() and run.last.resolve() == Path(weights).resolve()
-        )
-        with tempfile.TemporaryDirectory() as folder:
-            first = run.last if resume else weights or (recipe and _first_weights(recipe, net.solver.seed, folder))
-            first = first if leads else None
-            build_network(net, first, gpu, group.own_device(device), net.solver.seed, size, rows, whole=resume or own)
-        average, best, checkpointer = 0.0, None, None
-        if leads and (resume or (own and 0 < net.updates < net.solver.max_batches)):
-            average, best = _resume(net, task, run)
-        elif leads:
-            _count_from(net, weights, keep_seen)
-            run.start(sources | ({run.names: names_text(task.names)} if task.names else {}), task.inputs)
-            save_checkpoint(net, run, options, average, best)  # which shows that the disk has room for one
-        _follow_first_rank(net)
-        where = net.dev.describe() + f", in each of {group.ranks.count} ranks" * (group.ranks.count > 1)
-        log.info("Training %s on %s, into %s.", net.section.path, where, run.folder)
-        if leads:
-            checkpointer = Checkpointer(net, task, run, options, best, progress)
-            stack.callback(checkpointer.bar.close)
-        return run_updates(net, task, run, group, checkpointer, group.ranks.first(average), callback if leads else None)
+
+        # The network's memory and weights. Darknet's commands resume by naming the run's own checkpoint.
+        from_checkpoint = resume or (keep_seen and _is_own_checkpoint(inputs.weights, run))
+        with _first_weights(net, inputs, run, resume) as first:
+            own_device = group.own_device(device)
+            build_network(net, first, gpu, own_device, net.solver.seed, options.size, rows, whole=from_checkpoint)
+
+        # The point that training starts from.
+        so_far = Progress()
+        if is_leader and (resume or (from_checkpoint and _is_unfinished(net))):
+            so_far = resume_run(net, task, run)
+        elif is_leader:
+            _start_run(net, task, run, inputs, keep_seen)
+            save_checkpoint(net, run, options, so_far.average, so_far.best)  # which shows that the disk has room
+        _broadcast_state(net)
+        average = group.ranks.first(so_far.average)
+        _announce(net, run)
+
+        if not is_leader:
+            return run_updates(net, task, run, group, None, average, None)
+        checkpointer = Checkpointer(net, task, run, options, so_far.best, progress)
+        stack.callback(checkpointer.bar.close)
+        return run_updates(net, task, run, group, checkpointer, average, callback)
