@@ -81,7 +81,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--cpu": {"action": "store_const", "const": False, "dest": "gpu", "help": "run on the CPU, whatever the cfg says"},
     "--device": {"metavar": "N", "type": int, "help": "run on this OpenCL device; see `devices`"},
     "--device:list": {"metavar": "N[,N]", "type": device_list, "help": "OpenCL devices, with a process for each"},
-    "--threads": {"metavar": "N", "type": _positive, "help": "CPU threads (default: one per core)"},
+    "--threads": {"metavar": "N", "type": _positive, "help": "CPU threads (default: one per physical core)"},
     "--json": {"action": "store_true", "help": "print one JSON object per line"},
 }
 RUNNING = "--size --gpu --cpu --device --threads --json"

@@ -7,11 +7,11 @@ from typing import Any
 
 def compile_cached(decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:
     """`decorator(cache=...)(function)` must compile at once."""
-    from numba.core.caching import FunctionCache
+    from darknet_py.device.numba_private import forget_cached  # numba is slow to import
 
     with contextlib.suppress(Exception):  # a damaged file raises whatever its bytes make of the reader
         return decorator(cache=True)(function)
     with contextlib.suppress(Exception):
-        FunctionCache(function).flush()
+        forget_cached(function)
         return decorator(cache=True)(function)
     return decorator(cache=False)(function)

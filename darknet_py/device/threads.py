@@ -1,40 +1,34 @@
 """How many threads the process computes with."""
 
-import contextlib
-import math
-import os
-from pathlib import Path
+import functools
+import numbers
 
+from darknet_py.device.machine import best_thread_count
 from darknet_py.errors import DarknetError
 
 MAX_THREADS = 1024
+_count = 0  # the user's choice, or 0 for none
+_processes = 1  # that share these cores
 
 
-def _usable_cores() -> int:
-    """os.cpu_count ignores both the affinity mask and a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError):  # no such file, or a quota of "max"
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, math.ceil(quota / period))
-    return cores
-
-
-_count, _chosen = _usable_cores(), False
+@functools.cache
+def _machine_threads() -> int:
+    return min(best_thread_count(), MAX_THREADS)
 
 
 def get_threads() -> int:
-    return _count
+    return _count or max(1, _machine_threads() // _processes)
 
 
 def set_threads(count: int) -> None:
-    """Set the number of threads for every network in this process. The default is one per usable core."""
-    global _count, _chosen
-    if not 1 <= count <= MAX_THREADS:
-        raise DarknetError(f"the number of threads must be from 1 to {MAX_THREADS}, not {count}")
-    _count, _chosen = count, True
+    """Set the number of threads for every network in this process. The default is one for each physical core."""
+    global _count
+    if not isinstance(count, numbers.Integral) or not 1 <= count <= MAX_THREADS:
+        raise DarknetError(f"the number of threads must be a whole number from 1 to {MAX_THREADS}, not {count!r}")
+    _count = int(count)
 
 
 def share_cores(processes: int) -> None:
     """Leave room for the others that run on these cores, unless the user has set a number."""
-    global _count
-    _count = _count if _chosen else max(1, _usable_cores() // processes)
+    global _processes
+    _processes = processes

@@ -1,12 +1,9 @@
 """The CPU device. This module itself is the table of kernels that `device.Device` describes."""
 
-import contextlib
 import functools
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
-import psutil
 from numpy.typing import DTypeLike
 
 from darknet_py.arrays import Gpu, Host, zeros
@@ -30,6 +27,7 @@ from darknet_py.device.cpu.ops.pooling import avgpool, maxpool, maxpool_backward
 from darknet_py.device.cpu.ops.region_loss import detection_loss, region_loss
 from darknet_py.device.cpu.ops.yolo_loss import yolo_loss
 from darknet_py.device.cpu.runtime.launch import record
+from darknet_py.device.machine import usable_memory
 from darknet_py.device.threads import get_threads
 
 
@@ -39,13 +37,8 @@ def describe() -> str:
 
 @functools.cache
 def memory_limits() -> MemoryLimits:
-    """The machine's memory, or less if a container or `ulimit -v` says so."""
-    limits = [psutil.virtual_memory().total]
-    with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    if hasattr(psutil, "RLIMIT_AS") and (most := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) > 0:
-        limits.append(max(0, most - psutil.Process().memory_info().vms))
-    return MemoryLimits(min(limits), min(limits))
+    memory = usable_memory()
+    return MemoryLimits(memory, memory)
 
 
 def mirror(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> tuple[Host, None]:

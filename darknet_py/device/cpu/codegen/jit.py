@@ -17,13 +17,10 @@ import llvmlite.binding
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin
 
 from darknet_py.arrays import A
 from darknet_py.device.jit_cache import compile_cached
+from darknet_py.device.numba_private import call, cpu_features, define, fields, optimisation_level, read, stack_record
 from darknet_py.errors import compiling
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -58,11 +55,18 @@ NATIVE: dict[Any, Any] = {
 }
 OPTIONS = {"error_model": "numpy", "_nrt": False}  # no exceptions and no reference counts
 
-# numba's cache watches one file per function, but ours are built from several.
-_package = Path(__file__).parents[3]
-_COMPILED_IN = "device/cpu/**/*.py", "device/__init__.py", "device/toom_cook.py", "arrays.py", "boxes.py"
-_sources = [path for pattern in _COMPILED_IN for path in sorted(_package.glob(pattern))]
-_VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _sources)).hexdigest()[:12]
+# numba's cache watches one file per function, but ours are built from several, and from the CPU's features.
+PACKAGE = Path(__file__).parents[3]
+COMPILED_IN = [
+    *sorted(PACKAGE.glob("device/cpu/**/*.py")),
+    PACKAGE / "device/__init__.py",
+    PACKAGE / "device/numba_private.py",
+    PACKAGE / "device/toom_cook.py",
+    PACKAGE / "arrays.py",
+    PACKAGE / "boxes.py",
+]
+FEATURES = cpu_features()
+_VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in COMPILED_IN) + str(FEATURES).encode()).hexdigest()
 _lock = threading.RLock()
 _routines: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {}  # what callers name: function, native body
 
@@ -79,13 +83,6 @@ def signature(function: Callable[..., Any]) -> Any:
     return result(*arguments)
 
 
-def define(key: Any, typing: Callable[..., Any], lowering: Callable[..., Any], *accepts: Any) -> None:
-    """Teach numba a function or operator. `typing` maps argument types to a signature, or to None."""
-    template = type("Template", (AbstractTemplate,), {"key": key, "generic": lambda _, args, kws: typing(*args)})
-    infer_global(key, types.Function(template))
-    lower_builtin(key, *(accepts or [types.VarArg(types.Any)]))(lowering)
-
-
 def emits(emitter: Emitter) -> Callable[[F], F]:
     """Give a bodiless function its body as LLVM instructions, emitted at each call."""
 
@@ -94,12 +91,6 @@ def emits(emitter: Emitter) -> Callable[[F], F]:
         return function
 
     return decorate
-
-
-def call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> Any:
-    """Emit a call to an LLVM intrinsic or a named native function."""
-    declared = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, declared, name), args)
 
 
 @contextlib.contextmanager
@@ -143,11 +134,11 @@ def _unpacker(name: str, arguments: tuple[Any, ...], headed: bool) -> Callable[.
     def unpack() -> None: ...
 
     def lowering(context: Any, builder: ir.IRBuilder, sig: Any, pointers: list[ir.Value]) -> Any:
-        def read(pointer: ir.Value, kinds: tuple[Any, ...]) -> Any:
+        def read_record(pointer: ir.Value, kinds: tuple[Any, ...]) -> Any:
             record = ir.LiteralStructType([context.get_value_type(kind) for kind in kinds])
-            return cgutils.unpack_tuple(builder, builder.load(builder.bitcast(pointer, record.as_pointer())))
+            return fields(builder, read(builder, pointer, record))
 
-        values = read(pointers[1], arguments[:headed]) + read(pointers[0], arguments[headed:])
+        values = read_record(pointers[1], arguments[:headed]) + read_record(pointers[0], arguments[headed:])
         return context.make_tuple(builder, sig.return_type, values)
 
     def typing(*pointers: Any) -> Any:
@@ -160,7 +151,8 @@ def _unpacker(name: str, arguments: tuple[Any, ...], headed: bool) -> Callable[.
 
 
 def _name(function: Callable[..., Any]) -> str:
-    return f"{function.__module__.rpartition('.')[2]}_{function.__name__}_{_VERSION}"
+    """Its symbol, and the name of its files in the cache. Windows limits their paths to 260 characters."""
+    return "k" + hashlib.sha256(f"{function.__module__} {function.__name__} {_VERSION}".encode()).hexdigest()[:12]
 
 
 @functools.cache
@@ -179,13 +171,9 @@ def _compile(function: Callable[..., Any], body: Callable[..., Any], headed: boo
     name = _name(function)
     scope = {"__name__": __name__, "body": body, "unpack": _unpacker(name, signature(function).args, headed)}
     entry = python_types.FunctionType(_entry.__code__, scope, name)
-    entry.__qualname__ = name  # the name of its files in the cache
-    with global_compiler_lock:  # level 3 takes twice as long to unroll and split loops that are vectors already
-        level, numba.config.OPT = numba.config.OPT, type(numba.config.OPT)(min(numba.config.OPT, 2))
-        try:
-            compiled = compile_cached(functools.partial(numba.cfunc, signature(_entry), **OPTIONS), entry)
-        finally:
-            numba.config.OPT = level
+    entry.__qualname__ = name
+    with optimisation_level(2):  # level 3 takes twice as long to unroll and split loops that are vectors already
+        compiled = compile_cached(functools.partial(numba.cfunc, signature(_entry), **OPTIONS), entry)
     llvmlite.binding.add_symbol(name, compiled.address)
     return compiled
 
@@ -206,8 +194,7 @@ def routine(emitter: Emitter | None = None) -> Callable[[F], F]:
         body = emits(emitter)(function) if emitter else inline(function)
 
         def emit_call(builder: ir.IRBuilder, *args: ir.Value) -> None:
-            words = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, args))
-            words = builder.bitcast(words, cgutils.voidptr_t)
+            words = stack_record(builder, args)
             call(builder, _name(function), ir.VoidType(), words, words)
 
         caller: Any = functools.wraps(function)(lambda *_: None)

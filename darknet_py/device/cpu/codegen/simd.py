@@ -7,17 +7,13 @@ import math
 import operator
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen
-from numba.core.typeconv import Conversion
 from numba.extending import lower_cast, models, register_model
 
-from darknet_py.device.cpu.codegen.jit import NATIVE, Emitter, Floats, Ints, call, define, emits, inline
+from darknet_py.device.cpu.codegen.jit import FEATURES, NATIVE, Emitter, Floats, Ints, emits, inline
+from darknet_py.device.numba_private import SAFE_CONVERSION, call, cast, define, is_nonzero, offset, read, write
 
-_features = numba.config.CPU_FEATURES
-FEATURES = (codegen.get_host_cpu_features() if _features is None else _features).split(",")
 LANES = 16 if "+avx512f" in FEATURES else 8 if "+avx" in FEATURES else 4
 REGISTERS = 32 if "+avx512f" in FEATURES or "+neon" in FEATURES else 16
 
@@ -40,7 +36,7 @@ class Vec:
 
 class _VectorType(types.Type):  # type: ignore[misc]
     def can_convert_from(self, context: Any, other: Any) -> Any:
-        return Conversion.safe if self is vec and isinstance(other, types.Number) else None
+        return SAFE_CONVERSION if self is vec and isinstance(other, types.Number) else None
 
 
 vec = NATIVE[Vec] = NATIVE[Vec | float] = _VectorType("Vec")
@@ -54,36 +50,34 @@ def emit_splat(b: ir.IRBuilder, scalar: ir.Value) -> Any:
 
 
 def emit_load(b: ir.IRBuilder, pointer: ir.Value, kind: ir.Type = VEC) -> Any:
-    return b.load(b.bitcast(pointer, kind.as_pointer()), align=4)
+    return read(b, pointer, kind, align=4)
 
 
 def _emit_masked_stores(b: ir.IRBuilder, cells: list[tuple[ir.Value, ir.Value]], count: ir.Value) -> None:
     lanes = b.icmp_signed("<", INT_VEC(list(range(LANES))), emit_splat(b, b.trunc(count, I32)))
     for pointer, value in cells:
         name = f"llvm.masked.store.v{LANES}{value.type.element.intrinsic_name}.p0"
-        call(b, name, ir.VoidType(), value, pointer, I32(4), lanes)
+        call(b, name, ir.VoidType(), value, cast(b, pointer, value.type), I32(4), lanes)
 
 
 def _emit_piecewise_stores(b: ir.IRBuilder, cells: list[tuple[ir.Value, ir.Value]], count: ir.Value) -> None:
     """A piece for each bit of the count. Before AVX-512, a masked store takes some CPUs thirty cycles."""
     for width in (LANES >> shift for shift in range(1, LANES.bit_length())):
-        taken = cgutils.is_true(b, b.and_(count, I64(width)))
+        taken = is_nonzero(b, b.and_(count, I64(width)))
         low, rest = ir.VectorType(I32, width)(list(range(width))), INT_VEC([i + width for i in range(LANES)])
         with b.if_then(taken):
             for pointer, value in cells:
                 piece = b.shuffle_vector(value, value, low)
-                at = b.gep(b.bitcast(pointer, F32.as_pointer()), [b.and_(count, I64(-2 * width))])
-                b.store(piece, b.bitcast(at, piece.type.as_pointer()), align=4)
+                write(b, offset(b, pointer, b.and_(count, I64(-2 * width))), piece, align=4)
         cells = [(pointer, b.select(taken, b.shuffle_vector(value, value, rest), value)) for pointer, value in cells]
 
 
 def emit_stores(b: ir.IRBuilder, cells: list[tuple[ir.Value, ir.Value]], count: ir.Value) -> None:
     """Write the first `count` lanes of each (pointer, value), in order."""
-    cells = [(b.bitcast(pointer, value.type.as_pointer()), value) for pointer, value in cells]
     with b.if_else(b.icmp_signed(">=", count, I64(LANES)), likely=True) as (whole, part):
         with whole:
             for pointer, value in cells:
-                b.store(value, pointer, align=4)
+                write(b, pointer, value, align=4)
         with part:
             (_emit_masked_stores if "+avx512f" in FEATURES else _emit_piecewise_stores)(b, cells, count)
 
@@ -94,7 +88,7 @@ def emit_store(b: ir.IRBuilder, pointer: ir.Value, value: ir.Value, count: ir.Va
 
 def emit_prefetch(b: ir.IRBuilder, pointer: ir.Value) -> None:
     """Ask for a line to be brought to the second-level cache. Any address is allowed."""
-    call(b, "llvm.prefetch.p0", ir.VoidType(), b.bitcast(pointer, cgutils.voidptr_t), I32(0), I32(2), I32(1))
+    call(b, "llvm.prefetch.p0", ir.VoidType(), cast(b, pointer, F32), I32(0), I32(2), I32(1))
 
 
 def _operator(keys: list[Any], result: Any, emitter: Emitter) -> None:
@@ -118,7 +112,7 @@ _operator([operator.gt], mask, lambda b, x, y: b.fcmp_ordered(">", x, y))
 define(
     operator.add,
     lambda *args: args[0](args[0], types.int64) if isinstance(args[0], types.CPointer) else None,
-    lambda _, b, __, args: b.gep(args[0], [args[1]]),
+    lambda context, b, sig, args: offset(b, args[0], args[1], context.get_data_type(sig.return_type.dtype)),
     types.CPointer,
     types.int64,
 )
@@ -142,7 +136,7 @@ def store(pointer: Floats, value: Vec | float, count: int) -> None:
 def store_ints(pointer: Ints, value: Vec, count: int) -> None: ...
 
 
-@emits(lambda b, pointer: b.bitcast(pointer, I32.as_pointer()))
+@emits(lambda b, pointer: cast(b, pointer, I32))
 def as_ints(pointer: Floats) -> Ints: ...
 
 
@@ -198,7 +192,7 @@ def _emit_transpose(b: ir.IRBuilder, x: Any, x_row: Any, y: Any, y_row: Any, row
     lines = []
     for i in range(LANES):  # rows past the last one repeat the first, and are not stored
         start = b.select(b.icmp_signed("<", I64(i), rows), b.mul(x_row, I64(i)), I64(0))
-        lines.append(emit_load(b, b.gep(x, [start])))
+        lines.append(emit_load(b, offset(b, x, start)))
     half = LANES // 2
     for _ in range(half.bit_length()):  # log2(LANES) perfect shuffles transpose a square
         lines = [
@@ -208,7 +202,7 @@ def _emit_transpose(b: ir.IRBuilder, x: Any, x_row: Any, y: Any, y_row: Any, row
         ]
     for i, line in enumerate(lines):
         with b.if_then(b.icmp_signed("<", I64(i), columns), likely=True):
-            emit_store(b, b.gep(y, [b.mul(y_row, I64(i))]), line, rows)
+            emit_store(b, offset(b, y, b.mul(y_row, I64(i))), line, rows)
 
 
 @emits(_emit_transpose)

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.core import cgutils
 
 from darknet_py.arrays import Host, Shape
 from darknet_py.device import Conv, Window
@@ -12,6 +11,7 @@ from darknet_py.device.cpu.codegen.simd import FUSE, I64, LANES, VEC, emit_load,
 from darknet_py.device.cpu.conv.epilogue import Epilogue, Layout, emit_finish, finish_rows, make_finish
 from darknet_py.device.cpu.ops.blas import clear_floats, sum_parts
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span, workspace
+from darknet_py.device.numba_private import fields, offset, variable
 
 WINDOWS = (3, 5)  # the common windows
 TILES = (8, 4, 2, 1)  # pixels whose sums are kept in registers together
@@ -29,7 +29,7 @@ class Taps(NamedTuple):
 
 def _at(b: ir.IRBuilder, base: Any, *terms: tuple[Any, Any]) -> Any:
     for step, index in terms:
-        base = b.gep(base, [b.mul(step, index)])
+        base = offset(b, base, b.mul(step, index))
     return base
 
 
@@ -39,19 +39,20 @@ def _fma(b: ir.IRBuilder, x: Any, y: Any, z: Any) -> Any:
 
 def _emit_tiles(b: ir.IRBuilder, size: int, count: Any, done: Any, *args: Any) -> None:
     x, x_step, weights, y, y_step, _, channels, down, across, finish = args
-    (rows, _, x_down, _, w_down), (columns, _, x_across, _, w_across) = (
-        cgutils.unpack_tuple(b, t) for t in (down, across)
-    )
+    (rows, _, x_down, _, w_down), (columns, _, x_across, _, w_across) = (fields(b, t) for t in (down, across))
     with emit_loop(b, count) as tile, emit_loop(b, channels, step=LANES) as c:
         first = b.add(done, b.mul(tile, I64(size)))
-        sums = [cgutils.alloca_once_value(b, VEC(None)) for _ in range(size)]
+        sums = [variable(b, VEC(None)) for _ in range(size)]
         with emit_loop(b, rows) as ky:
-            row, taps = _at(b, b.gep(x, [c]), (x_step, first), (x_down, ky)), _at(b, b.gep(weights, [c]), (w_down, ky))
+            row, taps = (
+                _at(b, offset(b, x, c), (x_step, first), (x_down, ky)),
+                _at(b, offset(b, weights, c), (w_down, ky)),
+            )
             with emit_loop(b, columns) as kx:
                 weight, cell = emit_load(b, _at(b, taps, (w_across, kx))), emit_opaque(b, _at(b, row, (x_across, kx)))
                 for i, total in enumerate(sums):
                     b.store(_fma(b, weight, emit_load(b, _at(b, cell, (x_step, I64(i)))), b.load(total)), total)
-        target = emit_opaque(b, _at(b, b.gep(y, [c]), (y_step, first)))
+        target = emit_opaque(b, _at(b, offset(b, y, c), (y_step, first)))
         cells = [(_at(b, target, (y_step, I64(i))), b.load(total), c) for i, total in enumerate(sums)]
         emit_finish(b, finish, cells, b.sub(channels, c))
 
@@ -74,14 +75,14 @@ def _stretch(
 
 def _emit_slide(b: ir.IRBuilder, size: int, x: Any, weights: Any, w_across: Any, y: Any, *args: Any) -> None:
     pixels, channels, down, _, finish = args
-    (rows, _, x_down, _, w_down), half = cgutils.unpack_tuple(b, down), size // 2
+    (rows, _, x_down, _, w_down), half = fields(b, down), size // 2
     with emit_loop(b, channels, step=LANES) as c:
-        starts, taps, open_sums = [], [], [cgutils.alloca_once_value(b, VEC(None)) for _ in range(size - 1)]
+        starts, taps, open_sums = [], [], [variable(b, VEC(None)) for _ in range(size - 1)]
         for ky in map(I64, range(size)):  # a missing row is the first again, with weights of zero
             row = b.select(present := b.icmp_signed("<", ky, rows), ky, I64(0))
-            cells = (_at(b, b.gep(weights, [c]), (w_down, row), (w_across, I64(kx))) for kx in range(size))
+            cells = (_at(b, offset(b, weights, c), (w_down, row), (w_across, I64(kx))) for kx in range(size))
             taps.append([b.select(present, emit_load(b, cell), VEC(None)) for cell in cells])
-            starts.append(_at(b, b.gep(x, [c]), (x_down, row)))
+            starts.append(_at(b, offset(b, x, c), (x_down, row)))
 
         def slide(column: Any, reads: bool) -> Any:
             """Add a column of x to each window that it is in. Returns the sum of the one that it completes."""
@@ -97,7 +98,7 @@ def _emit_slide(b: ir.IRBuilder, size: int, x: Any, weights: Any, w_across: Any,
             slide(I64(column), True)
         for start, end, reads in ((I64(half), pixels, True), (pixels, b.add(pixels, I64(half)), False)):
             with emit_loop(b, end, start) as column:
-                cell = _at(b, b.gep(y, [c]), (channels, b.sub(column, I64(half))))
+                cell = _at(b, offset(b, y, c), (channels, b.sub(column, I64(half))))
                 # The hardware does not foresee this order, so the next rows are fetched here in theirs.
                 ahead = _at(b, y, (c, pixels), (column, I64(LANES)), (pixels, channels))
                 emit_prefetch(b, ahead)

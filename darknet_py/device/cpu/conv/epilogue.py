@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.core import cgutils
 
 from darknet_py.arrays import Host
 from darknet_py.device import Activation as Act
@@ -23,6 +22,7 @@ from darknet_py.device.cpu.codegen.simd import (
 )
 from darknet_py.device.cpu.ops.bias_activation import activate_rows
 from darknet_py.device.cpu.runtime.thread_pool import address
+from darknet_py.device.numba_private import fields, is_nonzero, offset, variable
 
 # These activations are max(x, slope * x), which is done in registers. `finish_rows` does the others afterwards.
 SLOPES = {Act.LINEAR: 1.0, Act.RELU: 0.0, Act.LEAKY: 0.1, Act.RELIE: 0.01}
@@ -74,24 +74,24 @@ def from_channel(f: Epilogue, c: int, add: int) -> Epilogue:
 
 def emit_finish(b: ir.IRBuilder, finish: Any, cells: list[tuple[Any, Any, Any]], count: Any) -> None:
     """Finish and store the first `count` lanes of each (pointer, sum, channel), in order."""
-    add, mean, gain, bias, activation, slope, other, other_slope = cgutils.unpack_tuple(b, finish)
-    slots = [(pointer, cgutils.alloca_once_value(b, total), c) for pointer, total, c in cells]
+    add, mean, gain, bias, activation, slope, other, other_slope = fields(b, finish)
+    slots = [(pointer, variable(b, total), c) for pointer, total, c in cells]
 
     def ramp(z: Any, slope: Any) -> Any:
         low = b.fmul(z, emit_splat(b, b.fptrunc(slope, F32)))
         return b.select(b.fcmp_ordered(">", low, z), low, z)
 
-    with b.if_then(cgutils.is_true(b, add)):
+    with b.if_then(is_nonzero(b, add)):
         for pointer, slot, _ in slots:
             b.store(b.fadd(b.load(slot), emit_load(b, pointer)), slot)
     with b.if_then(b.icmp_unsigned("<", b.sub(activation, I64(1)), I64(len(SLOPES)))):
         for _, slot, c in slots:
-            centre, factor, shift = (emit_load(b, b.gep(array, [c])) for array in (mean, gain, bias))
+            centre, factor, shift = (emit_load(b, offset(b, array, c)) for array in (mean, gain, bias))
             shift = b.fsub(shift, b.fmul(centre, factor, flags=FUSE), flags=FUSE)
             b.store(ramp(b.fadd(b.fmul(b.load(slot), factor, flags=FUSE), shift, flags=FUSE), slope), slot)
-        with b.if_then(cgutils.is_true(b, other)):
+        with b.if_then(is_nonzero(b, other)):
             for pointer, slot, _ in slots:
-                b.store(ramp(b.fadd(b.load(slot), emit_load(b, b.gep(pointer, [other]))), other_slope), slot)
+                b.store(ramp(b.fadd(b.load(slot), emit_load(b, offset(b, pointer, other))), other_slope), slot)
     emit_stores(b, [(pointer, b.load(slot)) for pointer, slot, _ in slots], count)
 
 

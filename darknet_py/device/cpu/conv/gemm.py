@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.core import cgutils
 
 from darknet_py.arrays import Host, ceil_div
 from darknet_py.device.cpu.codegen.jit import Floats, emit_loop, emit_opaque, inline, routine
 from darknet_py.device.cpu.codegen.simd import (
+    F32,
     FUSE,
     I64,
     LANES,
@@ -23,6 +23,7 @@ from darknet_py.device.cpu.codegen.simd import (
 from darknet_py.device.cpu.conv.epilogue import Epilogue, emit_finish, from_channel, plain
 from darknet_py.device.cpu.ops.blas import copy_floats
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span
+from darknet_py.device.numba_private import fields, offset, read, variable
 
 # The tile of sums fills three quarters of the registers; the rest hold the operands.
 ROWS = 6
@@ -46,10 +47,10 @@ class Matrix(NamedTuple):
 
 def _emit_tiles(b: ir.IRBuilder, rows: int, vectors: int, *args: Any) -> None:
     a, panel, panel_down, c, c_down, _, count, columns, depth, runs, run_step, ahead, pace, finish = args
-    a, a_down, a_across = cgutils.unpack_tuple(b, a)
+    a, a_down, a_across = fields(b, a)
 
     def at(base: ir.Value, down: ir.Value, i: ir.Value, j: int = 0) -> Any:
-        return b.gep(base, [b.add(b.mul(down, i), I64(j * LANES))])
+        return offset(b, base, b.add(b.mul(down, i), I64(j * LANES)))
 
     lead = b.select(
         b.icmp_signed("<", b.mul(depth, runs), I64(64)), I64(3 * rows), I64(0)
@@ -57,7 +58,7 @@ def _emit_tiles(b: ir.IRBuilder, rows: int, vectors: int, *args: Any) -> None:
     with emit_loop(b, count) as tile:
         top = b.mul(tile, I64(rows))
         a, c, ahead = at(a, a_down, top), at(c, c_down, top), at(ahead, pace, b.mul(tile, depth))
-        sums = {(i, j): cgutils.alloca_once_value(b, VEC(None)) for i in range(rows) for j in range(vectors)}
+        sums = {(i, j): variable(b, VEC(None)) for i in range(rows) for j in range(vectors)}
         for i, j in sums:
             if j * LANES % LINE == 0:
                 emit_prefetch(b, at(at(c, c_down, lead), c_down, I64(i), j))
@@ -66,7 +67,7 @@ def _emit_tiles(b: ir.IRBuilder, rows: int, vectors: int, *args: Any) -> None:
             k, column = b.add(b.mul(run, depth), loop), emit_opaque(b, at(at(a, run_step, run), a_across, loop))
             line = [emit_load(b, at(panel, panel_down, k, j)) for j in range(vectors)]
             for i in range(rows):
-                x = emit_splat(b, b.load(at(column, a_down, I64(i))))
+                x = emit_splat(b, read(b, at(column, a_down, I64(i)), F32))
                 for j in range(vectors):
                     b.store(b.fadd(b.fmul(x, line[j], flags=FUSE), b.load(sums[i, j]), flags=FUSE), sums[i, j])
         c = emit_opaque(b, c)

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
 from darknet_py.arrays import Host
 from darknet_py.device.cpu.codegen.jit import Floats, call, emit_loop, routine
 from darknet_py.device.cpu.codegen.simd import F32, FUSE, I64, LANES, VEC, emit_load, emit_splat, emit_stores
 from darknet_py.device.cpu.conv.epilogue import Epilogue, emit_finish
+from darknet_py.device.numba_private import fields, offset, read, stack_array
 from darknet_py.device.toom_cook import polyphase
 
 # Each F(m, r) on offer, and its stride. All are compiled together, so that a resize never waits for the compiler.
@@ -67,14 +67,14 @@ def _emit_transform(
     b: ir.IRBuilder, matrix: Host, half: Any, finishes: bool, source: Any, target: Any, channels: Any, finish: Any
 ) -> None:
     outs, ins = matrix.shape
-    x, x_down, x_across, top, bottom, left, right = cgutils.unpack_tuple(b, source)
-    y, y_down, y_across, _, height, _, width = cgutils.unpack_tuple(b, target)
+    x, x_down, x_across, top, bottom, left, right = fields(b, source)
+    y, y_down, y_across, _, height, _, width = fields(b, target)
 
     def clamp(i: int, low: Any, end: Any) -> Any:
         return call(b, "llvm.smin.i64", I64, call(b, "llvm.smax.i64", I64, I64(i), low), b.sub(end, I64(1)))
 
     def between(row: Any, column: Any) -> Any:
-        return b.gep(half, [b.add(b.mul(row, I64(ins)), column)])
+        return offset(b, half, b.add(b.mul(row, I64(ins)), column), VEC)
 
     # Edges cost no branches. A missing row reads the nearest one, times zero; and a missing
     # column is written to the last one, before the value that belongs there.
@@ -86,17 +86,17 @@ def _emit_transform(
     first, last = clamp(0, left, right), clamp(ins - 1, left, right)
     with emit_loop(b, channels, step=LANES) as c:
         with emit_loop(b, b.add(last, I64(1)), start=first) as loop:  # down each column
-            start = b.gep(x, [b.add(b.mul(loop, x_across), c)])
+            start = offset(b, x, b.add(b.mul(loop, x_across), c))
             values = [
-                b.fmul(emit_load(b, b.gep(start, [b.mul(row, x_down)])), k)
+                b.fmul(emit_load(b, offset(b, start, b.mul(row, x_down))), k)
                 for row, k in zip(rows, present, strict=True)
             ]
             for i, value in enumerate(_product(b, matrix, values)):
                 b.store(value, between(I64(i), loop))
         with emit_loop(b, b.add(clamp(outs - 1, I64(0), height), I64(1))) as loop:  # then along each row
-            start = b.gep(y, [b.add(b.mul(loop, y_down), c)])
-            values = _product(b, matrix, [b.load(between(loop, I64(j))) for j in range(ins)])
-            cells = [(b.gep(start, [at]), value, c) for at, value in zip(columns, values, strict=True)][::-1]
+            start = offset(b, y, b.add(b.mul(loop, y_down), c))
+            values = _product(b, matrix, [read(b, between(loop, I64(j)), VEC) for j in range(ins)])
+            cells = [(offset(b, start, at), value, c) for at, value in zip(columns, values, strict=True)][::-1]
             if finishes:
                 emit_finish(b, finish, cells, b.sub(channels, c))
             else:
@@ -105,7 +105,7 @@ def _emit_transform(
 
 def _emit_transforms(kinds: tuple[int, ...], b: ir.IRBuilder, which: Any, *args: Any) -> None:
     matrices = [matrix for a, g, bt in (polyphase(*variant) for variant in VARIANTS) for matrix in (bt, g, a.T, a, g.T)]
-    half = cgutils.alloca_once(b, VEC, size=max(matrix.size for matrix in matrices))
+    half = stack_array(b, VEC, max(matrix.size for matrix in matrices))
     for i, matrix in enumerate(matrices):
         if i % 5 in kinds:
             with b.if_then(b.icmp_signed("==", which, I64(i))):

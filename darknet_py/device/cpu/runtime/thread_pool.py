@@ -9,21 +9,31 @@ layer to the next, and finds it in its cache. When that is empty it helps with t
 """
 
 import atexit
+import contextlib
 import ctypes
 import os
 import struct
 import sys
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import llvmlite.binding
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
 from darknet_py.arrays import Host, ceil_div, zeros
-from darknet_py.device.cpu.codegen.jit import Words, call, emits, inline, load
-from darknet_py.device.cpu.codegen.simd import FEATURES, I32, I64
+from darknet_py.device.cpu.codegen.jit import Words, emits, inline, load
+from darknet_py.device.cpu.codegen.simd import I32, I64
+from darknet_py.device.numba_private import (
+    architecture,
+    call,
+    call_address,
+    pointer_from,
+    read_acquire,
+    stack_record,
+    variable,
+)
 from darknet_py.device.threads import get_threads
 
 LINE = 16  # words between those of the board that different threads write
@@ -31,10 +41,12 @@ THREADS, SCRATCH, SCRATCH_BYTES, STOP, BUSY, JOB, DONE, QUEUES = 0, 1, 2, 3, LIN
 FUNCTION, TASKS, LENGTH, ARGUMENTS = range(4)  # words of a job
 SPINS = 300  # some microseconds of polling, after which a waiting thread lets others have its core
 PATIENCE = 3000  # polls before a worker sleeps: about a millisecond, longer than Python takes between kernels
-FLUSH_DENORMALS = 0x8040  # bits of x86's MXCSR; denormal arithmetic can be a hundred times slower
+MXCSR_FLUSH = 0x8040  # x86's flush-to-zero and denormals-are-zero bits
+FPCR_FLUSH = 1 << 24  # ARM's one bit for both
+YIELD_HINT = 1  # ARM's `yield` instruction, which is its `pause`
 
 
-@emits(lambda b, pointer: b.load_atomic(pointer, "acquire", 8))
+@emits(read_acquire)
 def _peek(pointer: Words) -> int: ...
 
 
@@ -46,7 +58,7 @@ def _swap(pointer: Words, value: int) -> int: ...
 def _fetch_add(pointer: Words, value: int) -> int: ...
 
 
-@emits(lambda b, address: b.inttoptr(address, I64.as_pointer()))
+@emits(lambda b, address: pointer_from(b, address, I64))
 def _words(address: int) -> Words: ...
 
 
@@ -61,18 +73,27 @@ llvmlite.binding.add_symbol("darknet_py_yield", ctypes.cast(_yield, ctypes.c_voi
 def _let_others_run() -> None: ...
 
 
+@contextlib.contextmanager
+def _emit_flushing_denormals(b: ir.IRBuilder) -> Iterator[None]:
+    """Denormal arithmetic can be a hundred times slower. The thread's own mode is put back afterwards."""
+    if architecture() == "x86_64":
+        old = variable(b, I32(0))
+        call(b, "llvm.x86.sse.stmxcsr", ir.VoidType(), old)
+        call(b, "llvm.x86.sse.ldmxcsr", ir.VoidType(), variable(b, b.or_(b.load(old), I32(MXCSR_FLUSH))))
+        yield
+        call(b, "llvm.x86.sse.ldmxcsr", ir.VoidType(), old)
+    elif architecture() == "aarch64":
+        old = call(b, "llvm.aarch64.get.fpcr", I64)
+        call(b, "llvm.aarch64.set.fpcr", ir.VoidType(), b.or_(old, I64(FPCR_FLUSH)))
+        yield
+        call(b, "llvm.aarch64.set.fpcr", ir.VoidType(), old)
+    else:
+        yield
+
+
 def _emit_run_task(b: ir.IRBuilder, function: Any, arguments: Any, *task: Any) -> None:
-    head = b.bitcast(cgutils.alloca_once_value(b, cgutils.pack_array(b, task)), arguments.type)
-    function = b.inttoptr(function, ir.FunctionType(ir.VoidType(), [arguments.type] * 2).as_pointer())
-    if "+sse2" not in FEATURES:
-        b.call(function, [arguments, head])
-        return
-    old, new = cgutils.alloca_once(b, I32), cgutils.alloca_once(b, I32)
-    call(b, "llvm.x86.sse.stmxcsr", ir.VoidType(), old)
-    b.store(b.or_(b.load(old), I32(FLUSH_DENORMALS)), new)
-    call(b, "llvm.x86.sse.ldmxcsr", ir.VoidType(), new)
-    b.call(function, [arguments, head])
-    call(b, "llvm.x86.sse.ldmxcsr", ir.VoidType(), old)
+    with _emit_flushing_denormals(b):
+        call_address(b, function, arguments, stack_record(b, task))
 
 
 @emits(_emit_run_task)
@@ -80,8 +101,10 @@ def _run_task(function: int, arguments: Words, part: int, parts: int, scratch: i
 
 
 def _emit_pause(b: ir.IRBuilder) -> None:
-    if "+sse2" in FEATURES:
+    if architecture() == "x86_64":
         call(b, "llvm.x86.sse2.pause", ir.VoidType())
+    elif architecture() == "aarch64":
+        call(b, "llvm.aarch64.hint", ir.VoidType(), I32(YIELD_HINT))
 
 
 @emits(_emit_pause)

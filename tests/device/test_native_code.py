@@ -1,0 +1,50 @@
+"""What the CPU's code is compiled for, and how it is cached."""
+
+import ast
+import importlib.util
+from pathlib import Path
+
+import llvmlite.binding
+import numba
+import numpy as np
+import pytest
+
+import darknet_py as dn
+from darknet_py.device import numba_private
+from darknet_py.device.cpu.codegen import jit
+from darknet_py.device.cpu.runtime import thread_pool
+
+
+def test_apple_silicon_lists_no_features_but_has_neon(monkeypatch):
+    monkeypatch.setattr(numba.config, "CPU_FEATURES", None)
+    monkeypatch.setattr(llvmlite.binding, "get_host_cpu_features", llvmlite.binding.FeatureMap)
+    monkeypatch.setattr(llvmlite.binding, "get_process_triple", lambda: "arm64-apple-darwin24.0.0")
+    assert numba_private.architecture() == "aarch64"
+    assert "+neon" in numba_private.cpu_features()  # test_bounds.py shows that this means 32 registers
+
+
+def test_kernels_flush_denormals_and_leave_the_callers_mode_alone(write):
+    net = dn.load_network(write("[net] inputs=2 [activation] activation=relie"))  # 0.01 x, below 0
+    x = np.float32([[-1e-37, -1]])
+    assert dn.network_predict(net, x)[0].ravel().tolist() == [0, pytest.approx(-0.01)]
+    assert x[0, 0] * np.float32(0.01) < 0
+
+
+def test_the_cache_key_covers_every_module_that_kernels_import():
+    only_python = {"errors.py", "device/threads.py", "device/jit_cache.py", "device/machine.py"}
+    imported = set()
+    for path in jit.PACKAGE.glob("device/cpu/**/*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("darknet_py."):
+                imported.add(Path(importlib.util.find_spec(node.module).origin))
+    assert jit.PACKAGE / "device/toom_cook.py" in imported
+    assert {path.relative_to(jit.PACKAGE).as_posix() for path in imported - set(jit.COMPILED_IN)} <= only_python
+
+
+def test_the_cache_fits_in_a_windows_path():
+    """The Microsoft Store's Python has the deepest site-packages, and a user's name has up to 20 characters."""
+    packages = rf"C:\Users\{'u' * 20}\AppData\Local\Packages\PythonSoftwareFoundation.Python.3.11_qbz5n2kfra8p0"
+    packages += r"\LocalCache\local-packages\Python311\site-packages"
+    folder = Path(jit.__file__).parent.relative_to(jit.PACKAGE.parent) / "__pycache__"
+    stem = jit.load(thread_pool._work)._cache._impl.filename_base
+    assert len(f"{packages}/{folder}/{stem}.1.nbc.tmp.{'0' * 16}") < 260  # the name that numba writes under
