@@ -5,9 +5,10 @@ from darknet_py.conversion.named import load_network
 from darknet_py.data.video import read_video
 from darknet_py.device.threads import set_threads
 from darknet_py.errors import DarknetError, ShapeError
-from darknet_py.inference.classifier import Prediction, classify
+from darknet_py.inference.classifier import Prediction, classify, classify_many
 from darknet_py.inference.detector import Detection, detect, detect_many
 from darknet_py.inference.drawing import draw_detections
+from darknet_py.inference.inputs import prepare
 from darknet_py.inference.metrics.validate import validate
 from darknet_py.inference.predict import network_predict, reset_state
 from darknet_py.inference.text import generate
@@ -19,7 +20,7 @@ from darknet_py.training.step import train_batch
 from darknet_py.training.template import new_cfg
 
 __all__ = [
-    "DarknetError", "Detection", "Network", "Prediction", "ShapeError", "classify", "convert", "detect",
-    "detect_many", "draw_detections", "generate", "load_network", "network_predict", "new_cfg", "read_video",
-    "reset_state", "resize_network", "save_weights", "set_threads", "train", "train_batch", "validate",
+    "DarknetError", "Detection", "Network", "Prediction", "ShapeError", "classify", "classify_many", "convert",
+    "detect", "detect_many", "draw_detections", "generate", "load_network", "network_predict", "new_cfg", "prepare",
+    "read_video", "reset_state", "resize_network", "save_weights", "set_threads", "train", "train_batch", "validate",
 ]  # fmt: skip

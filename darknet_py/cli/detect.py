@@ -53,7 +53,10 @@ def explain_nothing(source: str, found: Found, thresh: float) -> None:
 
 
 def _report(net: Network, args: Namespace, found: Found, file: str, **frame: int) -> list[Detection]:
-    objects, source = detections(net, found), file + "".join(f", frame {number}" for number in frame.values())
+    objects, source = (
+        detections(net, found, clip=True),
+        file + "".join(f", frame {number}" for number in frame.values()),
+    )
     if args.json:
         size = {"width": found.width, "height": found.height}
         print_json({"file": file, **frame, **size, "detections": [d._asdict() for d in objects]})

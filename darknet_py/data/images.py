@@ -1,72 +1,77 @@
-"""Decoding images, and finding their files."""
+"""The forms in which an image may be given, and finding image files."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from darknet_py.arrays import Host
-from darknet_py.errors import DarknetError
+from darknet_py.data.decode import HAS_HEIF, Encoded, decode_image
+from darknet_py.data.pixels import DEFAULT_DECODING, Decoding, fit_channels
+from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike, find_file, read_lines, reporting, search_folders
 
-Picture = PathLike | Image.Image | Host
-SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")  # Pillow's others include some that run programs
-MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+Picture = Encoded | Image.Image | Host
+HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
+SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"}
+SUFFIXES |= {".ppm", ".pgm", ".pbm", ".pnm"}
+if HAS_HEIF:
+    SUFFIXES |= HEIF_SUFFIXES
+# Pictures that cannot be read. A folder's other files are passed over in silence, and these are named.
+UNREAD_SUFFIXES = {".jxl", ".jp2", ".tga", ".exr", ".psd", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf"}
+UNREAD_SUFFIXES |= HEIF_SUFFIXES - SUFFIXES
 MAX_PROBLEMS = 1000  # that are listed. More have one cause
+MAX_LEFT_OUT = 20  # files that a notice names
 LISTS = {".txt", ".list"}
 
 
-def _pixels(image: Image.Image, channels: int) -> Host:
-    if image.getexif().get(0x0112, 1) != 1:  # orientation
-        image = ImageOps.exif_transpose(image)
-    if image.mode == "F":
-        raise ValueError("its pixels are floats, whose range is unknown")
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to 255
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) / 257).round().astype(np.uint8))
-    if image.mode == "P":
-        image = image.convert("RGBA")
-    if image.mode != MODES[channels] and (image.mode, channels) != ("L", 3):
-        image = image.convert(MODES[channels])
-    return np.atleast_3d(np.asarray(image))
+def _check_array(array: Host) -> Host:
+    pixels = np.atleast_3d(array)
+    is_integer = array.dtype in (np.uint8, np.uint16)
+    if not is_integer or array.ndim not in (2, 3) or pixels.shape[2] > 4 or not array.size:
+        raise DarknetError(f"an image array must be RGB uint8 (H, W, 3) or uint16, not {array.dtype} {array.shape}")
+    return pixels
 
 
-def open_image(picture: Picture, channels: int) -> Host:
-    """uint8 (H, W, channels), upright. Grey stays one channel where three are asked for. Alpha is dropped."""
-    if channels not in MODES:
-        raise DarknetError(f"an image has 1 to 4 channels, and this network takes {channels}")
+def read_pixels(picture: Picture, channels: int = 3) -> Host:
+    """(H, W, C), upright, as uint8 or for a 16-bit image uint16. `channels` below 3 say that grey is enough."""
     if isinstance(picture, np.ndarray):
-        array = np.atleast_3d(picture)
-        if picture.dtype != np.uint8 or picture.ndim not in (2, 3) or array.shape[2] > 4 or not picture.size:
-            raise DarknetError(f"an image array must be RGB uint8 (H, W, 3), not {picture.dtype} {picture.shape}")
-        if array.shape[2] == channels or (array.shape[2], channels) == (1, 3):
-            return np.ascontiguousarray(array)
-        picture = Image.fromarray(array[:, :, 0] if array.shape[2] == 1 else array)
-    if not isinstance(picture, Image.Image | str | os.PathLike):
-        raise DarknetError(f"an image must be a path, a PIL image or an array, not {type(picture).__name__}")
-    return decode_image(picture, channels, picture)
+        return _check_array(picture)
+    if isinstance(picture, str | os.PathLike | Image.Image):
+        return decode_image(picture, channels, picture)
+    if isinstance(picture, bytes | bytearray | memoryview):
+        return decode_image(picture, channels, f"these {len(picture)} bytes")
+    if hasattr(picture, "read"):
+        return decode_image(picture, channels, getattr(picture, "name", "this file object"))
+    forms = "a path, a file's bytes, a file object, a PIL image or an array"
+    raise DarknetError(f"an image must be {forms}, not {type(picture).__name__}")
 
 
-def decode_image(source: PathLike | BinaryIO | Image.Image, channels: int, name: object) -> Host:
-    try:
-        if isinstance(source, Image.Image):
-            if not source.width * source.height:
-                raise ValueError("it has no pixels")
-            return _pixels(source, channels)
-        with Image.open(source, formats=FORMATS) as image:
-            return _pixels(image, channels)
-    except UnidentifiedImageError:
-        raise DarknetError(f"cannot read {name}: it is not an image in one of {', '.join(FORMATS)}") from None
-    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
-        raise DarknetError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+def open_image(picture: Picture, channels: int, decoding: Decoding = DEFAULT_DECODING) -> Host:
+    """`read_pixels` for a network of so many channels. Grey stays one channel where three are asked for."""
+    if not 1 <= channels <= 4:
+        raise DarknetError(f"an image has 1 to 4 channels, and this network takes {channels}")
+    return fit_channels(read_pixels(picture, channels), channels, decoding)
+
+
+def is_one_picture(value: object) -> bool:
+    """As against a collection of them, though a path, a file and an array can be iterated too."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "uif" and (value.ndim == 2 or (value.ndim == 3 and value.shape[2] <= 4))
+    return isinstance(value, str | os.PathLike | bytes | bytearray | memoryview | Image.Image) or hasattr(value, "read")
 
 
 def natural_channels(picture: Picture) -> int:
     """An array's own, or else 1 for a grey image and 3 for any other."""
-    return int((np.atleast_3d(picture) if isinstance(picture, np.ndarray) else open_image(picture, 3)).shape[2])
+    pixels = np.atleast_3d(picture) if isinstance(picture, np.ndarray) else open_image(picture, 3)
+    return int(pixels.shape[2])
+
+
+def suffix_of(name: str) -> str:
+    """In lower case, with its dot."""
+    return name[name.rfind(".") :].lower()
 
 
 def is_visible(name: str) -> bool:
@@ -78,19 +83,41 @@ def subfolders(folder: Path) -> list[Path]:
         return sorted(path for path in folder.iterdir() if is_visible(path.name) and path.is_dir())
 
 
-def images_in(folder: Path) -> list[str]:
-    """At any depth, in a fixed order. Paths are plain strings, since there may be millions."""
-    found, visited = [], set()
+def _walk(folder: Path) -> Iterator[str]:
+    """The visible files at any depth, in a fixed order. Links are followed, but not in a circle."""
+    visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(parent))
-        folders[:] = sorted(f for f in folders if is_visible(f) and os.path.realpath(Path(parent, f)) not in visited)
-        pictures = (name for name in sorted(names) if is_visible(name) and name[name.rfind(".") :].lower() in SUFFIXES)
-        found += [parent + os.sep + name for name in pictures]
+        unvisited = (name for name in folders if os.path.realpath(Path(parent, name)) not in visited)
+        folders[:] = sorted(filter(is_visible, unvisited))
+        for name in sorted(filter(is_visible, names)):
+            yield parent + os.sep + name
+
+
+def name_left_out(files: list[str], reason: str) -> None:
+    if files:
+        log.warning("Left out, since %s:\n%s", reason, listed(files, MAX_LEFT_OUT))
+
+
+def images_in(folder: Path, suffixes: Collection[str] = SUFFIXES) -> list[str]:
+    """At any depth, in a fixed order. Paths are plain strings, since there may be millions."""
+    found, heif, unread = list[str](), list[str](), list[str]()
+    for file in _walk(folder):
+        suffix = suffix_of(file)
+        if suffix in suffixes:
+            found.append(file)
+        elif suffix in UNREAD_SUFFIXES:
+            (heif if suffix in HEIF_SUFFIXES else unread).append(file)
+    name_left_out(heif, "HEIC needs the `heif` extra (pip install pillow-heif)")
+    name_left_out(unread, "their format is not read (convert them to PNG or JPEG)")
     return found
 
 
 def listed(problems: list[str], most: int) -> str:
-    return "\n".join(problems[:most] + [f"... and {len(problems) - most} more"] * (len(problems) > most))
+    lines = problems[:most]
+    if len(problems) > most:
+        lines.append(f"... and {len(problems) - most} more")
+    return "\n".join(lines)
 
 
 def complain(problems: list[str]) -> None:
@@ -100,14 +127,17 @@ def complain(problems: list[str]) -> None:
 
 def read_list(path: Path, problems: list[str]) -> list[tuple[int, str]]:
     """The image files of a list that exist, with their line numbers."""
-    files, lines, folders = [], read_lines(path), search_folders(path)
+    lines = read_lines(path)
+    if not lines:
+        raise DarknetError(f"{path} lists no images")
+    folders = search_folders(path)
+    files = []
     for number, line in lines:
-        if file := find_file(line, folders, os.path.isfile):
+        file = find_file(line, folders, os.path.isfile)
+        if file:
             files.append((number, file))
         else:
             problems.append(f"{path}:{number}: there is no file {line}")
-    if not lines:
-        raise DarknetError(f"{path} lists no images")
     return files
 
 
@@ -117,12 +147,13 @@ def expand(sources: Iterable[PathLike]) -> list[str]:
     for source in sources:
         path = Path(source)
         if path.is_dir():
-            if not (found := images_in(path)):
+            found = images_in(path)
+            if not found:
                 raise DarknetError(f"there are no images in {path}")
             files += found
+        elif path.suffix.lower() in LISTS:
+            files += [file for _, file in read_list(path, problems)]
         else:
-            files += (
-                [file for _, file in read_list(path, problems)] if path.suffix.lower() in LISTS else [os.fspath(source)]
-            )
+            files.append(os.fspath(source))
     complain(problems)
     return files

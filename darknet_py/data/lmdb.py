@@ -1,6 +1,5 @@
 """Caffe's LMDB databases of images."""
 
-import io
 import weakref
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,9 @@ import numpy as np
 
 from darknet_py.data.caffe_proto import parse_binary
 from darknet_py.data.dataset import MAX_CLASSES, Dataset, Split, whole_split
-from darknet_py.data.images import Picture, decode_image
+from darknet_py.data.decode import decode_image
+from darknet_py.data.images import Picture
+from darknet_py.data.pixels import fit_channels
 from darknet_py.data.settings import blue_first
 from darknet_py.errors import DarknetError, extra
 
@@ -45,7 +46,8 @@ class Records:
             datum = self._datum(key := self.keys[index], transaction.get(key))
         name, (c, h, w) = f"record {key!r} of {self.path}", (datum.channels, datum.height, datum.width)
         if datum.encoded:
-            return decode_image(io.BytesIO(datum.data), 3 if c != 1 else 1, name)
+            channels = 1 if c == 1 else 3
+            return fit_channels(decode_image(datum.data, channels, name), channels)
         if not 1 <= c <= 4 or min(h, w) < 1 or len(datum.data) != c * h * w:
             raise DarknetError(f"{name} is not an image of bytes, in 1 to 4 channels")
         pixels = np.frombuffer(datum.data, np.uint8).reshape(c, h, w).transpose(1, 2, 0)

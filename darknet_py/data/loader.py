@@ -21,34 +21,44 @@ class Batch(NamedTuple, Generic[T]):
     fill: Callable[[int, Host], T]  # writes row i, (h, w, c), and returns whatever goes with it
 
 
-def _fill(batch: Batch[T], x: Host, first: int, last: int) -> list[T]:
+def _fill(batch: Batch[T], x: Host, rows: range) -> list[T]:
     if x.dtype != np.uint8:
-        return [batch.fill(i, x[i]) for i in range(first, last)]
-    row, results = np.empty(x.shape[1:], np.float32), []
-    for i in range(first, last):
-        results.append(batch.fill(i, row))
-        x[i] = np.rint(np.multiply(row, 255, out=row), out=row).clip(0, 255, out=row)
+        return [batch.fill(i, x[i]) for i in rows]
+    floats = np.empty(x.shape[1:], np.float32)
+    results = []
+    for i in rows:
+        results.append(batch.fill(i, floats))
+        floats *= 255
+        np.rint(floats, out=floats)
+        x[i] = floats.clip(0, 255, out=floats)
     return results
 
 
-def load_ahead(batches: Iterable[Batch[T]], as_bytes: bool = False) -> Generator[tuple[Host, list[T]]]:
+def _start(pool: ThreadPoolExecutor, batch: Batch[T], as_bytes: bool) -> tuple[Host, list[Future[list[T]]]]:
+    """A batch's array, and the jobs that fill a share of its rows each."""
+    x = np.empty(batch.shape, np.uint8 if as_bytes else np.float32)
+    jobs = max(1, min(len(x), get_threads(), x.size // JOB_FLOATS))
+    shares = (range(len(x) * job // jobs, len(x) * (job + 1) // jobs) for job in range(jobs))
+    return x, [pool.submit(_fill, batch, x, rows) for rows in shares]
+
+
+def load_ahead(
+    batches: Iterable[Batch[T]], as_bytes: bool = False, ahead: int = AHEAD
+) -> Generator[tuple[Host, list[T]]]:
     """Each batch in order, as an (N, C, H, W) view of channels-last memory: floats, or those times 255 as bytes."""
-    pool, waiting = ThreadPoolExecutor(get_threads(), "loader"), deque[tuple[Host, list[Future[list[T]]]]]()
+    pool = ThreadPoolExecutor(get_threads(), "loader")
+    started = deque[tuple[Host, list[Future[list[T]]]]]()
 
     def oldest() -> tuple[Host, list[T]]:
-        x, jobs = waiting.popleft()
+        x, jobs = started.popleft()
         return x.transpose(0, 3, 1, 2), [row for job in jobs for row in job.result()]
 
     try:
         for batch in batches:
-            x, n = np.empty(batch.shape, np.uint8 if as_bytes else np.float32), batch.shape.n
-            parts = max(1, min(n, get_threads(), batch.shape.size // JOB_FLOATS))
-            waiting.append(
-                (x, [pool.submit(_fill, batch, x, n * i // parts, n * (i + 1) // parts) for i in range(parts)])
-            )
-            if len(waiting) > AHEAD:
+            started.append(_start(pool, batch, as_bytes))
+            if len(started) > ahead:
                 yield oldest()
-        while waiting:
+        while started:
             yield oldest()
     finally:
         pool.shutdown(cancel_futures=True)

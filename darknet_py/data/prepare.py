@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from darknet_py.arrays import Host
+from darknet_py.data.pixels import to_pillow, white
 from darknet_py.data.settings import Augmentation, Preprocessing
 from darknet_py.data.warp import PLAIN, Affine, Colour, Rect, warp
 
@@ -30,46 +31,72 @@ def place(w: int, h: int, net_w: int, net_h: int, fit: Fit) -> Placement:
     """Centred, with Darknet's rounding. A crop covers the input, and a letterbox fits inside it."""
     if fit == "stretch":
         return Placement(net_w, net_h, 0, 0)
-    by_width = (net_w * h < net_h * w) == (fit == "letterbox")
-    width, height = (net_w, max(1, h * net_w // w)) if by_width else (max(1, w * net_h // h), net_h)
+    wider_than_input = net_w * h < net_h * w
+    widths_match = wider_than_input if fit == "letterbox" else not wider_than_input
+    if widths_match:
+        width, height = net_w, max(1, h * net_w // w)
+    else:
+        width, height = max(1, w * net_h // h), net_h
     return Placement(width, height, int((net_w - width) / 2), int((net_h - height) / 2))
 
 
 def affine(image: Host, p: Placement) -> Affine:
     """Darknet's resize lines up the corner pixels, and does not smooth."""
-    across, down = (image.shape[1] - 1) / max(p.width - 1, 1), (image.shape[0] - 1) / max(p.height - 1, 1)
-    return across, 0.0, -p.left * across, 0.0, down, -p.top * down
+    step_x = (image.shape[1] - 1) / max(p.width - 1, 1)
+    step_y = (image.shape[0] - 1) / max(p.height - 1, 1)
+    return step_x, 0.0, -p.left * step_x, 0.0, step_y, -p.top * step_y
 
 
 def paint(image: Host, out: Host, p: Placement, within: Rect, colour: Colour = PLAIN, mirror: bool = False) -> None:
-    """Draw the part of a placed image that lies within a rectangle. The rest of that becomes grey."""
-    left, top = max(within[0], math.ceil(p.left)), max(within[1], math.ceil(p.top))
-    rect = left, top, min(within[2], int(p.left + p.width)), min(within[3], int(p.top + p.height))
-    if rect != within:
-        out[within[1] : within[3], within[0] : within[2]] = GREY
-    across, _, x0, *down = affine(image, p)
-    across, x0 = (-across, image.shape[1] - 1 - x0) if mirror else (across, x0)
-    warp(image, out, (across, 0.0, x0, down[0], down[1], down[2]), GREY, colour, rect)
+    """Draw the part of a placed image that lies within a rectangle. The rest of the rectangle becomes grey."""
+    left, top, right, bottom = within
+    covered = (
+        max(left, math.ceil(p.left)),
+        max(top, math.ceil(p.top)),
+        min(right, int(p.left + p.width)),
+        min(bottom, int(p.top + p.height)),
+    )
+    if covered != within:
+        out[top:bottom, left:right] = GREY
+    step_x, _, x0, _, step_y, y0 = affine(image, p)
+    if mirror:
+        step_x = -step_x
+        x0 = image.shape[1] - 1 - x0
+    warp(image, out, (step_x, 0.0, x0, 0.0, step_y, y0), GREY, colour, covered)
 
 
 def prepare(image: Host, out: Host, fit: Fit) -> Placement:
-    p = place(image.shape[1], image.shape[0], out.shape[1], out.shape[0], fit)
-    paint(image, out, p, (0, 0, out.shape[1], out.shape[0]))
+    net_h, net_w, _ = out.shape
+    p = place(image.shape[1], image.shape[0], net_w, net_h, fit)
+    paint(image, out, p, (0, 0, net_w, net_h))
     return p
+
+
+def _resize(image: Host, size: tuple[int, int], interpolation: str, box: tuple[float, float, float, float]) -> Host:
+    """The part of the image in `box`, through one of Pillow's filters."""
+    kernel = Image.Resampling[interpolation]
+    if image.dtype == np.uint8:
+        return np.atleast_3d(np.asarray(to_pillow(image).resize(size, kernel, box)))
+    # Pillow has no 16-bit colour, so each channel is resized alone, as floats.
+    channels = [Image.fromarray(image[:, :, k].astype(np.float32)) for k in range(image.shape[2])]
+    resized: Host = np.dstack([np.asarray(channel.resize(size, kernel, box)) for channel in channels])
+    return resized.round().clip(0, white(image)).astype(image.dtype)
 
 
 def resample(image: Host, out: Host, fit: Fit, how: Preprocessing, cut: bool) -> Host:
     """With an interpolation: resize as torchvision does, smoothly, and with `cut` keep the centre that `out` holds."""
     if not how.interpolation:
         return image
-    (h, w, c), (net_h, net_w, _), fraction = image.shape, out.shape, how.crop_fraction if fit == "crop" else 1
-    width, height, *_ = place(w, h, int(net_w / fraction + 1e-3), int(net_h / fraction + 1e-3), fit)
-    kept_w, kept_h = (net_w, net_h) if cut else (MAX_ASPECT * height, MAX_ASPECT * width)
-    kept_w, kept_h = min(kept_w, width), min(kept_h, height)
-    left, top = round((width - kept_w) / 2), round((height - kept_h) / 2)
+    h, w, _ = image.shape
+    net_h, net_w, _ = out.shape
+    fraction = how.crop_fraction if fit == "crop" else 1
+    width, height, _, _ = place(w, h, int(net_w / fraction + 1e-3), int(net_h / fraction + 1e-3), fit)
+    kept_w = min(width, net_w if cut else MAX_ASPECT * height)
+    kept_h = min(height, net_h if cut else MAX_ASPECT * width)
+    left = round((width - kept_w) / 2)
+    top = round((height - kept_h) / 2)
     box = left * w / width, top * h / height, (left + kept_w) * w / width, (top + kept_h) * h / height
-    picture = Image.fromarray(image[:, :, 0] if c == 1 else image)
-    return np.atleast_3d(np.asarray(picture.resize((kept_w, kept_h), Image.Resampling[how.interpolation], box)))
+    return _resize(image, (kept_w, kept_h), how.interpolation, box)
 
 
 def _scale(limit: float, draw: float) -> float:
@@ -82,19 +109,29 @@ def random_colour(a: Augmentation, draws: Sequence[float]) -> Colour:
     return Colour(a.hue * (2 * draws[0] - 1), _scale(a.saturation, draws[1]), _scale(a.exposure, draws[2]))
 
 
+def _random_offset(size: int, net_size: int, draw: float) -> int:
+    """Of a placed image along one axis: a random crop if it is longer than the input, or else the centre."""
+    if size > net_size:
+        return -int(draw * (size - net_size + 1))
+    return (net_size - size) // 2
+
+
 def augment(image: Host, out: Host, fit: Fit, a: Augmentation, draws: Sequence[float]) -> None:
     """`prepare` with a classifier's random zoom, aspect, crop, rotation, mirroring and colour."""
-    (h, w, _), (net_h, net_w, _) = image.shape, out.shape
-    zoom, aspect = a.zoom[0] + (a.zoom[1] - a.zoom[0]) * draws[0], _scale(a.aspect, draws[1])
+    h, w, _ = image.shape
+    net_h, net_w, _ = out.shape
+    zoom = a.zoom[0] + (a.zoom[1] - a.zoom[0]) * draws[0]
+    aspect = _scale(a.aspect, draws[1])
     p = place(max(1, round(w * aspect)), h, max(1, round(net_w * zoom)), max(1, round(net_h * zoom)), fit)
-    left, top = (
-        -int(draw * (size - net + 1)) if size > net else (net - size) // 2
-        for size, net, draw in ((p.width, net_w, draws[2]), (p.height, net_h, draws[3]))
-    )
-    across, _, x0, _, down, y0 = affine(image, p._replace(left=left, top=top))
-    angle, mirror = math.radians(a.angle) * (2 * draws[4] - 1), -1 if a.flip and draws[5] < 0.5 else 1
-    cos, sin, cx, cy = math.cos(angle), math.sin(angle), (net_w - 1) / 2, (net_h - 1) / 2
-    xx, xy, yx, yy = cos * mirror, -sin, sin * mirror, cos  # about the input's centre
-    m = across * xx, across * xy, x0 + across * (cx - xx * cx - xy * cy)
-    n = down * yx, down * yy, y0 + down * (cy - yx * cx - yy * cy)
-    warp(image, out, m + n, GREY if fit == "letterbox" else 0.0, random_colour(a, draws[6:]))
+    p = p._replace(left=_random_offset(p.width, net_w, draws[2]), top=_random_offset(p.height, net_h, draws[3]))
+    step_x, _, x0, _, step_y, y0 = affine(image, p)
+    # The matrix [[xx, xy], [yx, yy]] mirrors and rotates about the input's centre, (cx, cy).
+    angle = math.radians(a.angle) * (2 * draws[4] - 1)
+    mirror = -1 if a.flip and draws[5] < 0.5 else 1
+    xx, xy = math.cos(angle) * mirror, -math.sin(angle)
+    yx, yy = math.sin(angle) * mirror, math.cos(angle)
+    cx, cy = (net_w - 1) / 2, (net_h - 1) / 2
+    source_x = step_x * xx, step_x * xy, x0 + step_x * (cx - xx * cx - xy * cy)
+    source_y = step_y * yx, step_y * yy, y0 + step_y * (cy - yx * cx - yy * cy)
+    fill = GREY if fit == "letterbox" else 0.0
+    warp(image, out, source_x + source_y, fill, random_colour(a, draws[6:]))

@@ -6,6 +6,7 @@ import numpy as np
 
 from darknet_py.arrays import Host
 from darknet_py.cfg import Section
+from darknet_py.data.pixels import Decoding
 
 MISSING = "cutmix mixup blur ema_alpha"
 
@@ -50,6 +51,7 @@ class Preprocessing:
     interpolation: str  # one of Pillow's filters, or "" for Darknet's resize
     crop_fraction: float  # of the resized image's short side that a classifier sees
     mixing: Host | None  # [channels + 1][channels]: the input is (the pixel's values from 0 to 1, and 1) times this
+    decoding: Decoding
 
     def apply(self, pixels: Host) -> Host:
         return pixels if self.mixing is None else pixels @ self.mixing[:-1] + self.mixing[-1]
@@ -58,6 +60,14 @@ class Preprocessing:
 def blue_first(channels: int) -> list[int]:
     """The order of channels that turns RGB into BGR, and back. Grey and alpha stay."""
     return [2, 1, 0, 3][:channels] if channels >= 3 else list(range(channels))
+
+
+def _read_decoding(net: Section) -> Decoding:
+    drop_alpha = net.choice("alpha", "grey", {"grey": False, "drop": True})
+    ends = net.integers("pixel_range", 0, 65535)
+    if ends and (len(ends) != 2 or ends[0] >= ends[1]):
+        raise net.error("pixel_range", "needs two numbers, the lower first")
+    return Decoding(drop_alpha, (ends[0], ends[1]) if ends else None)
 
 
 def read_preprocessing(net: Section, channels: int) -> Preprocessing:
@@ -72,4 +82,4 @@ def read_preprocessing(net: Section, channels: int) -> Preprocessing:
         rows = np.vstack([scale * np.eye(channels)[order], -np.resize(mean, channels)])
         mixing = (rows / deviation).astype(np.float32)
     filters = {"darknet": "" if fraction == 1 else "BILINEAR", "bilinear": "BILINEAR", "bicubic": "BICUBIC"}
-    return Preprocessing(net.choice("interpolation", "darknet", filters), fraction, mixing)
+    return Preprocessing(net.choice("interpolation", "darknet", filters), fraction, mixing, _read_decoding(net))

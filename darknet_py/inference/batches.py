@@ -1,6 +1,8 @@
 """Taking many images through a network, while the next ones are decoded."""
 
 import itertools
+import operator
+import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple, TypeVar
@@ -9,8 +11,8 @@ import numpy as np
 
 from darknet_py.arrays import Host
 from darknet_py.data.dataset import Split
-from darknet_py.data.images import Picture, open_image
-from darknet_py.data.loader import Batch, load_ahead
+from darknet_py.data.images import Picture, is_one_picture, open_image, read_pixels
+from darknet_py.data.loader import AHEAD, Batch, load_ahead
 from darknet_py.data.prepare import Fit, Placement, prepare, resample
 from darknet_py.errors import DarknetError, log
 from darknet_py.inference.predict import batch_for, reset_state, run_network
@@ -32,9 +34,22 @@ Reader = Callable[[Sequence[Host], Host, Shown], T]  # takes an image's outputs 
 
 
 def _show(net: Network, picture: Picture, out: Host, fit: Fit) -> Shown:
-    image = open_image(picture, out.shape[2])
-    seen = resample(image, out, fit, net.preprocessing, cut=True) if not net.heads else image
-    return Shown(image.shape[1], image.shape[0], prepare(seen, out, fit))
+    """Fill `out`, (h, w, c), with values from 0 to 1."""
+    image = open_image(picture, out.shape[2], net.preprocessing.decoding)
+    height, width, _ = image.shape
+    if not net.heads:
+        image = resample(image, out, fit, net.preprocessing, cut=True)
+    return Shown(width, height, prepare(image, out, fit))
+
+
+def input_for(net: Network, pictures: Iterable[Picture], fit: Fit) -> Host:
+    """(N, C, H, W), after the network's preprocessing."""
+    out = np.empty(net.shape[1:], np.float32)
+    rows = []
+    for picture in pictures:
+        _show(net, picture, out, fit)
+        rows.append(net.preprocessing.apply(out).transpose(2, 0, 1).copy())
+    return np.array(rows, np.float32)
 
 
 def _outputs(net: Network, x: Host, batch: int, carry: bool) -> list[tuple[Host, ...]]:
@@ -50,7 +65,17 @@ def run_image(net: Network, picture: Picture, fit: Fit, read: Reader[T]) -> T:
     with net.lock:
         x = np.empty(net.shape._replace(n=1), np.float32)
         shown = _show(net, picture, x[0], fit)
-        return read(_outputs(net, x.transpose(0, 3, 1, 2), 1, False)[0], x[0], shown)
+        (outputs,) = _outputs(net, x.transpose(0, 3, 1, 2), 1, carry=False)
+        return read(outputs, x[0], shown)
+
+
+def _until_failure(items: Iterable[T], failures: list[Exception]) -> Generator[T]:
+    """Ends where `items` raises, and keeps the exception until the results before it are delivered."""
+    try:
+        for item in items:  # noqa: UP028 (`yield from` would close the caller's generator with this one)
+            yield item
+    except Exception as error:
+        failures.append(error)
 
 
 def run_images(
@@ -58,10 +83,13 @@ def run_images(
 ) -> Generator[T | DarknetError]:
     """What `read` makes of each of about `count` images, or why it could not be opened.
 
+    With a count of 1, an image is answered before the next is asked for, as a live source needs.
     A recurrent network carries its state through the frames of a video.
     """
     carry = video and bool(net.stateful)
-    shape, pictures = net.shape._replace(n=1 if carry else batch_for(net, max(count, 1))), iter(pictures)
+    shape = net.shape._replace(n=1 if carry else batch_for(net, max(count, 1)))
+    source_failures, read_failures = list[Exception](), list[Exception]()
+    source = _until_failure(pictures, source_failures)
 
     def batch(chunk: list[Picture]) -> Batch[Shown | DarknetError]:
         def fill(i: int, out: Host) -> Shown | DarknetError:
@@ -73,15 +101,42 @@ def run_images(
 
         return Batch(shape._replace(n=len(chunk)), fill)
 
-    chunks = iter(lambda: list(itertools.islice(pictures, shape.n)), [])
-    with closing(load_ahead(map(batch, chunks))) as batches:
+    chunks = iter(lambda: list(itertools.islice(source, shape.n)), [])
+    with closing(load_ahead(map(batch, chunks), ahead=AHEAD if count > 1 else 0)) as batches:
         for number, (x, images) in enumerate(batches):
             with net.lock:
-                rows = zip(
-                    _outputs(net, x, shape.n, carry and number > 0), x.transpose(0, 2, 3, 1), images, strict=True
-                )
-                results = [shown if isinstance(shown, DarknetError) else read(y, row, shown) for y, row, shown in rows]
+                outputs = _outputs(net, x, shape.n, carry and number > 0)
+                rows = zip(outputs, x.transpose(0, 2, 3, 1), images, strict=True)
+                answers = (shown if isinstance(shown, DarknetError) else read(y, row, shown) for y, row, shown in rows)
+                results = list(_until_failure(answers, read_failures))
             yield from results
+            if read_failures:
+                raise read_failures[0]
+    if source_failures:
+        raise source_failures[0]
+
+
+def _snapshot(picture: Picture) -> Picture:
+    """What a picture shows now. A camera's driver refills its array, and Pillow moves one image through a GIF."""
+    if isinstance(picture, str | os.PathLike | bytes):
+        return picture
+    pixels = read_pixels(picture)
+    return pixels.copy() if isinstance(picture, np.ndarray) else pixels
+
+
+def run_many(
+    net: Network, images: Iterable[Picture], batch: int | None, fit: Fit, read: Reader[T], video: bool = False
+) -> Generator[T]:
+    """`run_images` for a caller's own iterable. One that has no length may be live, so it is not read ahead."""
+    if is_one_picture(images) or not isinstance(images, Iterable):
+        raise DarknetError(f"images must be a list or an iterator of images, not one {type(images).__name__}")
+    if batch is not None and batch < 1:
+        raise DarknetError(f"batch must be at least 1, not {batch}")
+    count = batch or operator.length_hint(images, 1)
+    for result in run_images(net, map(_snapshot, images), count, fit, read, video):
+        if isinstance(result, DarknetError):
+            raise result
+        yield result
 
 
 def readable(results: Iterable[T | DarknetError]) -> Iterator[tuple[int, T]]:

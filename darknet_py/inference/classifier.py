@@ -10,7 +10,7 @@ from darknet_py.arrays import Host
 from darknet_py.data.images import Picture
 from darknet_py.data.prepare import Fit
 from darknet_py.errors import DarknetError
-from darknet_py.inference.batches import Shown, run_image, run_images
+from darknet_py.inference.batches import Shown, run_image, run_images, run_many
 from darknet_py.layers.softmax import SoftmaxLayer
 from darknet_py.layers.tree import path_products
 from darknet_py.network import Network, output_layers, require
@@ -32,7 +32,8 @@ def classifier_fit(net: Network) -> Fit:
 
 
 def class_scores(net: Network, outputs: Sequence[Host], x: Host, shown: Shown) -> Host:
-    l, scores = output_layers(net)[0], outputs[0].transpose(2, 0, 1).flatten()
+    l = output_layers(net)[0]
+    scores = outputs[0].transpose(2, 0, 1).flatten()
     return path_products(l.tree, scores) if isinstance(l, SoftmaxLayer) and l.tree else scores
 
 
@@ -54,6 +55,16 @@ def predictions(net: Network, scores: Host, top: int) -> list[Prediction]:
 
 
 def classify(net: Network, image: Picture, top: int = 5) -> list[Prediction]:
-    """The best classes of a path, a PIL image or an RGB uint8 (H, W, 3) array, best first."""
+    """The best classes, best first. An image is a path, a file's bytes, a file object, a PIL image or an RGB array."""
     require(net, "classifier")
-    return predictions(net, run_image(net, image, classifier_fit(net), functools.partial(class_scores, net)), top)
+    scores = run_image(net, image, classifier_fit(net), functools.partial(class_scores, net))
+    return predictions(net, scores, top)
+
+
+def classify_many(
+    net: Network, images: Iterable[Picture], top: int = 5, *, batch: int | None = None
+) -> Iterator[list[Prediction]]:
+    """`classify` for each image. A list goes in batches, and an iterator one at a time unless `batch` is given."""
+    require(net, "classifier")
+    for scores in run_many(net, images, batch, classifier_fit(net), functools.partial(class_scores, net)):
+        yield predictions(net, scores, top)

@@ -6,9 +6,11 @@ import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from darknet_py.data.images import Picture, open_image
+from darknet_py.data.images import Picture, read_pixels
+from darknet_py.data.pixels import Decoding, fit_channels, measure_range, to_pillow
 from darknet_py.inference.detector import Detection
 
 MAX_STACK, MAX_NAMES = 3, 100  # how far a name moves, and how many others it keeps clear of
@@ -23,10 +25,16 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
 
 
+def displayed(picture: Picture) -> Image.Image:
+    """A new RGB image. The band of values that a 16-bit image uses is stretched, so that it can be seen."""
+    pixels = read_pixels(picture)
+    pixel_range = measure_range([pixels]) if pixels.dtype == np.uint16 else None
+    return to_pillow(fit_channels(pixels, 3, Decoding(pixel_range=pixel_range))).convert("RGB")
+
+
 def draw_detections(picture: Picture, found: Sequence[Detection]) -> Image.Image:
     """A new RGB image."""
-    pixels = open_image(picture, 3)
-    image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[:, :, 0]).convert("RGB")
+    image = displayed(picture)
     size, draw = max(11, min(image.size) // 36), ImageDraw.Draw(image)
     tags = []
     for d in sorted(found, key=lambda d: d.score):

@@ -8,6 +8,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from darknet_py.arrays import Host
+from darknet_py.data.pixels import FULL_RANGE
 from darknet_py.device import BATCHNORM_EPSILON
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike, replacing, reporting
@@ -21,6 +22,9 @@ ALEXEYAB_REVISION = 5
 ROUNDING = 1e-3  # how far below 0 a variance can come by rounding, or by a converter's subtracting its epsilon
 MAX_SEEN = 1 << 48  # more rows than any run sees, and less than a 32-bit count and a float make when read as one
 SETTLED = 1000  # passes: enough for batch norm's rolling statistics to move at Darknet's own rate
+# Follows the arrays of a network that has a pixel_range, without which its weights mean nothing.
+RANGE_TAG = b"pixel_range\0"
+RANGE_TRAILER = struct.Struct(f"<{len(RANGE_TAG)}s2H")
 
 
 class Header(NamedTuple):
@@ -55,6 +59,18 @@ def write_header(file: BinaryIO, seen: int, alexeyab: bool) -> None:
     file.write(struct.pack("<3iQ", 0, 2, ALEXEYAB_REVISION if alexeyab else 0, seen))
 
 
+def _read_trailer(net: Network, file: BinaryIO) -> int:
+    """Take the file's pixel_range, unless the cfg states one. Returns the size of the rest of the file."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(-RANGE_TRAILER.size, os.SEEK_END)
+    tag, low, high = RANGE_TRAILER.unpack(file.read())
+    if tag != RANGE_TAG or low >= high:
+        return size
+    if not net.preprocessing.decoding.pixel_range:
+        net.preprocessing.decoding = net.preprocessing.decoding._replace(pixel_range=(low, high))
+    return size - RANGE_TRAILER.size
+
+
 def _pieces(l: Layer, alexeyab: bool) -> list[Piece]:
     """A layer's arrays in the order of one fork's files."""
     return l.stored.get(alexeyab) or [(p, slice(None)) for p in l.params]
@@ -67,11 +83,10 @@ def _slabs(values: Host, order: tuple[int, ...] | None) -> list[Host]:
     return [values[i : i + step] for i in range(0, len(values), step)]
 
 
-def _fit_file(net: Network, path: Path, headers: list[Header]) -> tuple[Header, WeightsFit]:
+def _fit_file(net: Network, path: Path, headers: list[Header], file_size: int) -> tuple[Header, WeightsFit]:
     sizes = [
         sum(p.values[..., part].nbytes for p, part in _pieces(l, headers[0].alexeyab) if p.loads) for l in net.layers
     ]
-    file_size = path.stat().st_size
     for header in headers:
         fit = explain_length(net, sizes, file_size - header.size)
         if fit and (net.train or is_exact(net, fit)):
@@ -144,7 +159,8 @@ def load_weights(net: Network, path: Path) -> set[Param]:
     """Read the host's arrays, and return those that the file held."""
     loaded = set[Param]()
     with reporting(path), path.open("rb") as file:
-        header, fit = _fit_file(net, path, _read_headers(file, path))
+        headers = _read_headers(file, path)
+        header, fit = _fit_file(net, path, headers, _read_trailer(net, file))
         file.seek(header.size)
         for l in net.layers[: fit.layers]:
             if l.index in fit.skipped:
@@ -180,6 +196,9 @@ def write_weights(net: Network, file: BinaryIO, name: PathLike, layers: int | No
                 problem = f"the weights hold NaN or infinity, so {name} is left as it was"
                 raise DarknetError(f"{problem}. Try a lower learning_rate, or a burn_in")
             file.write(values.data)
+    pixel_range = net.preprocessing.decoding.pixel_range
+    if pixel_range and pixel_range != FULL_RANGE:
+        file.write(RANGE_TRAILER.pack(RANGE_TAG, *pixel_range))
 
 
 def save_weights(net: Network, path: PathLike, layers: int | None = None) -> None:

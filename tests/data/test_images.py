@@ -10,6 +10,7 @@ from PIL import Image
 
 import darknet_py as dn
 from darknet_py.data.images import open_image
+from darknet_py.data.pixels import eight_bit
 from darknet_py.data.prepare import DRAWS, augment, prepare
 from darknet_py.data.settings import Augmentation
 from darknet_py.data.warp import Colour, warp
@@ -75,7 +76,7 @@ def test_forms_of_one_picture(form, channels, tmp_path):
         Image.fromarray(np.rot90(grey)).save(path, exif=exif)
     else:
         Image.fromarray(grey).convert(form).save(path)
-    assert (open_image(path, channels) == grey[:, :, None]).all()
+    assert (eight_bit(open_image(path, channels)) == grey[:, :, None]).all()
 
 
 def test_classify_takes_paths_pil_images_and_arrays(tiny, tmp_path):

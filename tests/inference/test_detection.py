@@ -74,7 +74,7 @@ def test_precision_agrees_with_pycocotools(shapes, model, run, gpu):
     coco, cocoeval = pytest.importorskip("pycocotools.coco"), pytest.importorskip("pycocotools.cocoeval")
     net, valid = dn.load_network(*model, gpu, size=(72, 32)), read_box_dataset(shapes / "set", False).valid
     truths, results = [], []
-    for i, found in enumerate(dn.detect_many(net, list(valid.pictures()), 0.005)):
+    for i, found in enumerate(dn.detect_many(net, list(valid.pictures()), 0.005, clip=False)):
         results += [{"image_id": i, "category_id": d.class_id, "bbox": list(d.box), "score": d.score} for d in found]
         for x, y, w, h, kind in (valid.labels[i] * [80, 60, 80, 60, 1]).tolist():
             box = {"bbox": [x - w / 2, y - h / 2, w, h], "area": w * h, "iscrowd": 0}

@@ -18,6 +18,7 @@ from darknet_py.conversion.draft import Draft, Options
 from darknet_py.data.dataset import Dataset, Split
 from darknet_py.data.images import natural_channels, open_image
 from darknet_py.data.lmdb import is_lmdb, read_lmdbs
+from darknet_py.data.pixels import eight_bit
 from darknet_py.data.reader import read_dataset
 from darknet_py.data.settings import blue_first
 from darknet_py.device import Method
@@ -91,7 +92,8 @@ def _named_data(path: Path, s: Any, file: Path, layer: Any) -> Dataset:
 
 def _channel_means(split: Split, channels: int) -> list[float]:
     rows = np.unique(np.linspace(0, split.size - 1, MEAN_IMAGES).astype(int))
-    means = np.mean([np.resize(open_image(split.picture(i), channels).mean((0, 1)), channels) for i in rows], 0)
+    images = (eight_bit(open_image(split.picture(i), channels)) for i in rows)
+    means = np.mean([np.resize(image.mean((0, 1)), channels) for image in images], 0)
     return [round(float(mean), 2) for mean in means[blue_first(channels)]]
 
 

@@ -10,7 +10,7 @@ from darknet_py.inference.metrics.validate import measure_mse
 from darknet_py.layers.softmax import SoftmaxLayer
 from darknet_py.layers.tree import tree_truth
 from darknet_py.network import Network
-from darknet_py.training.tasks.images import ImageTask, as_bytes
+from darknet_py.training.tasks.images import ImageTask
 from darknet_py.training.tasks.task import Passes, Sample
 
 
@@ -49,7 +49,7 @@ class Autoencoding(ImageTask):
     def passes(self, net: Network) -> Passes:
         with closing(self.crops(net)) as batches:
             for x, _, first in batches:
-                pixels = x.transpose(0, 2, 3, 1) / np.float32(255 if as_bytes(net) else 1)
+                pixels = x.transpose(0, 2, 3, 1) / np.float32(255 if x.dtype == np.uint8 else 1)
                 yield Sample(x, net.preprocessing.apply(pixels).transpose(0, 3, 1, 2).reshape(len(x), -1), first=first)
 
     def validate(self, net: Network) -> list[float]:

@@ -8,7 +8,7 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.boxes import pad_boxes
 from darknet_py.data.jitter import Jitter, augment_boxes
-from darknet_py.data.loader import Batch, load_ahead, shuffled
+from darknet_py.data.loader import Batch, shuffled
 from darknet_py.data.reader import read_box_dataset
 from darknet_py.files import PathLike
 from darknet_py.inference.detector import detector_fit
@@ -17,7 +17,7 @@ from darknet_py.network import Network
 from darknet_py.network.budget import random_shape, total_stride
 from darknet_py.network.resize import resize_network
 from darknet_py.training.batch import schedule
-from darknet_py.training.tasks.images import ImageTask, as_bytes
+from darknet_py.training.tasks.images import ImageTask
 from darknet_py.training.tasks.task import Passes, Sample
 
 HOLD = 10  # updates at one random size
@@ -48,7 +48,7 @@ class BoxTask(ImageTask):
                 others = rng.integers(self.train.size, size=4) + i // len(own)
 
                 def fetch(quarter: int) -> tuple[Host, Host]:
-                    row, image = self.readable_image(others[quarter] if quarter else rows[i], shape.c)
+                    row, image = self.readable_image(net, others[quarter] if quarter else rows[i])
                     return image, self.train.labels[row]
 
                 return augment_boxes(fetch, out, fit, net.augmentation, jitter, rng)
@@ -58,7 +58,7 @@ class BoxTask(ImageTask):
             rng = np.random.default_rng([seed, update // HOLD, 3])
             return Batch(random_shape(part, head.random, stride, rng.random(), rng.choice([-1, 1])), fill)
 
-        with closing(load_ahead(itertools.starmap(batch, passes), as_bytes(net))) as batches:
+        with closing(self.load(net, itertools.starmap(batch, passes))) as batches:
             for (x, boxes), (*_, own) in zip(batches, again, strict=False):
                 yield Sample(x, pad_boxes(boxes), first=own.start * steps)
 

@@ -1,8 +1,9 @@
 """What the tasks on images share."""
 
 import itertools
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import closing
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,11 +17,9 @@ from darknet_py.errors import DarknetError, log
 from darknet_py.inference.classifier import classifier_fit
 from darknet_py.network import Network
 from darknet_py.training.batch import schedule
+from darknet_py.training.tasks.bit_depth import fit_pixel_range, has_sixteen_bits
 
-
-def as_bytes(net: Network) -> bool:
-    """A GPU takes its images as bytes, which upload four times as fast."""
-    return net.input_gpu is not None
+T = TypeVar("T")
 
 
 class ImageTask:
@@ -36,12 +35,19 @@ class ImageTask:
     def merit(self, score: float) -> float:
         return score
 
-    def readable_image(self, first: int, channels: int) -> tuple[int, Host]:
+    def load(self, net: Network, batches: Iterable[Batch[T]]) -> Generator[tuple[Host, list[T]]]:
+        """A GPU takes 8-bit images as bytes, which upload four times as fast as floats."""
+        sixteen_bits = has_sixteen_bits(self.train)
+        if sixteen_bits:
+            fit_pixel_range(net, self.train)
+        return load_ahead(batches, as_bytes=net.input_gpu is not None and not sixteen_bits)
+
+    def readable_image(self, net: Network, first: int) -> tuple[int, Host]:
         """Image `first`, or the next one that can be read: one bad file must not end a long run."""
         for step in range(self.train.size):
             if (i := (first + step) % self.train.size) not in self.broken:
                 try:
-                    return i, open_image(self.train.picture(i), channels)
+                    return i, open_image(self.train.picture(i), net.shape.c, net.preprocessing.decoding)
                 except DarknetError as error:
                     self.broken.add(i)
                     if len(self.broken) > self.train.size // 2:
@@ -65,12 +71,12 @@ class ImageTask:
             draws = np.random.default_rng([seed, seen, 1]).random((own.stop, DRAWS))[own.start :].tolist()
 
             def fill(i: int, out: Host) -> int:
-                row, image = self.readable_image(rows[i], whole.c)
+                row, image = self.readable_image(net, rows[i])
                 augment(resample(image, out, fit, net.preprocessing, cut=False), out, fit, net.augmentation, draws[i])
                 return row
 
             return Batch(whole._replace(n=len(own)), fill)
 
-        with closing(load_ahead(itertools.starmap(batch, passes), as_bytes(net))) as batches:
+        with closing(self.load(net, itertools.starmap(batch, passes))) as batches:
             for (x, rows), (*_, own) in zip(batches, again, strict=False):
                 yield x, rows, own.start
