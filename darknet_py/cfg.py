@@ -12,6 +12,7 @@ from darknet_py.files import PathLike, read_text, resolve, shipped, split_lines
 T = TypeVar("T")
 
 MAX_BYTES = 4 << 20
+GIVEN = 0  # the line of a key that an option gave, in place of the file
 LARGEST = 2**31 - 1
 COMMENT = r"^\s*[#;].*|\s#.*"  # a path may hold a `#`, so one that touches a value is cut later
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -54,7 +55,7 @@ class Section:
     def where(self, key: str = "") -> str:
         """The file and line of a key, or of the heading if the key is absent."""
         line = self.options[key][1] if key in self.options else self.line
-        return f"{self.path}:{line}"
+        return "in the options" if line == GIVEN else f"{self.path}:{line}"
 
     def error(self, key: str, problem: str) -> DarknetError:
         subject = f"[{self.name}]" if self.name else ""
@@ -124,6 +125,8 @@ class Section:
         for key in self.options:
             if key not in self.asked and key not in harmless:
                 hint = suggest(key, self.asked - self.options.keys())
+                if self.options[key][1] == GIVEN:
+                    raise self.error(key, f"is not a key of {owner}{hint}")
                 log.warning("%s: %s is not a key of %s, and is ignored%s", self.where(key), key, owner, hint)
 
 

@@ -38,6 +38,13 @@ def _size(text: str) -> tuple[int, int]:
     return _positive(size[1]), _positive(size[2] or size[1])
 
 
+def _setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, such as hue=0.1, not {text!r}")
+    return key, value
+
+
 def _mean(text: str) -> str | list[float]:
     try:
         return [float(value) for value in text.split(",")]
@@ -70,6 +77,14 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--length": {"metavar": "N", "type": _positive, "default": 1000, "help": "bytes to write (default: 1000)"},
     "--temperature": {"metavar": "T", "type": float, "default": 0.7, "help": "0 is the likeliest text (default: 0.7)"},
     "--max-batches": {"metavar": "N", "type": _positive, "help": "updates, in place of the cfg's"},
+    "--epochs": {"metavar": "N", "type": float, "help": "passes over the training images, in place of --max-batches"},
+    "--lr": {"metavar": "RATE", "type": float, "help": "the learning rate, in place of the cfg's"},
+    "--set": {
+        "metavar": "KEY=VALUE",
+        "type": _setting,
+        "action": "append",
+        "help": "a key of [net]; may be repeated",
+    },
     "--batch": {"metavar": "N", "type": _positive, "help": "images at a time, in place of the cfg's"},
     "--seed": {"metavar": "N", "type": int, "help": "for all random choices (default: the cfg's, or 0)"},
     "--resume": {"action": "store_true", "help": "go on with the run in DIR"},
@@ -84,11 +99,12 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--threads": {"metavar": "N", "type": _positive, "help": "CPU threads (default: one per physical core)"},
     "--json": {"action": "store_true", "help": "print one JSON object per line"},
 }
+SCHEDULE = "--batch --max-batches --epochs --lr --set"
 RUNNING = "--size --gpu --cpu --device --threads --json"
 VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
     "train": (
         train.train,
-        f"cfg start --data --out --max-batches --batch --seed --resume {RUNNING.replace('device', 'device:list')}",
+        f"cfg start --data --out {SCHEDULE} --seed --resume {RUNNING.replace('device', 'device:list')}",
     ),
     "classify": (classify.classify, f"cfg weights images --top --names {RUNNING}"),
     "detect": (detect.detect, f"cfg weights sources --thresh --nms --letterbox --names --out --labels {RUNNING}"),
@@ -96,7 +112,7 @@ VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
         generate.generate,
         "cfg weights --prompt --length --temperature --seed --gpu --cpu --device --threads",
     ),
-    "new": (new.new, "template --data --out:cfg --size --batch --max-batches --freeze"),
+    "new": (new.new, f"template --data --out:cfg --size {SCHEDULE} --freeze"),
     "convert": (convert.convert, "source start:own --out:path --size --mean --scale --rgb"),
     "valid": (valid.valid, f"cfg weights --data --names {RUNNING}"),
     "summary": (summary.summary, "cfg --train --batch --size --json"),

@@ -9,7 +9,7 @@ from darknet_py.cfg import read_cfg, suggest
 from darknet_py.conversion import hub
 from darknet_py.conversion.published import MODELS, fetch
 from darknet_py.errors import DarknetError
-from darknet_py.files import PathLike
+from darknet_py.files import PathLike, shipped
 from darknet_py.network import Network, parser
 
 PRETRAINED = "pretrained"  # as weights: those of the cfg's model. As a key of [net]: that model's name
@@ -64,6 +64,15 @@ def find_model(cfg: PathLike, weights: PathLike | None) -> ModelFiles:
     if name.startswith(hub.PREFIX):
         return ModelFiles(find_cfg(cfg), hub.cached_model(name)[1], ())
     return ModelFiles(find_cfg(cfg), fetch(MODELS[name].weights), MODELS[name].names)
+
+
+def model_to_fit(cfg: PathLike, weights: PathLike | None) -> str | None:
+    """The model's name, if both the cfg and the weights are a published model's and not the user's own."""
+    path = Path(cfg)
+    is_shipped = path.suffix == ".cfg" and path.resolve().parent == shipped("cfg").resolve()
+    name = path.stem if is_shipped else os.fspath(cfg)
+    pretrained = name.startswith(hub.PREFIX) if weights is None else names_weights(weights)
+    return name if pretrained and is_model_name(name) else None
 
 
 def load_network(

@@ -42,8 +42,10 @@ def read_dataset(data: Source, training: bool) -> Dataset:
     return read_classifier_lists(path, training)
 
 
-def read_box_dataset(data: PathLike | None, training: bool) -> Dataset:
+def read_box_dataset(data: Source, training: bool) -> Dataset:
     """Images with boxes."""
+    if isinstance(data, Dataset):
+        return data
     if data is None:
         return scenes(_sample())
     return read_box_folder(path) if (path := Path(data)).is_dir() else read_box_lists(path, training)

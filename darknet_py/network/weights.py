@@ -14,9 +14,10 @@ from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike, replacing, reporting
 from darknet_py.layer import Layer, Param, Piece
 from darknet_py.layers.convolutional import ConvolutionalLayer
-from darknet_py.network import Network
+from darknet_py.network import Network, class_layers
 from darknet_py.network.weights_fit import COLOURS, WeightsFit, explain_length, is_exact, misfit
 
+CLASS_DEVIATION = 0.001
 SLAB = 1 << 18  # floats reordered at a time, so that both orders stay in the cache
 ALEXEYAB_REVISION = 5
 ROUNDING = 1e-3  # how far below 0 a variance can come by rounding, or by a converter's subtracting its epsilon
@@ -155,6 +156,15 @@ def _report_fit(net: Network, path: Path, fit: WeightsFit) -> None:
         log.info("%s fills layers 0 to %d. Layers %d to %d start fresh.", path, fit.layers - 1, fit.layers, last)
 
 
+def _shrink_class_weights(net: Network) -> None:
+    """A fresh class layer above trained ones starts near zero. At He's size its first deltas are mostly noise, which
+    undoes what those layers know. A detector's head sees to its own."""
+    for l, _ in [] if net.heads else class_layers(net):
+        for p in l.params:
+            if p.random:
+                p.initial = min(p.initial, CLASS_DEVIATION)
+
+
 def load_weights(net: Network, path: Path) -> set[Param]:
     """Read the host's arrays, and return those that the file held."""
     loaded = set[Param]()
@@ -168,6 +178,7 @@ def load_weights(net: Network, path: Path) -> set[Param]:
             else:
                 loaded.update(_read_layer(file, path, l, header, l is fit.colour_stem))
     _report_fit(net, path, fit)
+    _shrink_class_weights(net)
     net.alexeyab = header.alexeyab
     if is_exact(net, fit):
         net.seen = header.seen

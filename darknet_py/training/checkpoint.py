@@ -39,6 +39,8 @@ class Options(NamedTuple):
     width: int | None = None
     height: int | None = None
     seed: int | None = None
+    settings: str | None = None  # other keys of [net], as lines of key=value
+    fitted: bool | None = None  # the run's cfg is the one in its folder
 
     @property
     def size(self) -> tuple[int, int] | None:
@@ -112,7 +114,7 @@ def _read_facts(path: Path) -> Facts | None:
             values = json.loads(_read_array(archive, "facts", "u1", MAX_FACTS).tobytes())
         if values["version"] > VERSION:
             raise DarknetError(f"{path} is from a later version of this program. Upgrade to resume it")
-        facts: Facts = _typed(Facts, values | {"options": _typed(Options, values["options"])})
+        facts: Facts = _typed(Facts, values | {"options": _typed(Options, Options()._asdict() | values["options"])})
         return facts if facts.ranks > 0 and all(0 <= values[name] < 2**62 for name in COUNTERS) else None
     except DAMAGE:
         return None

@@ -22,6 +22,7 @@ class RunFolder:
         self.folder, self.name, self.columns = folder, name, list(COLUMNS)
         self.files = [folder / f"{name}{ending}" for ending in ENDINGS]
         self.last, self.state, self.pending, self.best, self.final, self.names, self.log, self.chart = self.files
+        self.cfg = folder / f"{name}.cfg"  # only a run that makes its own cfg writes this
         self.rows: list[list[float]] = []  # the metrics are there only after a validation
 
     def _matching(self, pattern: str) -> list[Path]:

@@ -75,4 +75,11 @@ def run_updates(
             if checkpointer:
                 checkpointer.after(update, stopping)
         net.ranks.first(None)  # no rank may end before the files are written
-    return Result(run.final if net.updates == solver.max_batches else run.last, run.best, net.updates, average, metrics)
+    return Result(
+        run.final if net.updates == solver.max_batches else run.last,
+        run.best,
+        net.updates,
+        average,
+        metrics,
+        net.section.path,
+    )

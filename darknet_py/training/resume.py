@@ -7,6 +7,7 @@ from darknet_py.errors import DarknetError, log
 from darknet_py.network import Network
 from darknet_py.training.checkpoint import Options, find_state, load_state
 from darknet_py.training.folder import RunFolder
+from darknet_py.training.overrides import read_settings, write_settings
 from darknet_py.training.tasks.task import Task
 
 
@@ -21,7 +22,9 @@ def saved_options(run: RunFolder, given: Options) -> Options:
     if not found:
         return given
     _, facts = found
-    return Options._make(old if new is None else new for new, old in zip(given, facts.options, strict=True))
+    options = Options._make(old if new is None else new for new, old in zip(given, facts.options, strict=True))
+    settings = read_settings(facts.options.settings) | read_settings(given.settings)
+    return options._replace(settings=write_settings(settings))
 
 
 def resume_run(net: Network, task: Task, run: RunFolder) -> Progress:

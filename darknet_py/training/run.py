@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,11 @@ import numpy as np
 from darknet_py.cfg import Section, read_cfg, read_sections
 from darknet_py.conversion.caffe.solver import read_recipe, solver_prefix
 from darknet_py.conversion.draft import Draft
-from darknet_py.conversion.named import find_cfg, find_model
+from darknet_py.conversion.named import find_cfg, find_model, model_to_fit, names_weights
 from darknet_py.data.names import names_text
 from darknet_py.data.reader import Source, backup_folder
 from darknet_py.errors import DarknetError, log
-from darknet_py.files import PathLike
+from darknet_py.files import PathLike, read_text
 from darknet_py.network import Network, Purpose, purpose
 from darknet_py.network.parser import build_network, outline_network
 from darknet_py.training.batch import own_passes, set_batch
@@ -26,12 +26,21 @@ from darknet_py.training.checkpointer import Checkpointer
 from darknet_py.training.distributed.group import process_group
 from darknet_py.training.folder import RunFolder
 from darknet_py.training.loop import run_updates
+from darknet_py.training.overrides import (
+    override,
+    read_overrides,
+    read_settings,
+    updates_for,
+    write_settings,
+)
 from darknet_py.training.resume import Progress, resume_run, saved_options
 from darknet_py.training.step import check_trainable
 from darknet_py.training.tasks.classifier import Autoencoding, Classification
 from darknet_py.training.tasks.detector import BoxTask
+from darknet_py.training.tasks.images import ImageTask
 from darknet_py.training.tasks.task import Callback, Result, Task
 from darknet_py.training.tasks.text import TextTask
+from darknet_py.training.template import fit_cfg
 
 TASKS: dict[Purpose, Callable[[Network, Any], Task]] = {
     "classifier": Classification,
@@ -73,13 +82,18 @@ def _read_inputs(
         caffemodel = weights
         weights = None
     recipe = read_recipe(Path(cfg), caffemodel, data, options.size, options.seed)
-    path = run.folder / f"{run.name}.cfg"
     text = recipe.draft.text()
-    return RunInputs(read_sections(path, text)[1:], weights, recipe.data, {path: text.encode()}, recipe.draft)
+    return RunInputs(read_sections(run.cfg, text)[1:], weights, recipe.data, {run.cfg: text.encode()}, recipe.draft)
+
+
+def _fitted_inputs(text: str, weights: PathLike | None, data: Source, run: RunFolder) -> RunInputs:
+    """For a published model's cfg that was fitted to the data."""
+    return RunInputs(read_sections(run.cfg, text)[1:], weights, data, {run.cfg: text.encode()})
 
 
 def _outline(sections: list[Section], options: Options) -> Network:
     """The network without its memory, and with the options in place of the cfg's values."""
+    override(sections[0], read_settings(options.settings))
     net = outline_network(sections, train=True)
     check_trainable(net)
     solver = net.solver
@@ -87,11 +101,6 @@ def _outline(sections: list[Section], options: Options) -> Network:
         solver.max_batches = options.max_batches
     if options.seed is not None:
         solver.seed = options.seed
-    if solver.max_batches < 1:
-        where = net.section.where("max_batches")
-        raise DarknetError(f"{where}: max_batches must be at least 1. Set it, or give --max-batches")
-    if solver.burn_in >= solver.max_batches:
-        log.info("The run ends within burn_in=%d, before the rate reaches learning_rate.", solver.burn_in)
     set_batch(net, options.batch)
     missing = list(net.augmentation.missing)
     if net.augmentation.mosaic and purpose(net) != "detector":
@@ -99,6 +108,19 @@ def _outline(sections: list[Section], options: Options) -> Network:
     for key in missing:
         log.warning("%s: %s is not implemented, so training goes without it", net.section.where(key), key)
     return net
+
+
+def _set_length(net: Network, task: Task, epochs: float | None) -> None:
+    solver = net.solver
+    if epochs is not None:
+        if not isinstance(task, ImageTask):
+            raise DarknetError("--epochs counts images. For a text, give --max-batches")
+        solver.max_batches = updates_for(epochs, task.train.size, solver.batch * net.time_steps)
+    if solver.max_batches < 1:
+        where = net.section.where("max_batches")
+        raise DarknetError(f"{where}: max_batches must be at least 1. Set it, or give --max-batches or --epochs")
+    if solver.burn_in >= solver.max_batches:
+        log.info("The run ends within burn_in=%d, before the rate reaches learning_rate.", solver.burn_in)
 
 
 def _is_own_checkpoint(weights: PathLike | None, run: RunFolder) -> bool:
@@ -170,15 +192,20 @@ def _announce(net: Network, run: RunFolder) -> None:
 def train(
     cfg: PathLike, weights: PathLike | None = None, *, data: PathLike | None = None, out: PathLike | None = None,
     max_batches: int | None = None, batch: int | None = None, size: tuple[int, int] | None = None,
+    epochs: float | None = None, lr: float | None = None, set: Mapping[str, object] | None = None,
     seed: int | None = None, resume: bool = False, gpu: bool | None = None, device: int | Sequence[int] | None = None,
     progress: bool = False, callback: Callback | None = None, keep_seen: bool = False,
 ) -> Result:  # fmt: skip
     """All that the `train` verb does. `weights` start a new run; `resume` goes on with the run in `out`.
 
+    `set` holds keys of [net]. A published model with its own weights is first fitted to the data, as by `new_cfg`.
     With `keep_seen`, weights that have not finished the schedule go on where they were, as in Darknet.
     """
+    given = read_overrides(batch, max_batches, epochs, lr, set)
+    model = None if resume else model_to_fit(cfg, weights)
     if resume:
         cfg = find_cfg(cfg)
+        weights = None if names_weights(weights) else weights  # so that the first command can be repeated
     else:
         cfg, weights, _ = find_model(cfg, weights)
     with process_group() as group, contextlib.ExitStack() as stack:
@@ -189,17 +216,28 @@ def train(
         if resume and weights:
             raise DarknetError(f"weights start a new run, and --resume goes on from {run.last}. Give only one of them")
         width, height = map(int, size) if size else (None, None)
-        options = Options(os.path.abspath(data) if data else None, max_batches, batch, width, height, seed)
+        options = Options(os.path.abspath(data) if data else None, given.max_batches, given.batch, width, height, seed)
+        options = options._replace(settings=write_settings(given.settings), fitted=True if model else None)
         if resume and is_leader:
             options = saved_options(run, options)
         options = group.ranks.first(options)
 
         # The network's shapes and the data. Most mistakes show here, before anything is allocated or written.
-        inputs = _read_inputs(cfg, weights, data or options.data, options, run)
+        data = data or options.data
+        if model:
+            text, dataset = fit_cfg(model, data, options.size, given, freeze=None)
+            inputs = _fitted_inputs(text, weights, dataset, run)
+        elif options.fitted:
+            inputs = _fitted_inputs(group.ranks.first(read_text(run.cfg) if is_leader else ""), None, data, run)
+        else:
+            inputs = _read_inputs(cfg, weights, data, options, run)
         net = _outline(inputs.sections, options)
         net.ranks = group.ranks
         net.local_rank = group.local_rank
         task = TASKS[purpose(net)](net, inputs.data)
+        _set_length(net, task, epochs)
+        if epochs is not None:
+            options = options._replace(max_batches=net.solver.max_batches)
         rows = max(len(rows) for rows in own_passes(net))
         run.columns += task.metrics
         if is_leader:

@@ -1,11 +1,12 @@
 """Fitting a cfg to a data set. The template's comments and layout stay."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
 
-from darknet_py.arrays import ceil_div
-from darknet_py.cfg import Section, read_cfg
-from darknet_py.conversion.named import find_cfg
-from darknet_py.data.dataset import Split
+from darknet_py.cfg import read_cfg, read_sections
+from darknet_py.conversion.named import PRETRAINED, find_cfg, is_model_name
+from darknet_py.data.dataset import Dataset, Split
 from darknet_py.data.reader import read_box_dataset, read_dataset, training_splits
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike, read_text, write_new
@@ -13,86 +14,127 @@ from darknet_py.inference.detector import detector_fit
 from darknet_py.network import Network, class_layers, purpose
 from darknet_py.network.parser import outline_network
 from darknet_py.network.resize import resize_outline
+from darknet_py.training import recipe
 from darknet_py.training.anchors import box_sizes, fit_anchors
 from darknet_py.training.batch import fitting_subdivisions
-
-Edits = list[tuple[Section, str, object]]  # a key's new value, or None to remove the key
-
-BATCH = {"detector": 16, "classifier": 32}
-EPOCHS = {"detector": 60, "classifier": 30}
-MIN_UPDATES = 500
+from darknet_py.training.overrides import Overrides, override, read_overrides, updates_for
+from darknet_py.training.recipe import Edits
 
 
 def _class_edits(net: Network, classes: int) -> Edits:
-    layers, edits = class_layers(net), Edits()
+    layers = class_layers(net)
     if len(layers) != max(len(net.heads), 1):
         raise DarknetError(f"{net.section.path} needs a [convolutional] or [connected] layer right before its output")
-    for section in (l.section for l in net.layers if l.section.raw("tree")):
-        raise section.error("tree", "ties this network to the classes of that file")
-    for (l, count), old in zip(layers, [head.classes for head in net.heads] or [layers[0][0].filters], strict=True):
+    for l in net.layers:
+        if l.section.raw("tree"):
+            raise l.section.error("tree", "ties this network to the classes of that file")
+    old_counts = [head.classes for head in net.heads] or [l.filters for l, _ in layers]
+    edits: Edits = []
+    for (l, per_class), old_classes in zip(layers, old_counts, strict=True):
         key = "output" if l.type.names[0] == "connected" else "filters"
-        edits.append((l.section, key, l.filters + (classes - old) * count))
+        edits.append((l.section, key, l.filters + (classes - old_classes) * per_class))
     for head in net.heads:
         edits += [(head.section, "classes", classes), (head.section, "counters_per_class", None)]
     return edits
 
 
 def _anchor_edits(net: Network, train: Split) -> Edits:
-    (_, h, w, _), edits = net.shape, Edits()
-    if layers := [l for l in net.heads if len(l.anchors)]:
-        sizes = box_sizes(train, w, h, detector_fit(net))
-        fits = {count: fit_anchors(sizes, count) for count in {len(l.anchors) for l in layers}}
-        for l in layers:
-            anchors, overlap = fits[len(l.anchors)]
-            if l.type.names[0] == "region":
-                pairs = [f"{a * l.grid.w / w:.3f},{b * l.grid.h / h:.3f}" for a, b in anchors.clip(0.5)]
-            else:
-                pairs = [f"{a:.0f},{b:.0f}" for a, b in anchors.clip(1)]
-            edits.append((l.section, "anchors", ", ".join(pairs)))
-        log.info("A box overlaps its nearest anchor by %.0f%% on average.", 100 * overlap)
+    heads = [l for l in net.heads if len(l.anchors)]
+    if not heads:
+        return []
+    _, height, width, _ = net.shape
+    sizes = box_sizes(train, width, height, detector_fit(net))
+    fits = {count: fit_anchors(sizes, count) for count in {len(l.anchors) for l in heads}}
+    edits: Edits = []
+    for l in heads:
+        anchors, iou = fits[len(l.anchors)]
+        if l.type.names[0] == "region":  # its anchors count in cells
+            pairs = [f"{w * l.grid.w / width:.3f},{h * l.grid.h / height:.3f}" for w, h in anchors.clip(0.5)]
+        else:
+            pairs = [f"{w:.0f},{h:.0f}" for w, h in anchors.clip(1)]
+        edits.append((l.section, "anchors", ", ".join(pairs)))
+    log.info("A box overlaps its nearest anchor by %.0f%% on average.", 100 * iou)
     return edits
 
 
-def _schedule_edits(net: Network, images: int, batch: int | None, updates: int | None) -> Edits:
-    batch = batch or BATCH[purpose(net)]
-    updates = updates or max(MIN_UPDATES, 100 * ceil_div(EPOCHS[purpose(net)] * images, 100 * batch))
-    values: dict[str, object] = {"width": net.shape.w, "height": net.shape.h, "batch": batch}
-    values |= {"subdivisions": fitting_subdivisions(net, batch), "max_batches": updates}
-    values |= {"burn_in": min(1000, updates // 20), "policy": "poly", "power": 1, "steps": None, "scales": None}
-    log.info("The schedule is %d updates of %d images: %.0f epochs.", updates, batch, updates * batch / images)
-    return [(net.section, key, value) for key, value in values.items()]
+def _size_edits(net: Network, old_width: int) -> Edits:
+    edits: Edits = [(net.section, "width", net.shape.w), (net.section, "height", net.shape.h)]
+    for key in net.section.among("min_crop", "max_crop"):
+        edits.append((net.section, key, max(1, net.section.integer(key, 0) * net.shape.w // old_width)))
+    return edits
+
+
+def _length_edits(net: Network, images: int, given: Overrides) -> Edits:
+    batch = given.batch or recipe.default_batch(net, images)
+    if given.epochs:
+        updates = updates_for(given.epochs, images, batch)
+    else:
+        updates = given.max_batches or recipe.default_updates(net, images, batch)
+    log.info("The schedule is %d updates of %d images: %.3g epochs.", updates, batch, updates * batch / images)
+    edits: Edits = [(net.section, "batch", batch), (net.section, "subdivisions", fitting_subdivisions(net, batch))]
+    return edits + recipe.schedule_edits(net, updates)
+
+
+def _freeze_edits(net: Network, count: int | None) -> Edits:
+    if count is None:
+        return []
+    most = min(l.index for l, _ in class_layers(net))
+    if not 1 <= count <= most:
+        raise DarknetError(f"from 1 to {most} layers can be frozen, not {count}: the next is the first for classes")
+    return [(l.section, "stopbackward", 1 if l.index == count - 1 else None) for l in net.layers]
 
 
 def _edited(path: Path, edits: Edits) -> str:
-    lines = [f"{line}\n" for line in read_text(path).rstrip().split("\n")]
-    for section, key, value in edits:
-        if key in section.options:
-            lines[section.options[key][1] - 1] = "" if value is None else f"{key}={value}\n"
-        elif value is not None:
-            lines[section.line - 1] += f"{key}={value}\n"
+    """The file's text with the edits made. Of two for one key, the later wins."""
+    text = read_text(path)
+    lines = [f"{line}\n" for line in text.rstrip().split("\n")]
+    in_file = {section.line: section.options for section in read_sections(path, text)}
+    values = {(section.line, key): value for section, key, value in edits}
+    for (heading, key), value in values.items():
+        line = "" if value is None else f"{key}={value}\n"
+        if key in in_file[heading]:
+            _, number = in_file[heading][key]
+            lines[number - 1] = line
+        else:
+            lines[heading - 1] += line
     return "".join(lines)
+
+
+def fit_cfg(
+    template: PathLike, data: PathLike | None, size: tuple[int, int] | None, given: Overrides, freeze: int | None
+) -> tuple[str, Dataset]:
+    """The fitted cfg's text, and the data set that was read for it."""
+    sections = read_cfg(find_cfg(template))
+    old_width = sections[0].integer("width", 0)
+    override(sections[0], given.settings)
+    net = outline_network(sections, train=True)
+    if purpose(net) not in ("classifier", "detector"):
+        raise DarknetError(f"{net.section.path} has no classes to fit: it is for a {purpose(net)}")
+    old_width = old_width or net.shape.w
+    resize_outline(net, size, 1)
+    dataset = read_box_dataset(data, training=True) if net.heads else read_dataset(data, training=True)
+    train, _ = training_splits(dataset)
+
+    edits = _class_edits(net, dataset.classes)
+    edits += _anchor_edits(net, train)
+    edits += _size_edits(net, old_width)
+    edits += _length_edits(net, train.size, given)
+    edits += recipe.optimizer_edits(net) + recipe.loss_edits(net) + recipe.augmentation_edits(net)
+    edits += _freeze_edits(net, freeze)
+    if is_model_name(template):
+        edits.append((net.section, PRETRAINED, os.fspath(template)))
+    edits += [(net.section, key, value) for key, value in given.settings.items()]
+    return _edited(net.section.path, edits), dataset
 
 
 def new_cfg(
     template: PathLike, data: PathLike | None, out: PathLike, *, size: tuple[int, int] | None = None,
-    batch: int | None = None, max_batches: int | None = None, freeze: int | None = None,
+    batch: int | None = None, max_batches: int | None = None, epochs: float | None = None, lr: float | None = None,
+    set: Mapping[str, object] | None = None, freeze: int | None = None,
 ) -> None:  # fmt: skip
-    """Write the template with the data set's classes and anchors, and a schedule. `freeze` layers won't learn."""
-    net, out = outline_network(read_cfg(find_cfg(template)), train=True), Path(out)
-    if (kind := purpose(net)) not in BATCH:
-        raise DarknetError(f"{net.section.path} has no classes to fit: it is for a {kind}")
-    old_width = net.shape.w
-    resize_outline(net, size, 1)
-    dataset = (read_box_dataset if kind == "detector" else read_dataset)(data, training=True)
-    train, _ = training_splits(dataset)
-    edits = _class_edits(net, dataset.classes) + _anchor_edits(net, train)
-    edits += _schedule_edits(net, train.size, batch, max_batches)
-    for key in net.section.among("min_crop", "max_crop"):
-        edits.append((net.section, key, max(1, net.section.integer(key, 0) * net.shape.w // old_width)))
-    if freeze is not None:
-        if not 1 <= freeze <= (most := class_layers(net)[0][0].index):
-            raise DarknetError(
-                f"from 1 to {most} layers can be frozen, not {freeze}: the next is the first for classes"
-            )
-        edits += [(l.section, "stopbackward", 1 if l.index == freeze - 1 else None) for l in net.layers]
-    write_new({out: _edited(net.section.path, edits).encode()})
+    """Write the template with the data set's classes and anchors, an optimiser and a schedule.
+
+    `set` holds keys of [net]. The first `freeze` layers won't learn.
+    """
+    text, _ = fit_cfg(template, data, size, read_overrides(batch, max_batches, epochs, lr, set), freeze)
+    write_new({Path(out): text.encode()})

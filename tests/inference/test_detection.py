@@ -47,7 +47,9 @@ def shapes(tmp_path_factory):
     (root / "obj.names").write_text("red\ngrün\n", "utf-8")
     (root / "obj.data").write_text("classes=2\ntrain=train.txt\nvalid=val.txt\nnames=obj.names\n")
     (root / "template.cfg").write_text("\n".join(TEMPLATE.split()))
-    dn.new_cfg(root / "template.cfg", root / "set", root / "net.cfg", max_batches=400, batch=8)
+    dn.new_cfg(
+        root / "template.cfg", root / "set", root / "net.cfg", max_batches=400, batch=8, set={"optimizer": "sgd"}
+    )
     assert dn.train(root / "net.cfg", data=root / "set", out=root / "run").metrics["map50"] > 0.9
     return root
 

@@ -45,6 +45,7 @@ class Result:
     updates: int
     loss: float  # per row, averaged over the last few updates
     metrics: dict[str, float]  # of the final weights, on the validation set
+    cfg: Path  # that the weights go with
 
 
 class Update(NamedTuple):

@@ -1,0 +1,143 @@
+"""Fitting a cfg, fine-tuning by name, and options in place of [net]."""
+
+import csv
+import json
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import darknet_py as dn
+from darknet_py.cfg import read_cfg
+from darknet_py.training.overrides import read_overrides, read_settings, write_settings
+from tests.support.published import NAME, publish
+
+
+@pytest.fixture
+def boxes(tmp_path, monkeypatch):
+    """Red and green squares with their labels, and a published model in a folder."""
+    monkeypatch.setenv("DARKNET_PY_MODELS", str(publish(tmp_path / "models", monkeypatch, "http://127.0.0.1")))
+    rng = np.random.default_rng(0)
+    for split, count in ("train", 12), ("val", 4):
+        images, labels = (tmp_path / "boxes" / kind / split for kind in ("images", "labels"))
+        images.mkdir(parents=True)
+        labels.mkdir(parents=True)
+        for i in range(count):
+            x, y, side = rng.integers(4, 14, 3)
+            pixels = np.zeros((32, 32, 3), np.uint8)
+            pixels[y : y + side, x : x + side, i % 2] = 255
+            Image.fromarray(pixels).save(images / f"{i}.png")
+            (labels / f"{i}.txt").write_text(
+                f"{i % 2} {(x + side / 2) / 32} {(y + side / 2) / 32} {side / 32} {side / 32}"
+            )
+    (tmp_path / "boxes/classes.txt").write_text("red\ngreen\n")
+    return tmp_path / "boxes"
+
+
+def rates(log):
+    return [float(row["rate"]) for row in csv.DictReader(Path(log).read_text().splitlines())]
+
+
+def stop_at(number):
+    def callback(net, update):
+        if update.number == number:
+            signal.raise_signal(signal.SIGINT)
+
+    return callback
+
+
+def test_a_published_model_trains_without_new_as_it_does_with_it(boxes, run, tmp_path):
+    options = "--data", boxes, "--epochs", 2, "--batch", 4, "--set", "hue=0.2"
+    result = json.loads(run("train", NAME, "pretrained", *options, "--out", "a", "--json").out)
+    assert result["updates"] == 6 and Path(result["cfg"]) == Path("a", f"{NAME}.cfg")
+    run("new", NAME, *options, "--out", "mine.cfg")
+    assert Path("mine.cfg").read_text() == Path(result["cfg"]).read_text()
+    run("train", "mine.cfg", "pretrained", "--data", boxes, "--out", "b")
+    assert Path("b/mine_final.weights").read_bytes() == Path(result["weights"]).read_bytes()
+    net = dn.load_network(result["cfg"], result["best"])
+    assert net.names == ["red", "green"] and net.augmentation.hue == 0.2 and net.solver.method.name == "ADAM"
+    assert "map50" in run("valid", result["cfg"], result["best"], "--data", boxes, "--json").out
+
+
+@pytest.mark.parametrize("again", [[NAME], [NAME, "pretrained"], [f"part/{NAME}.cfg"]], ids=["name", "same", "cfg"])
+def test_a_fitted_run_resumes(again, boxes, run):
+    whole = dn.train(NAME, "pretrained", data=boxes, out="whole", max_batches=6, lr=0.01)
+    with pytest.raises(KeyboardInterrupt):
+        dn.train(NAME, "pretrained", data=boxes, out="part", max_batches=6, lr=0.01, callback=stop_at(3))
+    run("train", *again, "--out", "part", "--resume")
+    assert Path("part", whole.weights.name).read_bytes() == whole.weights.read_bytes()
+
+
+def test_a_cfg_of_ones_own_and_a_name_without_weights_are_not_fitted(boxes, run):
+    for model in [f"models/{NAME}.cfg", "pretrained"], [NAME]:
+        net_files = dn.train(*model, data=boxes, out="run", max_batches=1)
+        assert net_files.cfg.resolve() == Path("models", f"{NAME}.cfg").resolve()
+        assert not Path("run", f"{NAME}.cfg").exists()
+
+
+def test_options_stand_for_keys_and_last_through_a_resume(tiny, colours, run):
+    edited = Path("edited.cfg")
+    edited.write_text(tiny.read_text().replace("[net]", "[net]\nlearning_rate=0.02\nmomentum=0.5\nmax_batches=7"))
+    expected = dn.train(edited, data=colours, out="a")
+    images = 27  # of 30: the others validate
+    with pytest.raises(KeyboardInterrupt):
+        options = {"lr": 0.02, "set": {"Momentum": 0.5}, "epochs": 6.5 * 8 / images}
+        dn.train(tiny, data=colours, out="b", callback=stop_at(3), **options)
+    run("train", tiny, "--out", "b", "--resume")
+    assert Path("b/tiny_final.weights").read_bytes() == expected.weights.read_bytes()
+    run("train", tiny, "--out", "b", "--resume", "--set", "max_batches=8", "--set", "hue=0")
+    run("train", tiny, "--out", "b", "--resume", "--max-batches", 9, "--lr", 0.001)
+    assert rates("b/tiny.csv") == [0.02] * 8 + [0.001]
+
+
+@pytest.mark.parametrize("verb", ["train", "new"])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--set", "satration=1"], "satration=1 is not a key of [net] (did you mean saturation?)"),
+        (["--set", "momentum=0,9"], "in the options: momentum=0,9 is not a number"),
+        (["--set", "hue="], "KEY=VALUE"),
+        (["--set", "hue=0\n[maxpool]"], "KEY=VALUE"),
+        (["--set", "batch=0"], "at least 1"),
+        (["--lr", "nan"], "is not a number"),
+        (["--lr", "-1"], "at least 0"),
+        (["--lr", "1", "--set", "learning_rate=2"], "given twice"),
+        (["--epochs", "0"], "above 0"),
+        (["--epochs", "1", "--max-batches", "1"], "only one"),
+    ],
+)
+def test_a_bad_option_is_refused_before_anything_is_written(verb, options, message, tiny, colours, run):
+    assert message in run(verb, tiny, "--data", colours, "--out", "out", *options, status=2).err
+    assert not Path("out").exists()
+
+
+@given(
+    st.dictionaries(
+        st.from_regex(r"x[a-z_]{0,5}", fullmatch=True), st.from_regex(r"[!-~]([ -~]*[!-~])?", fullmatch=True)
+    )
+)
+def test_settings_are_stored_as_they_were_given(keys):
+    assert read_settings(write_settings(read_overrides(None, None, None, None, keys).settings)) == keys
+
+
+def test_new_keeps_an_optimiser_that_was_chosen(tiny, colours, tmp_path):
+    dn.new_cfg(tiny, colours, tmp_path / "adam.cfg")
+    dn.new_cfg(tiny, colours, tmp_path / "sgd.cfg", set={"optimizer": "sgd"})
+    adam, sgd = (dn.load_network(tmp_path / name).solver for name in ("adam.cfg", "sgd.cfg"))
+    assert (adam.method.name, adam.decay) == ("ADAM", 0)
+    assert (sgd.method.name, sgd.learning_rate) == ("SGD", read_cfg(tiny)[0].number("learning_rate", 0))
+
+
+def test_a_new_class_layer_starts_with_even_odds(tiny, write, tmp_path):
+    dn.save_weights(dn.load_network(tiny), tmp_path / "three.weights")
+    five = write(tiny.read_text().replace("output=3", "output=5"), "five.cfg")
+    x = np.random.default_rng(0).random((4, 3, 8, 8))
+    tuned, fresh = (
+        dn.network_predict(dn.load_network(five, weights, train=True), x)[0]
+        for weights in (tmp_path / "three.weights", None)
+    )
+    assert abs(tuned - 0.2).max() < 0.005 < abs(fresh - 0.2).max()
