@@ -5,6 +5,8 @@ import functools
 import itertools
 import os
 import re
+import sys
+import time
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -13,10 +15,12 @@ from typing import BinaryIO
 
 import webencodings
 
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, FileInUseError
 
 PathLike = str | os.PathLike[str]
 MAX_DEPTH = 100  # of a path that is looked for in another letter case
+# On Windows, virus scanners, thumbnailers and sync clients hold each new file for a moment.
+REPLACE_SECONDS = 2.0 if sys.platform == "win32" else 0.0
 
 
 def shipped(folder: str) -> Path:
@@ -65,10 +69,10 @@ def folded(name: str) -> str:
 
 @functools.lru_cache(4096)
 def _spellings(folder: str, modified: int) -> dict[str, str]:
-    """A folder's names by their folded form, but for those that share one."""
+    """A folder's names by their folded form, but for those that share one. `modified` is there to renew the cache."""
     names = os.listdir(folder)
     counts = Counter(map(folded, names))
-    return {key: name for name in names if counts[key := folded(name)] == 1}
+    return {folded(name): name for name in names if counts[folded(name)] == 1}
 
 
 def any_case(path: str) -> str:
@@ -78,11 +82,10 @@ def any_case(path: str) -> str:
         return path
     folder = any_case(folder)
     try:
-        return os.path.join(
-            folder, _spellings(os.path.abspath(folder), os.stat(folder or ".").st_mtime_ns).get(folded(name), name)
-        )
+        spellings = _spellings(os.path.abspath(folder), os.stat(folder or ".").st_mtime_ns)
     except (OSError, ValueError):
         return path
+    return os.path.join(folder, spellings.get(folded(name), name))
 
 
 def search_folders(naming_file: Path) -> list[str]:
@@ -96,15 +99,30 @@ def _plain(name: str) -> str:
 
 def find_file(name: str, folders: list[str], suits: Callable[[str], bool] = os.path.exists) -> str | None:
     name = _plain(name)
-    for respell in (str, any_case):
-        for folder in folders[: 1 if os.path.isabs(name) else None]:
-            if suits(path := respell(os.path.join(folder, name))):
+    if os.path.isabs(name):
+        folders = folders[:1]
+    for respell in (str, any_case):  # as written in every folder, before any other spelling
+        for folder in folders:
+            path = respell(os.path.join(folder, name))
+            if suits(path):
                 return path
     return None
 
 
 def resolve(name: str, naming_file: Path) -> Path:
     return Path(find_file(name, search_folders(naming_file)) or _plain(name))
+
+
+def rename_over(source: Path, target: Path, wait: bool = True) -> None:
+    deadline = time.monotonic() + (REPLACE_SECONDS if wait else 0)
+    while True:
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            if time.monotonic() >= deadline:
+                raise FileInUseError.of(target) from None
+            time.sleep(0.05)
 
 
 @contextlib.contextmanager
@@ -117,7 +135,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            temporary.replace(path)
+            rename_over(temporary, path)
         finally:
             temporary.unlink(missing_ok=True)
 
@@ -126,7 +144,8 @@ def write_keeping(path: Path, data: bytes) -> None:
     """A different file that is there already is kept under another name."""
     with reporting(path, "write"):
         if path.exists() and path.read_bytes() != data:
-            path.rename(next(p for i in itertools.count(1) if not (p := Path(f"{path}.{i}.bak")).exists()))
+            backups = (Path(f"{path}.{i}.bak") for i in itertools.count(1))
+            path.rename(next(backup for backup in backups if not backup.exists()))
     with replacing(path) as file:
         file.write(data)
 

@@ -1,16 +1,17 @@
 """The command line. Results go to stdout and notices to stderr; a user's mistake gives exit status 2."""
 
+import argparse
 import contextlib
-import io
 import logging
-import os
 import sys
 from collections.abc import Iterator
 
 from darknet_py.cli.arguments import parse_arguments
-from darknet_py.cli.launch import launch_ranks
+from darknet_py.cli.console import discard_output, expand_wildcards, is_closed_pipe, use_utf8
+from darknet_py.cli.launch import follow_launcher, launch_ranks
 from darknet_py.device.threads import set_threads
 from darknet_py.errors import DarknetError, log
+from darknet_py.network.ranks import launched
 
 
 class _Notices(logging.Handler):
@@ -22,7 +23,8 @@ class _Notices(logging.Handler):
 
 @contextlib.contextmanager
 def _printing_notices() -> Iterator[None]:
-    handler, level = _Notices(), log.level
+    handler = _Notices()
+    level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
@@ -32,17 +34,25 @@ def _printing_notices() -> Iterator[None]:
         log.setLevel(level)
 
 
+def _run(args: argparse.Namespace) -> int:
+    if isinstance(getattr(args, "device", None), list) and not launched():
+        return launch_ranks(len(args.device))
+    follow_launcher()
+    if getattr(args, "threads", None):
+        set_threads(args.threads)
+    for name in ("images", "sources"):
+        if hasattr(args, name):
+            setattr(args, name, expand_wildcards(getattr(args, name)))
+    args.verb(args)
+    sys.stdout.flush()
+    return 0
+
+
 def main(argv: list[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
+    use_utf8()
     try:
         with _printing_notices():
-            args = parse_arguments(sys.argv[1:] if argv is None else argv)
-            if getattr(args, "threads", None):
-                set_threads(args.threads)
-            launch_ranks(args)
-            args.verb(args)
-            sys.stdout.flush()
+            return _run(parse_arguments(sys.argv[1:] if argv is None else argv))
     except DarknetError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -50,8 +60,9 @@ def main(argv: list[str] | None = None) -> int:
         print("error: out of memory. Raise subdivisions in the cfg, or lower the batch or the size", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    return 0
+        return 130  # as a shell reports SIGINT
+    except OSError as error:
+        if not is_closed_pipe(error):
+            raise
+        discard_output()
+        return 141  # as a shell reports SIGPIPE

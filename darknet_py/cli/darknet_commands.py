@@ -41,13 +41,12 @@ def image_paths(args: Namespace) -> Iterator[str]:
 
 def train(args: Namespace) -> None:
     def report(net: Network, u: Update) -> None:
-        hours = u.seconds * (net.solver.max_batches - u.number) / 3600
+        hours = -1 if u.seconds_left is None else u.seconds_left / 3600  # Darknet starts with -1 too
         losses = f"{u.loss:f}, {u.average:f} avg loss, {u.rate:f} rate"
         print(f" {u.number}: {losses}, {u.seconds:f} seconds, {net.seen} images, {hours:f} hours left", flush=True)
         if "map50" in u.metrics:
             print(f" mean_average_precision (mAP@0.50) = {u.metrics['map50']:f} ")
-        if u.number % (1000 if net.solver.max_batches < 10_000 else 10_000) == 0:
-            save_weights(net, u.folder / f"{net.section.path.stem}_{u.number}.weights")
+        net.solver.snapshot = net.solver.snapshot or (1000 if net.solver.max_batches < 10_000 else 10_000)
 
     options = {"data": args.data, "gpu": args.gpu, "device": args.device}
     run.train(args.cfg, args.weights, keep_seen=not args.clear, callback=report, **options)

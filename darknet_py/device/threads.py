@@ -32,3 +32,4 @@ def share_cores(processes: int) -> None:
     """Leave room for the others that run on these cores, unless the user has set a number."""
     global _processes
     _processes = processes
+    _machine_threads.cache_clear()  # the affinity mask may have changed

@@ -18,11 +18,12 @@ import numpy as np
 from darknet_py.arrays import Gpu, Host
 from darknet_py.device import Method
 from darknet_py.errors import DarknetError, log
-from darknet_py.files import replacing, reporting
+from darknet_py.files import reporting
 from darknet_py.network import Network
 from darknet_py.network.passes import make_moments
 from darknet_py.network.weights import write_weights
 from darknet_py.training.folder import RunFolder
+from darknet_py.training.own_files import newest, staged
 
 VERSION = 1
 MAX_FACTS = 1 << 20  # bytes
@@ -77,7 +78,7 @@ def optimizer_arrays(net: Network) -> Iterator[tuple[str, Host, "Gpu | None"]]:
 
 def save_checkpoint(net: Network, run: RunFolder, options: Options, average: float, best: float | None) -> None:
     counters = [getattr(net, name) for name in COUNTERS]
-    with replacing(run.last) as weights:
+    with run.own.writing(run.last) as weights:
         write_weights(net, weights, run.last)
         weights.flush()
         facts = Facts(
@@ -86,10 +87,9 @@ def save_checkpoint(net: Network, run: RunFolder, options: Options, average: flo
         kept = optimizer_arrays(net) if net.adam_updates else ()
         arrays: dict[str, Any] = {name: net.dev.pull(host, gpu) for name, host, gpu in kept}
         text = json.dumps(facts._asdict() | {"options": options._asdict()}, default=int)
-        with replacing(run.pending) as file:
+        with run.own.staging(run.state) as file:
             np.savez(file, facts=np.frombuffer(text.encode(), np.uint8), **arrays)
-    with reporting(run.state, "write"):
-        run.pending.replace(run.state)
+    run.own.commit(run.state)
 
 
 def _read_array(archive: zipfile.ZipFile, name: str, kind: str, most_bytes: int) -> Host:
@@ -125,8 +125,8 @@ def find_state(run: RunFolder) -> tuple[Path, Facts] | None:
     if not run.last.is_file():
         raise DarknetError(f"there is no run to resume: {run.last} is missing")
     with reporting(run.last):
-        digest = _digest(run.last)
-    states = ((path, _read_facts(path)) for path in (run.pending, run.state))
+        digest = _digest(newest(run.last))
+    states = ((path, _read_facts(path)) for path in (staged(run.state), run.state))
     return next(((path, facts) for path, facts in states if facts and facts.weights == digest), None)
 
 
@@ -136,15 +136,16 @@ def load_state(net: Network, run: RunFolder) -> Facts | None:
         log.warning("No state belongs to %s, so the optimiser starts again from zero.", run.last)
         return None
     path, facts = found
-    with reporting(run.state, "write"):
-        path.replace(run.state)
+    if path != run.state:
+        run.own.commit(run.state)
+        path = newest(run.state)
     for name in COUNTERS:
         setattr(net, name, getattr(facts, name))
     if facts.method != net.solver.method.name:
         log.warning("The run used another optimiser, so this one starts from zero.")
         net.adam_updates = 0
     try:
-        with zipfile.ZipFile(run.state) as archive:
+        with zipfile.ZipFile(path) as archive:
             for name, array, _ in optimizer_arrays(net) if net.adam_updates else ():
                 if f"{name}.npy" in archive.NameToInfo:  # or else the layer was frozen
                     array[...] = _read_array(archive, name, "<f4", array.nbytes).reshape(array.shape)

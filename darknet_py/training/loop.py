@@ -1,8 +1,8 @@
 """The loop of a run: update and validate."""
 
+import collections
 import contextlib
 import itertools
-import operator
 import signal
 import threading
 import time
@@ -17,34 +17,66 @@ from darknet_py.training.batch import own_passes
 from darknet_py.training.checkpointer import Checkpointer
 from darknet_py.training.distributed.group import ProcessGroup
 from darknet_py.training.folder import RunFolder
+from darknet_py.training.own_files import newest
 from darknet_py.training.step import train_passes
 from darknet_py.training.tasks.task import Callback, Result, Task, Update
 
 
+def _stop_signals() -> Iterator[int]:
+    """Those that ask this process to stop."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) not in (None, signal.SIG_IGN):
+            yield number
+    for name in ("SIGHUP", "SIGBREAK", "SIGUSR1"):  # a closed terminal, Ctrl-Break, and a scheduler's warning
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            yield getattr(signal, name)
+
+
 @contextlib.contextmanager
-def _held_signals() -> Iterator[list[int]]:
-    """The first Ctrl-C or SIGTERM waits for the end of the update, and is then passed on. A second acts at once."""
+def deferred_signals() -> Iterator[list[int]]:
+    """Yields the signals that have come. The first is passed on when the block ends, and a second acts at once."""
     caught: list[int] = []
-    main = threading.current_thread() is threading.main_thread()
-    old = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if main}
-    old = {number: handler for number, handler in old.items() if handler not in (None, signal.SIG_IGN)}
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        handlers = {number: signal.getsignal(number) for number in _stop_signals()}
 
     def restore() -> None:
-        for number, handler in old.items():
+        for number, handler in handlers.items():
             signal.signal(number, handler)
 
-    def hold(number: int, _: object) -> None:
+    def defer(number: int, _: object) -> None:
         caught.append(number)
         restore()
 
-    for number in old:
-        signal.signal(number, hold)
+    for number in handlers:
+        signal.signal(number, defer)
     try:
         yield caught
     finally:
         restore()
     if caught:
         signal.raise_signal(caught[0])
+
+
+class TimeLeft:
+    """An estimate from the recent updates, validation included. The first is left out, since it compiles kernels."""
+
+    WINDOW = 1000  # updates
+
+    def __init__(self) -> None:
+        self.ends: collections.deque[float] = collections.deque(maxlen=self.WINDOW)
+
+    def after_update(self, updates_left: int) -> float | None:
+        self.ends.append(time.perf_counter())
+        if len(self.ends) == 1:
+            return None
+        return (self.ends[-1] - self.ends[0]) / (len(self.ends) - 1) * updates_left
+
+
+def _validation_interval(net: Network, task: Task) -> int:
+    """In updates. A forward pass costs about a third of a step, so this keeps validation to a tenth of the run."""
+    by_cost = ceil_div(3 * task.validation_rows, net.solver.batch * net.time_steps)
+    return net.solver.test_interval or max(by_cost, net.solver.max_batches // 50, 20)
 
 
 def run_updates(
@@ -56,30 +88,36 @@ def run_updates(
     average: float,
     callback: Callback | None,
 ) -> Result:
-    solver, stopping, metrics, count = net.solver, False, dict[str, float](), len(own_passes(net))
-    # A forward pass costs about a third of a step, so this keeps validation to a tenth of the run.
-    interval = max(ceil_div(3 * task.validation_rows, solver.batch * net.time_steps), solver.max_batches // 50, 20)
-    with _held_signals() as signals, contextlib.closing(task.passes(net)) as passes:
+    """Only rank 0 has a checkpointer and a callback. `average` is that of the losses so far, or 0."""
+    solver = net.solver
+    passes_per_update = len(own_passes(net))
+    interval = _validation_interval(net, task)
+    time_left = TimeLeft()
+    metrics: dict[str, float] = {}
+    stopping = False
+    with deferred_signals() as signals, contextlib.closing(task.passes(net)) as passes:
         while net.updates < solver.max_batches and not stopping:
-            net.rng, before = np.random.default_rng([solver.seed, net.updates, 2]), time.monotonic()
-            loss = operator.truediv(*train_passes(net, itertools.islice(passes, count), count, images=True))
-            seconds, average = time.monotonic() - before, 0.9 * average + 0.1 * loss if average else loss
-            due = net.updates == solver.max_batches or net.updates % (solver.test_interval or interval) == 0
-            metrics = dict(zip(task.metrics, task.validate(net) if due else [], strict=False))
-            update = Update(
-                net.updates, loss, average, learning_rate(solver, net.updates), seconds, metrics, run.folder
-            )
-            if callback:
-                callback(net, update)
+            net.rng = np.random.default_rng([solver.seed, net.updates, 2])
+            start = time.perf_counter()  # on Windows, `monotonic` ticks only every 16 ms
+            total, rows = train_passes(net, itertools.islice(passes, passes_per_update), passes_per_update, images=True)
+            seconds = time.perf_counter() - start
+            seconds_left = time_left.after_update(solver.max_batches - net.updates)
+            loss = total / rows
+            average = 0.9 * average + 0.1 * loss if average else loss  # as in Darknet
+            metrics = {}
+            if net.updates == solver.max_batches or net.updates % interval == 0:
+                metrics = dict(zip(task.metrics, task.validate(net), strict=False))
+            rate = learning_rate(solver, net.updates)
+            update = Update(net.updates, loss, average, rate, seconds, metrics, run.folder, seconds_left)
+            if callback and checkpointer:
+                try:
+                    callback(net, update)
+                except Exception:  # a way to stop early, or a closed pipe. The update itself is whole
+                    checkpointer.after(update, stopping=True)
+                    raise
             stopping = group.agree_to_stop(bool(signals))
             if checkpointer:
                 checkpointer.after(update, stopping)
         net.ranks.first(None)  # no rank may end before the files are written
-    return Result(
-        run.final if net.updates == solver.max_batches else run.last,
-        run.best,
-        net.updates,
-        average,
-        metrics,
-        net.section.path,
-    )
+    weights = run.final if net.updates == solver.max_batches else run.last
+    return Result(newest(weights), newest(run.best), net.updates, average, metrics, net.section.path)

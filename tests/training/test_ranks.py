@@ -1,8 +1,9 @@
 """Training under mpiexec."""
 
+import ast
 import json
 import os
-import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -13,9 +14,10 @@ import psutil
 import pytest
 
 import darknet_py as dn
+from darknet_py.cli.launch import find_mpiexec
 from tests.support.checks import ROOT, logged
 
-MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+MPIEXEC = find_mpiexec()
 pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs mpiexec")
 # The connected layer is large enough to travel by itself, in a bucket of its own.
 PLAIN = """[net] batch=8 width=8 height=8 channels=3 learning_rate=0.02 max_batches=12 angle=5 hue=.02 {}
@@ -130,6 +132,47 @@ def test_several_devices_start_a_rank_each(words, run, tiny, colours, opencl):
     )
     assert "OpenCL" in result.stderr and "each of 2 ranks" in result.stderr and len(logged("backup/tiny.csv")) == 40
     assert np.isfinite(np.fromfile("backup/tiny_final.weights", "f", offset=20)).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send these signals to a process")
+def test_stopping_the_ranks_of_several_devices_saves(name, run, tiny, colours, opencl):
+    """The signal goes to the whole process group, as a terminal's does."""
+    words = [sys.executable, ROOT / "run.py", "train", tiny, "--data", colours, "--max-batches", "10000000"]
+    with subprocess.Popen(
+        [*words, "--device", "0,0"],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as launcher:
+        while not (Path("backup/tiny.csv").exists() and logged("backup/tiny.csv")):
+            assert launcher.poll() is None, launcher.stderr.read()
+            time.sleep(0.05)
+        os.killpg(launcher.pid, getattr(signal, name))
+        errors = launcher.communicate(timeout=120)[1]  # which waits for the ranks too
+    assert f"Stopped after update {len(logged('backup/tiny.csv'))} " in errors and "Traceback" not in errors
+    assert launcher.returncode == (130 if name == "SIGINT" else -getattr(signal, name))
+
+
+BOUND_AS_BY_OPEN_MPI = """
+import os, subprocess, sys
+rank = "from darknet_py.training.distributed import open_mpi as m; m.unbind_rank(); print(m.os.sched_getaffinity(0))"
+subprocess.run(
+    [sys.executable, "-c", rank],
+    env=os.environ | {"OMPI_COMM_WORLD_SIZE": "2"},
+    preexec_fn=lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]),
+)
+"""
+
+
+@pytest.mark.parametrize("options", [[], ["--bind-to", "core"]])
+@pytest.mark.skipif(sys.platform != "linux", reason="Open MPI binds ranks only on Linux")
+def test_a_rank_leaves_the_one_core_that_open_mpi_chose(options):
+    cores = os.sched_getaffinity(0)
+    output = subprocess.check_output([sys.executable, "-c", BOUND_AS_BY_OPEN_MPI, *options], cwd=ROOT, text=True)
+    assert ast.literal_eval(output) == ({min(cores)} if options else cores)
 
 
 def test_without_mpi4py_it_refuses_to_run_copies(run, tiny, monkeypatch):

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import random
 import shutil
@@ -17,7 +18,13 @@ import darknet_py as dn
 from darknet_py.training import checkpoint, checkpointer
 from tests.support.checks import ROOT, logged, stop_after
 
-SAVING_ALWAYS = "from darknet_py import cli, training; training.keeper.SAVE_SECONDS = 0; exit(cli.main())"
+SAVING_ALWAYS = """
+from darknet_py import cli
+from darknet_py.training import checkpointer
+checkpointer.SAVE_SECONDS = 0
+exit(cli.main())
+"""
+KILLED = 1 if sys.platform == "win32" else -signal.SIGKILL
 
 
 def final(folder="backup"):
@@ -38,6 +45,7 @@ def test_a_resumed_run_ends_in_the_same_bytes(options, run, tiny, colours, gpu):
     assert "30 updates already" in run("train", tiny, "--resume", status=2).err
 
 
+@pytest.mark.slow
 def test_twenty_kills_at_random_moments(run, tiny, colours):
     def rows():
         with contextlib.suppress(OSError):
@@ -53,16 +61,16 @@ def test_twenty_kills_at_random_moments(run, tiny, colours):
                 time.sleep(0.001)
             time.sleep(rng.uniform(0, 0.04))
             process.kill()
-        assert process.returncode == -signal.SIGKILL
+        assert process.returncode == KILLED
     assert int(run(*words, "--resume").err.split("Resuming after update ")[1].split(".")[0]) > 10
     run(*words, "--out", "whole")
     assert final() == final("whole") and logged("backup/tiny.csv") == logged("whole/tiny.csv")
     assert not list(Path("backup").glob(".*.part"))
 
 
-@pytest.mark.parametrize("failing", range(3, 9))
+@pytest.mark.parametrize("failing", range(4, 12))
 def test_a_failure_at_each_step_of_a_save_leaves_a_pair(failing, run, tiny, colours, monkeypatch, caplog):
-    """The third rename of each save is its last."""
+    """The fourth rename of each save is its last."""
     run("train", tiny, "--data", colours, "--out", "whole")
     replace, renames = Path.replace, []
 
@@ -103,13 +111,17 @@ def test_format_1_resumes(run, colours):
     assert losses == pytest.approx([float(row[3]) for row in logged("backup/whole.csv")], rel=1e-3)
 
 
-def test_sigterm_saves(run, tiny, colours):
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGUSR1"])
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send these signals to a process")
+def test_a_signal_saves(name, run, tiny, colours):
+    number = getattr(signal, name)
     command = [sys.executable, ROOT / "run.py", "train", tiny, "--data", colours, "--max-batches", "10000000"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    unignore = functools.partial(signal.signal, number, signal.SIG_DFL)  # in case the tests run under nohup
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=unignore) as process:
         while not (Path("backup/tiny.csv").exists() and logged("backup/tiny.csv")):
             time.sleep(0.01)
         assert "another run is using backup" in run("train", "mlp", status=2).err
-        process.terminate()
+        process.send_signal(number)
         assert f"Stopped after update {process.wait() and len(logged('backup/tiny.csv'))} " in process.stderr.read()
 
 
@@ -123,7 +135,10 @@ def test_a_diverging_run_keeps_its_last_good_checkpoint(run, tiny, colours, monk
 
 def test_what_would_end_a_run_late_ends_it_at_once(run, tiny, colours, monkeypatch):
     Path("file").touch()
-    assert "cannot write to file/run" in run("train", tiny, "--data", colours, "--out", "file/run", status=2).err
+    assert (
+        f"cannot write to {Path('file/run')}"
+        in run("train", tiny, "--data", colours, "--out", "file/run", status=2).err
+    )
     assert "no run to resume" in run("train", tiny, "--data", colours, "--resume", status=2).err
     error = run("train", "yolov4-tiny", "--size", 4000, "--batch", 4096, status=2).err
     assert "at a time needs" in error or "the limit is 2^31" in error

@@ -13,8 +13,10 @@ INSTALL = """No OpenCL device was found. Install the OpenCL driver for your hard
   NVIDIA   the graphics driver (Debian: nvidia-opencl-icd)
   AMD      the graphics driver or ROCm; or Mesa (Debian: mesa-opencl-icd) with RUSTICL_ENABLE=radeonsi
   Intel    the graphics driver (Debian: intel-opencl-icd)
-  no GPU   pip install pocl-binary-distribution, which runs OpenCL on the CPU (Debian: pocl-opencl-icd)
-If clinfo shows a device that is missing here, set OCL_ICD_VENDORS to the folder that holds its .icd file."""
+Without a GPU, leave out --gpu. To try OpenCL on the CPU:
+  Linux    pocl-opencl-icd on Debian; or on x86-64, pip install pocl-binary-distribution
+  Windows  Intel's CPU Runtime for OpenCL
+On Linux, if clinfo shows a device that is missing here, set OCL_ICD_VENDORS to the folder with its .icd file."""
 
 
 @functools.cache

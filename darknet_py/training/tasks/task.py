@@ -58,6 +58,7 @@ class Update(NamedTuple):
     seconds: float
     metrics: dict[str, float]  # empty unless this update was validated
     folder: Path  # of the run
+    seconds_left: float | None = None  # an estimate, from the second update on
 
 
 Callback = Callable[[Network, Update], None]
