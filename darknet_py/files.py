@@ -140,12 +140,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             temporary.unlink(missing_ok=True)
 
 
+def set_aside(path: Path) -> Path:
+    """Rename a file to NAME.1.bak, or with the first number that is free. Returns that path."""
+    backups = (Path(f"{path}.{i}.bak") for i in itertools.count(1))
+    with reporting(path, "rename"):
+        return path.rename(next(backup for backup in backups if not backup.exists()))
+
+
 def write_keeping(path: Path, data: bytes) -> None:
     """A different file that is there already is kept under another name."""
     with reporting(path, "write"):
         if path.exists() and path.read_bytes() != data:
-            backups = (Path(f"{path}.{i}.bak") for i in itertools.count(1))
-            path.rename(next(backup for backup in backups if not backup.exists()))
+            set_aside(path)
     with replacing(path) as file:
         file.write(data)
 

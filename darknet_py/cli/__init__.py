@@ -40,9 +40,8 @@ def _run(args: argparse.Namespace) -> int:
     follow_launcher()
     if getattr(args, "threads", None):
         set_threads(args.threads)
-    for name in ("images", "sources"):
-        if hasattr(args, name):
-            setattr(args, name, expand_wildcards(getattr(args, name)))
+    if "sources" in args:
+        args.sources = expand_wildcards(args.sources)
     args.verb(args)
     sys.stdout.flush()
     return 0

@@ -45,6 +45,10 @@ def _setting(text: str) -> tuple[str, str]:
     return key, value
 
 
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",")]
+
+
 def _mean(text: str) -> str | list[float]:
     try:
         return [float(value) for value in text.split(",")]
@@ -56,8 +60,8 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "cfg": {"metavar": "CFG", "help": "a .cfg file, a shipped one such as alexnet, one of `models`, or hf:NAME"},
     "weights": {"metavar": "WEIGHTS", "help": "a .weights file, or pretrained. A published model needs none"},
     "start": {"metavar": "WEIGHTS", "nargs": "?", "help": "weights to start a new run from, or pretrained"},
-    "images": {"metavar": "IMAGE", "nargs": "+", "help": "image files, folders, or .txt lists of images"},
-    "sources": {"metavar": "SOURCE", "nargs": "+", "help": "image files, folders, .txt lists of images, or videos"},
+    "sources": {"metavar": "SOURCE", "nargs": "*", "help": "images, folders, .txt lists, videos, or streams' URLs"},
+    "-c": {"metavar": "N", "type": int, "dest": "camera", "help": "a camera's number, from 0"},
     "template": {"metavar": "TEMPLATE", "help": "a classifier's or detector's .cfg file, or a shipped one's name"},
     "source": {"metavar": "SOURCE", "help": "a .prototxt, hf:NAME or a .safetensors file; or for ONNX, a cfg"},
     "start:own": {"metavar": "WEIGHTS", "nargs": "?", "help": "its .caffemodel or .weights file"},
@@ -73,6 +77,9 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--nms": {"metavar": "T", "type": float, "default": NMS, "help": "the most overlap (default: %(default)s)"},
     "--letterbox": {"action": argparse.BooleanOptionalAction, "help": "keep the aspect ratio (default: the cfg's)"},
     "--labels": {"action": "store_true", "help": "also write Darknet label files into DIR"},
+    "--crops": {"action": "store_true", "help": "also write each object's picture into DIR/crops"},
+    "--classes": {"metavar": "A,B", "type": _words, "action": "extend", "help": "only these, by name or number"},
+    "--agnostic-nms": {"action": "store_true", "help": "a box also suppresses those of other classes"},
     "--prompt": {"metavar": "TEXT", "default": "", "help": "the text to go on from"},
     "--length": {"metavar": "N", "type": _positive, "default": 1000, "help": "bytes to write (default: 1000)"},
     "--temperature": {"metavar": "T", "type": float, "default": 0.7, "help": "0 is the likeliest text (default: 0.7)"},
@@ -106,8 +113,12 @@ VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
         train.train,
         f"cfg start --data --out {SCHEDULE} --seed --resume {RUNNING.replace('device', 'device:list')}",
     ),
-    "classify": (classify.classify, f"cfg weights images --top --names {RUNNING}"),
-    "detect": (detect.detect, f"cfg weights sources --thresh --nms --letterbox --names --out --labels {RUNNING}"),
+    "classify": (classify.classify, f"cfg weights sources -c --top --names {RUNNING}"),
+    "detect": (
+        detect.detect,
+        f"cfg weights sources -c --thresh --nms --agnostic-nms --classes --letterbox --names "
+        f"--out --labels --crops {RUNNING}",
+    ),
     "generate": (
         generate.generate,
         "cfg weights --prompt --length --temperature --seed --gpu --cpu --device --threads",

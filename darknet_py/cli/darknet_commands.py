@@ -1,5 +1,6 @@
-"""Darknet's `train`, `classifier` and `partial` commands, with the lines and files that scripts expect of them."""
+"""Darknet's `classifier` and `partial` commands, and what its other commands share with them."""
 
+import io
 import sys
 import time
 from argparse import Namespace
@@ -8,20 +9,22 @@ from pathlib import Path
 
 from darknet_py.cfg import Section
 from darknet_py.cli.common import open_network
+from darknet_py.cli.sources import watch
 from darknet_py.conversion.named import find_model
 from darknet_py.data.lists import data_names, read_data_file
+from darknet_py.data.video import Source
 from darknet_py.errors import DarknetError
-from darknet_py.inference.classifier import classify
+from darknet_py.files import write_new
+from darknet_py.inference.classifier import classifier_fit, classify, predictions, scorer
 from darknet_py.inference.metrics.accuracy import validate_classifier
 from darknet_py.network import Network
 from darknet_py.network.parser import load_network
-from darknet_py.network.weights import save_weights
-from darknet_py.training import run
-from darknet_py.training.tasks.task import Update
+from darknet_py.network.weights import write_weights
 
 
 def open_with_data(args: Namespace) -> tuple[Network, Section]:
-    net, options = open_network(args), read_data_file(Path(args.data)) if args.data else Section("", Path(), 0)
+    net = open_network(args)
+    options = read_data_file(Path(args.data)) if args.data else Section("", Path(), 0)
     net.names = data_names(options, "names", "labels") or net.names
     return net, options
 
@@ -33,32 +36,41 @@ def image_paths(args: Namespace) -> Iterator[str]:
         return
     while True:
         print("Enter Image Path: ", end="", flush=True)
-        if not (line := sys.stdin.readline()):
+        line = sys.stdin.readline()
+        if not line:
             return
-        if path := line.strip().lstrip("\ufeff"):
+        path = line.strip().lstrip("\ufeff")
+        if path:
             yield path
 
 
-def train(args: Namespace) -> None:
-    def report(net: Network, u: Update) -> None:
-        hours = -1 if u.seconds_left is None else u.seconds_left / 3600  # Darknet starts with -1 too
-        losses = f"{u.loss:f}, {u.average:f} avg loss, {u.rate:f} rate"
-        print(f" {u.number}: {losses}, {u.seconds:f} seconds, {net.seen} images, {hours:f} hours left", flush=True)
-        if "map50" in u.metrics:
-            print(f" mean_average_precision (mAP@0.50) = {u.metrics['map50']:f} ")
-        net.solver.snapshot = net.solver.snapshot or (1000 if net.solver.max_batches < 10_000 else 10_000)
+def video_source(args: Namespace) -> Source:
+    source: Source = args.video or args.camera
+    return source
 
-    options = {"data": args.data, "gpu": args.gpu, "device": args.device}
-    run.train(args.cfg, args.weights, keep_seen=not args.clear, callback=report, **options)
+
+def print_time(path: str, start: float) -> None:
+    print(f"{path}: Predicted in {1000 * (time.perf_counter() - start):f} milli-seconds.", flush=True)
 
 
 def predict(args: Namespace) -> None:
     net, options = open_with_data(args)
+    top = args.top or options.integer("top", 1, minimum=1)
     for path in image_paths(args):
         start = time.perf_counter()
-        best = classify(net, path, args.top or options.integer("top", 1, minimum=1))
-        print(f"{path}: Predicted in {1000 * (time.perf_counter() - start):f} milli-seconds.")
+        best = classify(net, path, top)
+        print_time(path, start)
         print(*(f"{p.name}: {p.score:f}" for p in best), sep="\n", flush=True)
+
+
+def demo(args: Namespace) -> None:
+    net, options = open_with_data(args)
+    top = args.top or options.integer("top", 1, minimum=1)
+    start = time.perf_counter()
+    for number, (_, scores, _) in enumerate(watch(net, video_source(args), classifier_fit(net), scorer(net)), 1):
+        if not args.benchmark:
+            print(*(f"{p.score:.1%}: {p.name}" for p in predictions(net, scores, top)), sep="\n")
+        print(f"FPS: {number / (time.perf_counter() - start):.2f}", flush=True)
 
 
 def valid(args: Namespace) -> None:
@@ -69,12 +81,10 @@ def valid(args: Namespace) -> None:
 
 
 def partial(args: Namespace) -> None:
-    args.cfg, args.weights, _ = find_model(args.cfg, args.weights)
-    net = load_network(args.cfg, args.weights, gpu=False)
+    cfg, weights, _ = find_model(args.cfg, args.weights)
+    net = load_network(cfg, weights, gpu=False)
     if not (args.layers.isdecimal() and 1 <= int(args.layers) <= len(net.layers)):
         raise DarknetError(f"the number of layers must be from 1 to {len(net.layers)}, not {args.layers}")
-    if Path(args.output).exists() and any(
-        Path(args.output).samefile(path) for path in (args.weights, net.section.path)
-    ):
-        raise DarknetError(f"{args.output} is one of the inputs, and would be lost. Give another name")
-    save_weights(net, args.output, int(args.layers))
+    file = io.BytesIO()
+    write_weights(net, file, args.output, int(args.layers))
+    write_new({Path(args.output): file.getbuffer()})

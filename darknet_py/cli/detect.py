@@ -1,120 +1,150 @@
-import contextlib
+"""The `detect` verb."""
+
 import itertools
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from darknet_py.cli.common import open_network, print_json
-from darknet_py.data.images import Picture, complain, expand
-from darknet_py.data.video import frame_rate, is_video, read_video, writing_video
+from darknet_py.cli.sources import expand, heading, run_stills, watch, where
+from darknet_py.data import images, video
+from darknet_py.data.images import Picture, complain
+from darknet_py.data.outputs import file_name_for, is_foreign, make_folder, write_jpeg
+from darknet_py.data.video import Source, is_file, is_video, source_name
 from darknet_py.errors import DarknetError, log
-from darknet_py.files import replacing, reporting, write_keeping
-from darknet_py.inference.batches import run_images
-from darknet_py.inference.detector import Detection, Found, detections, detector_fit, finder
-from darknet_py.inference.drawing import draw_detections
+from darknet_py.files import folded, reporting, write_keeping
+from darknet_py.inference.batches import Reader
+from darknet_py.inference.detector import Detection, Found, clipped, detections, detector_fit, finder
+from darknet_py.inference.drawing import crops, draw_detections
 from darknet_py.network import Network
 
-VIDEO_BATCH = 8  # frames, at most
 
-
-def _output_names(files: list[str], out: Path) -> Iterator[Path]:
-    """For each file, a path without a suffix that is its own."""
-    folders = {
-        path.parent for file in map(Path, files) for path in (file, file.resolve() if file.is_symlink() else file)
-    }
+def _refuse_input_folder(sources: Sequence[Source], out: Path) -> None:
+    files = [Path(str(source)) for source in sources if is_file(source)]
+    folders = {file.parent for file in files} | {file.resolve().parent for file in files if file.is_symlink()}
     if out.resolve() in {folder.resolve() for folder in folders}:
         raise DarknetError(f"{out} holds some of the inputs, which would be overwritten. Give another folder")
-    with reporting(out, "write to"):
-        out.mkdir(parents=True, exist_ok=True)
-    stems = [Path(file).stem for file in files]
-    taken, used, numbers = {stem.casefold() for stem in stems}, set(), itertools.count(2)
+
+
+def _stem(source: Source) -> str:
+    if isinstance(source, int):
+        return f"camera{source}"
+    return Path(source).stem if is_file(source) else "stream"
+
+
+def _output_names(sources: Sequence[Source], out: Path) -> Iterator[Path]:
+    """For each source, a path without a suffix. It shares it with no other, nor with a picture or video of the user's,
+    which a label file of that name would seem to belong to."""
+    _refuse_input_folder(sources, out)
+    make_folder(out)
+    present = defaultdict[str, list[Path]](list)
+    with reporting(out):
+        for path in out.iterdir():
+            if path.suffix.lower() in images.SUFFIXES or path.suffix.lower() in video.SUFFIXES:
+                present[folded(path.stem)].append(path)
+
+    def is_users(stem: str) -> bool:
+        return any(map(is_foreign, present.get(folded(stem), ())))
+
+    stems = list(map(_stem, sources))
+    wanted = set(map(folded, stems))
+    given = set[str]()
+    numbers = defaultdict[str, Iterator[int]](lambda: itertools.count(2))
     for stem in stems:
-        if stem.casefold() in used:
-            stem = next(name for i in numbers if (name := f"{stem}-{i}").casefold() not in taken)
-        used.add(stem.casefold())
-        yield out / stem
-
-
-def save_picture(picture: Picture, objects: list[Detection], path: Path) -> None:
-    with replacing(path) as file:
-        draw_detections(picture, objects).save(file, "JPEG", quality=90)
+        name = stem
+        while folded(name) in given or is_users(name) or (name != stem and folded(name) in wanted):
+            name = f"{stem}-{next(numbers[folded(stem)])}"
+        if is_users(stem):
+            log.warning("%s has a %s that darknet-py did not write, so the results are named %s.", out, stem, name)
+        given.add(folded(name))
+        yield out / name
 
 
 def label_text(found: Found) -> bytes:
     """A label file that training accepts: the boxes are cut to the image."""
-    low, high = ((found.boxes[:, :2] + side * found.boxes[:, 2:] / 2).clip(0, 1) for side in (-1, 1))
-    rows = zip(found.classes, *((low + high) / 2).T, *(high - low).T, strict=True)
-    return "".join("{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(*row) for row in rows).encode()
+    found = clipped(found)
+    rows = zip(found.classes, found.boxes, strict=True)
+    return "".join(f"{class_id} {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n" for class_id, (x, y, w, h) in rows).encode()
 
 
-def explain_nothing(source: str, found: Found, thresh: float) -> None:
-    if not len(found.scores):
-        log.info("%s: nothing is above the threshold of %g. The best score is %.3g.", source, thresh, found.best)
+def explain_nothing(name: str, best: float, thresh: float) -> None:
+    if best <= thresh:
+        log.info("%s: nothing is above the threshold of %g. The best score is %.3g.", name, thresh, best)
 
 
-def _report(net: Network, args: Namespace, found: Found, file: str, **frame: int) -> list[Detection]:
-    objects, source = (
-        detections(net, found, clip=True),
-        file + "".join(f", frame {number}" for number in frame.values()),
-    )
+def _report(args: Namespace, found: Found, objects: list[Detection], source: Source, frame: int | None = None) -> None:
     if args.json:
         size = {"width": found.width, "height": found.height}
-        print_json({"file": file, **frame, **size, "detections": [d._asdict() for d in objects]})
-    else:
-        boxes = (f"{d.score:8.2%}  {d.name}  at {'{:.0f},{:.0f} size {:.0f}x{:.0f}'.format(*d.box)}" for d in objects)
-        print(source, *boxes, sep="\n")
-    if not frame:
-        explain_nothing(source, found, args.thresh)
-    return objects
+        print_json({**where(source, frame), **size, "detections": [d._asdict() for d in objects]})
+        return
+    lines = [heading(source, frame)]
+    for _, name, score, (left, top, width, height) in objects:
+        lines.append(f"{score:8.2%}  {name}  at {left:.0f},{top:.0f} size {width:.0f}x{height:.0f}")
+    print(*lines, sep="\n", flush=True)
 
 
-def find_all(
-    net: Network, args: Namespace, pictures: Iterable[Picture], count: int, video: bool
-) -> Iterator[Found | DarknetError]:
-    return run_images(
-        net, pictures, count, detector_fit(net, args.letterbox), finder(net, args.thresh, args.nms), video
-    )
+def _save_labels_and_crops(
+    args: Namespace, picture: Picture, found: Found, objects: list[Detection], name: Path
+) -> None:
+    if args.labels:
+        write_keeping(Path(f"{name}.txt"), label_text(found))
+    if args.crops and objects:
+        for number, (d, crop) in enumerate(zip(objects, crops(picture, objects), strict=True), 1):
+            folder = name.parent / "crops" / file_name_for(d.name)
+            make_folder(folder)
+            write_jpeg(folder / f"{name.name}-{number}.jpg", crop)
 
 
-def watch(net: Network, args: Namespace, file: str, target: Path | None) -> Iterator[Found]:
-    """What is found in each frame of a video. With a target, the frames are drawn into it."""
-    frames, originals = itertools.tee(read_video(file))
-    best = None
-    with writing_video(target, frame_rate(file)) if target else contextlib.nullcontext() as add:
-        for found, frame in zip(find_all(net, args, frames, VIDEO_BATCH, True), originals, strict=True):
-            if isinstance(found, DarknetError):
-                raise found
-            if add:
-                add(draw_detections(frame, detections(net, found)))
-            best = found if not best or found.best > best.best else best
-            yield found
-    if best:
-        explain_nothing(file, best, args.thresh)
+def _answer_still(net: Network, args: Namespace, file: str, found: Found, name: Path | None) -> None:
+    objects = detections(net, found, clip=True)
+    _report(args, found, objects, file)
+    explain_nothing(file, found.best, args.thresh)
+    if name:
+        write_jpeg(Path(f"{name}.jpg"), draw_detections(file, objects))
+        _save_labels_and_crops(args, file, found, objects, name)
+
+
+def _answer_frames(net: Network, args: Namespace, source: Source, read: Reader[Found], name: Path | None) -> None:
+    """A video is drawn as a video, and the frames of an image file as a picture each, since their sizes may differ."""
+    target = Path(f"{name}.mp4") if name and is_video(source) else None
+    best = 0.0
+    with closing(watch(net, source, detector_fit(net, args.letterbox), read, target)) as frames:
+        for number, (pixels, found, record) in enumerate(frames):
+            objects = detections(net, found, clip=True)
+            _report(args, found, objects, source, number)
+            best = max(best, found.best)
+            if not name:
+                continue
+            frame_name = Path(f"{name}.{number:06}") if target or number else name
+            if record:
+                record(draw_detections(pixels, objects))
+            else:
+                write_jpeg(Path(f"{frame_name}.jpg"), draw_detections(pixels, objects))
+            _save_labels_and_crops(args, pixels, found, objects, frame_name)
+    explain_nothing(source_name(source), best, args.thresh)
 
 
 def detect(args: Namespace) -> None:
     """Find the objects in images and videos."""
-    if args.labels and not args.out:
-        raise DarknetError("--labels needs --out, the folder to write them into")
-    files, net, problems = expand(args.sources), open_network(args), []
-    names = list(_output_names(files, Path(args.out))) if args.out else [None] * len(files)
-    images = [file for file in files if not is_video(file)]
-    results = find_all(net, args, images, len(images), False)
-    for file, name in zip(files, names, strict=True):
+    if (args.labels or args.crops) and not args.out:
+        raise DarknetError("--labels and --crops need --out, the folder to write them into")
+    out = Path(args.out) if args.out else None
+    sources = expand(args.sources, args.camera, out)
+    net = open_network(args)
+    read = finder(net, args.thresh, args.nms, args.classes, args.agnostic_nms)
+    names = list(_output_names(sources, out)) if out else [None] * len(sources)
+    results = run_stills(net, sources, detector_fit(net, args.letterbox), read)
+    problems = []
+    for (source, found), name in zip(results, names, strict=True):
         try:
-            if is_video(file):
-                for number, found in enumerate(watch(net, args, file, name and Path(f"{name}.mp4"))):
-                    _report(net, args, found, file, frame=number)
-                    if args.labels:
-                        write_keeping(Path(f"{name}.{number:06}.txt"), label_text(found))
-                continue
-            if isinstance(result := next(results), DarknetError):
-                raise result
-            objects = _report(net, args, result, file)
-            if name:
-                save_picture(file, objects, Path(f"{name}.jpg"))
-            if args.labels:
-                write_keeping(Path(f"{name}.txt"), label_text(result))
+            if isinstance(found, DarknetError):
+                raise found
+            if found is None:
+                _answer_frames(net, args, source, read, name)
+            else:
+                _answer_still(net, args, str(source), found, name)
         except DarknetError as error:
-            problems.append(str(error))  # the other files still get their answers
+            problems.append(str(error))  # the other sources still get their answers
     complain(problems)

@@ -1,7 +1,7 @@
 """The forms in which an image may be given, and finding image files."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from darknet_py.arrays import Host
 from darknet_py.data.decode import HAS_HEIF, Encoded, decode_image
 from darknet_py.data.pixels import DEFAULT_DECODING, Decoding, fit_channels
 from darknet_py.errors import DarknetError, log
-from darknet_py.files import PathLike, find_file, read_lines, reporting, search_folders
+from darknet_py.files import find_file, read_lines, reporting, search_folders
 
 Picture = Encoded | Image.Image | Host
 HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
@@ -24,7 +24,6 @@ UNREAD_SUFFIXES = {".jxl", ".jp2", ".tga", ".exr", ".psd", ".dcm", ".dng", ".cr2
 UNREAD_SUFFIXES |= HEIF_SUFFIXES - SUFFIXES
 MAX_PROBLEMS = 1000  # that are listed. More have one cause
 MAX_LEFT_OUT = 20  # files that a notice names
-LISTS = {".txt", ".list"}
 
 
 def _check_array(array: Host) -> Host:
@@ -138,22 +137,4 @@ def read_list(path: Path, problems: list[str]) -> list[tuple[int, str]]:
             files.append((number, file))
         else:
             problems.append(f"{path}:{number}: there is no file {line}")
-    return files
-
-
-def expand(sources: Iterable[PathLike]) -> list[str]:
-    """Files, folders and lists, as files."""
-    files, problems = list[str](), list[str]()
-    for source in sources:
-        path = Path(source)
-        if path.is_dir():
-            found = images_in(path)
-            if not found:
-                raise DarknetError(f"there are no images in {path}")
-            files += found
-        elif path.suffix.lower() in LISTS:
-            files += [file for _, file in read_list(path, problems)]
-        else:
-            files.append(os.fspath(source))
-    complain(problems)
     return files

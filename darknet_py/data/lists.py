@@ -14,7 +14,7 @@ from darknet_py.data.names import read_names
 from darknet_py.files import folded
 
 Words = tuple[str, ...]
-KEYS = "classes", "train", "valid", "names", "labels", "backup", "top", "eval", "results"
+KEYS = "classes", "train", "valid", "names", "labels", "backup", "top", "eval", "results", "saveweights"
 
 
 def read_data_file(path: Path) -> Section:

@@ -10,7 +10,7 @@ from darknet_py.arrays import Host
 from darknet_py.data.images import Picture
 from darknet_py.data.prepare import Fit
 from darknet_py.errors import DarknetError
-from darknet_py.inference.batches import Shown, run_image, run_images, run_many
+from darknet_py.inference.batches import Reader, Shown, run_image, run_many
 from darknet_py.layers.softmax import SoftmaxLayer
 from darknet_py.layers.tree import path_products
 from darknet_py.network import Network, output_layers, require
@@ -37,10 +37,9 @@ def class_scores(net: Network, outputs: Sequence[Host], x: Host, shown: Shown) -
     return path_products(l.tree, scores) if isinstance(l, SoftmaxLayer) and l.tree else scores
 
 
-def score_images(net: Network, pictures: Iterable[Picture], count: int) -> Iterator[Host | DarknetError]:
-    """The scores of each of `count` images, or why it could not be read."""
+def scorer(net: Network) -> Reader[Host]:
     require(net, "classifier")
-    return run_images(net, pictures, count, classifier_fit(net), functools.partial(class_scores, net))
+    return functools.partial(class_scores, net)
 
 
 def best_classes(scores: Host, top: int) -> list[int]:
@@ -56,8 +55,7 @@ def predictions(net: Network, scores: Host, top: int) -> list[Prediction]:
 
 def classify(net: Network, image: Picture, top: int = 5) -> list[Prediction]:
     """The best classes, best first. An image is a path, a file's bytes, a file object, a PIL image or an RGB array."""
-    require(net, "classifier")
-    scores = run_image(net, image, classifier_fit(net), functools.partial(class_scores, net))
+    scores = run_image(net, image, classifier_fit(net), scorer(net))
     return predictions(net, scores, top)
 
 
@@ -65,6 +63,5 @@ def classify_many(
     net: Network, images: Iterable[Picture], top: int = 5, *, batch: int | None = None
 ) -> Iterator[list[Prediction]]:
     """`classify` for each image. A list goes in batches, and an iterator one at a time unless `batch` is given."""
-    require(net, "classifier")
-    for scores in run_many(net, images, batch, classifier_fit(net), functools.partial(class_scores, net)):
+    for scores in run_many(net, images, batch, classifier_fit(net), scorer(net)):
         yield predictions(net, scores, top)

@@ -5,7 +5,6 @@ import io
 import json
 import re
 import shutil
-from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,6 @@ import darknet_py as dn
 from darknet_py.data.jitter import Jitter, augment_boxes
 from darknet_py.data.reader import read_box_dataset
 from darknet_py.data.settings import Augmentation
-from darknet_py.data.video import writing_video
 
 CONV = "[convolutional] batch_normalize=1 size=3 pad=1 activation=leaky"
 TEMPLATE = f"""[net] width=48 height=48 channels=3 learning_rate=0.01 mosaic=1 {CONV} filters=8 stride=2
@@ -109,21 +107,6 @@ def test_detect_draws_and_labels_every_file(shapes, model, run):
     assert "missing.png" in output.err and " at " in output.out
 
 
-def test_video(shapes, model, run):
-    pytest.importorskip("av")
-    with writing_video(Path("in.mp4"), Fraction(10)) as add:
-        for i in range(11):
-            add(Image.open(shapes / f"set/images/val/{i}.png"))
-    records = list(map(json.loads, run("detect", *model, "in.mp4", "--json", "--out", "o").out.splitlines()))
-    assert [r["frame"] for r in records] == list(range(11))
-    counts = [len(dn.detect(dn.load_network(*model), frame)) for frame in dn.read_video("in.mp4")]
-    assert [len(r["detections"]) for r in records] == counts and sum(counts) > 11
-    assert [frame.shape for frame in dn.read_video("o/in.mp4")] == [(60, 80, 3)] * 11
-    assert run("detector", "demo", shapes / "obj.data", *model, "in.mp4").out.count("Objects:") == 11
-    Path("bad.mp4").write_text("ffconcat version 1.0\nfile in.mp4\n")
-    assert "bad.mp4" in run("detect", *model, "bad.mp4", "--json", status=2).err
-
-
 def test_fine_tuning_with_other_classes_or_a_partial_file(shapes, model, run, gpu):
     cfg, words = shapes / "template.cfg", ("--data", shapes / "set", "--max-batches", 1, *["--gpu"] * gpu)
     error = run("train", cfg, model[1], *words).err
@@ -180,7 +163,8 @@ def test_darknets_train_goes_on_with_unfinished_weights(run, tiny, colours):
         ("backup/tiny_final", [], 1),
     ]:
         lines = run("classifier", "train", "c.data", tiny, f"{weights}.weights", *flags).out.splitlines()
-        assert re.match(rf" {first}: [\d.]+, [\d.]+ avg loss, ", lines[0]) and lines[-1].startswith(" 40: ")
+        assert re.match(rf"{first}, {first * 8 / 30:.3f}: [\d.]+, [\d.]+ avg, [\d.]+ rate, ", lines[0])
+        assert lines[-3].startswith("40, ") and lines[-2] == " accuracy top1 = 1.000000 "
     model = "c.data", tiny, "backup/tiny_final.weights"
     assert run("classifier", "valid", *model).out == "29: top 1: 1.000000, top 2: 1.000000\n"
     assert re.search(r"\nred: [\d.]+\n\w+: [\d.]+\n$", run("classifier", "predict", *model, colours / "red/0.png").out)

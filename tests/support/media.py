@@ -3,9 +3,11 @@
 import json
 import struct
 import zlib
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import darknet_py as dn
 
@@ -52,3 +54,31 @@ def records(output):
 
 def png_chunk(kind, data):
     return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def write_video(path, frames, codec="h264", times=None, tone=None, container_format=None, options=None):
+    """At 10 frames a second, or at `times` in hundredths. `tone` is the codec of a 440 Hz tone in the second half."""
+    av = pytest.importorskip("av")
+    with av.open(str(path), "w", container_format, container_options=options or {}) as container:
+        stream = container.add_stream(codec, 10)
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        if times:
+            stream.codec_context.time_base = Fraction(1, 100)
+        sound = container.add_stream(tone, 16000, layout="mono") if tone else None
+        for i, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+            frame.pts = times[i] if times else i
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+        if sound:
+            wave = np.sin(2 * np.pi * 440 * np.arange(16000 * len(frames) // 10) / 16000, dtype=np.float32) / 2
+            wave[: len(wave) // 2] = 0
+            frame = av.AudioFrame.from_ndarray(wave[None], "flt", "mono")
+            frame.rate, frame.pts = 16000, 0
+            container.mux([*sound.encode(frame), *sound.encode()])
+
+
+def quarters_found(output):
+    """The quarter of each box that `detect --json` printed."""
+    return [quarter_of(d["box"]) for record in records(output) for d in record["detections"]]
