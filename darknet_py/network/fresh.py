@@ -26,6 +26,6 @@ def require_weights(net: Network) -> None:
     if not net.updates and _checksum(net) == net.fresh_checksum:
         raise DarknetError(
             f"the network of {net.section.path} has no weights but the random ones that training starts from. "
-            "Give load_network a weights file after the cfg"
+            "Load it with a weights file after the cfg"
         )
     net.fresh_checksum = None

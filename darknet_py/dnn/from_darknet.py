@@ -1,0 +1,162 @@
+"""A cfg as OpenCV reads it: its names for the layers, its defaults, and its batch norm."""
+
+import copy
+from pathlib import Path
+
+import numpy as np
+
+from darknet_py.arrays import Host
+from darknet_py.cfg import Section, read_cfg
+from darknet_py.device import BATCHNORM_EPSILON, Activation
+from darknet_py.dnn.net import Layer
+from darknet_py.dnn.region import region_rows
+from darknet_py.errors import DarknetError
+from darknet_py.layer import Layer as OurLayer
+from darknet_py.layers.bias_activation import BiasActivationLayer
+from darknet_py.layers.head import HeadLayer
+from darknet_py.network import Network
+from darknet_py.network.parser import build_network, outline_network
+
+OPENCV_EPSILON = 1e-6
+DEFAULTS = {  # where OpenCV's differ from Darknet's
+    "net": {"width": "416", "height": "416", "channels": "3"},
+    "convolutional": {"activation": "linear"},
+    "connected": {"activation": "linear"},
+    "maxpool": {"size": "2", "stride": "2"},
+    "reorg": {"stride": "2"},
+    "upsample": {"stride": "1"},
+}
+NAMES = {  # a section's: OpenCV's name, before its number, and its type. Sections that OpenCV lacks keep their own
+    "convolutional": ("conv", "Convolution"),
+    "connected": ("fullyConnected", "InnerProduct"),
+    "maxpool": ("pool", "Pooling"),
+    "avgpool": ("avgpool", "Pooling"),
+    "softmax": ("softmax", "Softmax"),
+    "dropout": ("identity", "Identity"),
+    "cost": ("identity", "Identity"),
+    "route": ("identity", "Identity"),
+    "reorg": ("reorg", "Reorg"),
+    "shortcut": ("shortcut", "Eltwise"),
+    "sam": ("sam", "Eltwise"),
+    "scale_channels": ("scale_channels", "Scale"),
+    "upsample": ("upsample", "Resize"),
+    "crop": ("crop", "Slice"),
+}
+ACTIVATION_TYPES = {"leaky": "ReLU", "relu": "ReLU", "logistic": "Sigmoid", "tanh": "TanH"}
+
+
+def _parts(l: OurLayer, number: int) -> tuple[list[tuple[str, str]], int]:
+    """The names and types of OpenCV's layers for one of ours, counting from `number`; and the next layer's number."""
+    kind = l.type.names[0]
+    if kind in ("yolo", "region"):
+        name = f"yolo_{number}" if kind == "yolo" else "detection_out"
+        return [(f"permute_{number}", "Permute"), (name, "Region")], number + 1
+    if kind == "route" and (len(l.sources) > 1 or l.section.integer("groups", 1) > 1):
+        steps = [("slice", "Slice")] * len(l.sources) if l.section.integer("groups", 1) > 1 else []
+        if len(l.sources) > 1:
+            steps.append(("concat", "Concat"))
+        return [(f"{name}_{number + i}", type) for i, (name, type) in enumerate(steps)], number + len(steps)
+    name, type = NAMES.get(kind, (kind, kind))
+    parts = [(f"{name}_{number}", type)]
+    if kind == "crop" and not l.section.flag("noadjust"):
+        parts.append((f"adjust_crop_{number + 1}", "Power"))
+    if isinstance(l, BiasActivationLayer):
+        if l.batch_normalize:
+            parts.append((f"bn_{number}", "BatchNorm"))
+        if l.activation != Activation.LINEAR:  # OpenCV has moved on to the next number by now
+            name = l.activation.name.lower()
+            parts.append((f"{name}_{number + 1}", ACTIVATION_TYPES.get(name, name.title())))
+    return parts, number + 1
+
+
+def _name_layers(network: Network) -> list[Layer]:
+    read = {source for l in network.layers for source in l.sources}
+    layers = []
+    number = 0
+    for l in network.layers:
+        parts, number = _parts(l, number)
+        *first, last = parts
+        for name, type in first:
+            if type == "Permute":
+                layers.append(Layer(name, type, l.sources[0]))
+            else:
+                layers.append(Layer(name, type, l.index, inner=True))
+        layers.append(Layer(*last, l.index, is_output=l.index not in read))
+    return layers
+
+
+def _flat_layers(network: Network) -> set[int]:
+    """Those whose output is (N, C) in OpenCV: a [connected] layer, and what follows it."""
+    flat = set[int]()
+    for l in network.layers:
+        if l.type.names[0] == "connected" or (l.sources[0] in flat and l.out_shape.h * l.out_shape.w == 1):
+            flat.add(l.index)
+    return flat
+
+
+def _use_opencv_epsilon(network: Network) -> None:
+    """OpenCV divides by sqrt(variance + 1e-6), and we by sqrt(variance + 1e-5). The scales make up the difference."""
+    for l in network.layers:
+        if isinstance(l, BiasActivationLayer) and l.batch_normalize and l.params:
+            variance = l.rolling_variance.values.astype(float).clip(0)
+            l.scales.values *= np.sqrt((variance + BATCHNORM_EPSILON) / (variance + OPENCV_EPSILON))
+            network.dev.push(l.scales.values, l.scales.values_gpu)
+
+
+def _undo_batchnorm(network: Network, l: OurLayer) -> None:
+    if isinstance(l, BiasActivationLayer) and l.batch_normalize and l.biases:
+        for p, value in (
+            (l.biases, 0),
+            (l.scales, 1),
+            (l.rolling_mean, 0),
+            (l.rolling_variance, 1 - BATCHNORM_EPSILON),
+        ):
+            p.values[...] = value
+            network.dev.push(p.values, p.values_gpu)
+
+
+def _stop_early(sections: list[Section], inner: Layer) -> None:
+    """Take the activation from an inner layer's section."""
+    section, *later = sections[inner.source + 1 :]
+    for after in later[:1]:
+        after.options.pop("new_coords", None)  # which would insist on that activation
+    if section.name == "route":
+        raise DarknetError(f"{inner.name} is not kept apart from the other slices that {section.where()} joins")
+    key, value = ("noadjust", "1") if section.name == "crop" else ("activation", "linear")
+    section.options[key] = value, section.line
+
+
+class DarknetImporter:
+    def __init__(self, cfg: Path, weights: Path | None) -> None:
+        self.weights = weights
+        self.suppress = True  # whether Region layers do their own NMS
+        self.sections = read_cfg(cfg)
+        for section in self.sections:
+            if not section.word("inputs"):
+                for key, value in DEFAULTS.get(section.name, {}).items():
+                    section.options.setdefault(key, (value, section.line))
+            if section.name == "yolo":
+                section.raw("thresh")  # OpenCV's key, and so no mistake
+        outline = outline_network(self.sections, train=False)
+        self.layers = _name_layers(outline)
+        self.flat = _flat_layers(outline)
+
+    def open(self, gpu: bool, inner: Layer | None) -> Network:
+        sections = copy.deepcopy(self.sections)
+        if inner:
+            _stop_early(sections, inner)
+        network = outline_network(sections, train=False)
+        build_network(network, self.weights, gpu, None, 0)
+        if self.weights:
+            _use_opencv_epsilon(network)
+        if inner and inner.type != "BatchNorm":
+            _undo_batchnorm(network, network.layers[inner.source])
+        return network
+
+    def reshape(self, network: Network, layer: Layer, output: Host) -> Host:
+        l = network.layers[layer.source]
+        if layer.type == "Region" and isinstance(l, HeadLayer):
+            return region_rows(l, output, self.suppress)
+        if layer.type == "Permute":
+            return np.ascontiguousarray(output.transpose(0, 2, 3, 1))
+        return output.reshape(len(output), -1) if layer.source in self.flat else output

@@ -1,0 +1,176 @@
+"""OpenCV's Net: a network of ours, behind the layer names and output shapes that OpenCV gives the same files."""
+
+import time
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from darknet_py.arrays import Host
+from darknet_py.dnn import constants
+from darknet_py.dnn.blobs import scalar
+from darknet_py.errors import DarknetError
+from darknet_py.inference.predict import network_predict
+from darknet_py.network import Network
+from darknet_py.network.fresh import require_weights
+from darknet_py.network.resize import resize_network
+
+GPU_TARGETS = (
+    constants.DNN_TARGET_OPENCL, constants.DNN_TARGET_OPENCL_FP16, constants.DNN_TARGET_VULKAN,
+    constants.DNN_TARGET_CUDA, constants.DNN_TARGET_CUDA_FP16,
+)  # fmt: skip
+
+
+class Layer(NamedTuple):
+    """One of OpenCV's layers. Several may stand for one of ours, such as a convolution and its activation."""
+
+    name: str
+    type: str
+    source: int  # the layer of ours that computes it
+    inner: bool = False  # it is only a first part of that layer
+    is_output: bool = False  # no layer reads it
+
+    def outputNameToIndex(self, outputName: str) -> int:
+        """Scripts ask the input layer for "im_info", which only networks with region proposals have."""
+        return -1
+
+
+class Importer(Protocol):
+    """What a Net needs to know of a model's format."""
+
+    layers: list[Layer]  # OpenCV numbers them from 1
+
+    def open(self, gpu: bool, inner: Layer | None) -> Network:
+        """With `inner`, a network whose layer `inner.source` stops at that part."""
+
+    def reshape(self, network: Network, layer: Layer, output: Host) -> Host:
+        """OpenCV's output of a layer, from our (N, C, H, W) one."""
+
+
+class Net:
+    """Made by `readNet` and its kin. It resizes itself to each blob."""
+
+    def __init__(self, importer: Importer) -> None:
+        self.importer = importer
+        self._layers = [Layer("_input", "", -1), *importer.layers]
+        self._ids = {layer.name: i for i, layer in enumerate(self._layers)}
+        self._gpu = False
+        self._networks: dict[Layer | None, Network] = {
+            None: importer.open(False, None)
+        }  # and one for each inner layer that was asked for
+        self._blob: Host | None = None
+        self._nanoseconds = 0
+
+    @property
+    def network(self) -> Network:
+        """For the rest of darknet_py's functions."""
+        return self._networks[None]
+
+    def empty(self) -> bool:
+        return False
+
+    def getLayerNames(self) -> tuple[str, ...]:
+        return tuple(layer.name for layer in self._layers[1:])
+
+    def getLayerId(self, layer: str) -> int:
+        return self._ids.get(layer, -1)
+
+    def getLayer(self, layerId: int | str) -> Layer:
+        number = self.getLayerId(layerId) if isinstance(layerId, str) else int(layerId)
+        if not 0 <= number < len(self._layers):
+            outputs = ", ".join(self.getUnconnectedOutLayersNames())
+            raise DarknetError(
+                f"there is no layer {layerId!r}. The outputs are {outputs}; getLayerNames lists the rest"
+            )
+        return self._layers[number]
+
+    def getUnconnectedOutLayers(self) -> Host:
+        return np.array([i for i, layer in enumerate(self._layers) if layer.is_output], np.int32)
+
+    def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
+        return tuple(layer.name for layer in self._layers if layer.is_output)
+
+    def setPreferableBackend(self, backendId: int) -> None:
+        """There is one back end. The target alone chooses the device."""
+
+    def enableFusion(self, fusion: bool) -> None:
+        """Fusion changes no result here, so it stays on."""
+
+    def enableWinograd(self, useWinograd: bool) -> None:
+        """Each convolution's algorithm is chosen by its shape."""
+
+    def setPreferableTarget(self, targetId: int) -> None:
+        """Any GPU target means the OpenCL device. As in OpenCV, without one the CPU takes over, with a warning."""
+        gpu = targetId in GPU_TARGETS
+        if gpu == self._gpu:
+            return
+        try:
+            self._networks = {None: self.importer.open(gpu, None)}
+        except DarknetError as error:
+            if not gpu:
+                raise
+            warnings.warn(f"The network stays on the CPU: {error}", RuntimeWarning, stacklevel=2)
+        else:
+            self._gpu = gpu
+
+    def setInput(
+        self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike | None = None
+    ) -> None:
+        """The input becomes (blob - mean) * scalefactor. A network has one input, so `name` is not needed."""
+        x = np.array(blob, np.float32)
+        if x.ndim == 2:
+            x = x[:, :, None, None]
+        channels = self.network.shape.c
+        if x.ndim != 4 or x.shape[1] != channels or not x.size:
+            raise DarknetError(
+                f"the blob must be (N, {channels}, H, W), as blobFromImage makes it, not {np.shape(blob)}"
+            )
+        if mean is not None or scalefactor != 1:
+            x -= scalar(mean, channels)[:, None, None]
+            x *= scalefactor
+        self._blob = x
+
+    @overload
+    def forward(self, outputName: str | None = None) -> Host: ...
+
+    @overload
+    def forward(self, outputName: list[str] | tuple[str, ...]) -> tuple[Host, ...]: ...
+
+    @overload
+    def forward(self, *, outBlobNames: Sequence[str]) -> tuple[Host, ...]: ...
+
+    def forward(
+        self, outputName: str | Sequence[str] | None = None, *, outBlobNames: Sequence[str] | None = None
+    ) -> Host | tuple[Host, ...]:
+        """The output of the last layer, or of a named one; or for a list of names, a tuple of theirs."""
+        names = outputName if outBlobNames is None else outBlobNames
+        if names is None or isinstance(names, str):
+            return self._run([self.getLayer(names) if names else self._layers[-1]])[0]
+        return self._run([self.getLayer(name) for name in names])
+
+    def _run(self, layers: list[Layer]) -> tuple[Host, ...]:
+        if self._blob is None:
+            raise DarknetError("call setInput before forward")
+        start = time.perf_counter_ns()
+        outputs = {}
+        for inner in {layer if layer.inner else None for layer in layers}:
+            if inner not in self._networks:
+                self._networks[inner] = self.importer.open(self._gpu, inner)
+            network = self._networks[inner]
+            wanted = [inner] if inner else [layer for layer in layers if not layer.inner]
+            require_weights(network)
+            with network.lock:
+                resize_network(network, self._blob.shape[3], self._blob.shape[2])
+                arrays = network_predict(network, self._blob, [layer.source for layer in wanted])
+                for layer, array in zip(wanted, arrays, strict=True):
+                    outputs[layer] = self.importer.reshape(network, layer, array)
+        self._nanoseconds = time.perf_counter_ns() - start
+        return tuple(outputs[layer] for layer in layers)
+
+    def getPerfProfile(self) -> tuple[int, Host]:
+        """The latest `forward` in nanoseconds, which are OpenCV's ticks. Layers are not timed: the last has it all."""
+        timings = np.zeros(len(self._layers) - 1)
+        timings[-1] = self._nanoseconds
+        return self._nanoseconds, timings
