@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from darknet_py.errors import DarknetError, log
-from darknet_py.files import PathLike, read_text, resolve, shipped, split_lines
+from darknet_py.files import PathLike, read_text, resolve, resolve_output, shipped, split_lines
 
 T = TypeVar("T")
 
@@ -73,6 +73,9 @@ class Section:
 
     def file(self, key: str) -> Path | None:
         return resolve(self.raw(key), self.path) if self.raw(key) else None
+
+    def output_folder(self, key: str) -> Path | None:
+        return resolve_output(self.raw(key), self.path) if self.raw(key) else None
 
     def choice(self, key: str, default: str, choices: Mapping[str, T]) -> T:
         word = self.word(key).lower() or default

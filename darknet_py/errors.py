@@ -8,6 +8,7 @@ from typing import Any
 
 EXTRAS = {  # what each installs
     "caffe": "protobuf lmdb",
+    "heif": "pillow-heif",
     "hub": "huggingface-hub safetensors",
     "mpi": "mpi4py impi-rt" if sys.platform == "win32" else "mpi4py mpich",
     "video": "av",

@@ -113,6 +113,11 @@ def resolve(name: str, naming_file: Path) -> Path:
     return Path(find_file(name, search_folders(naming_file)) or _plain(name))
 
 
+def resolve_output(name: str, naming_file: Path) -> Path:
+    """A folder to write into. The search stops short of the root, or `backup=run` would mean the system's /run."""
+    return Path(find_file(name, search_folders(naming_file)[:-1]) or _plain(name))
+
+
 def rename_over(source: Path, target: Path, wait: bool = True) -> None:
     deadline = time.monotonic() + (REPLACE_SECONDS if wait else 0)
     while True:

@@ -124,7 +124,7 @@ def write_results(args: Namespace) -> None:
     train, valid = split_lists(options, False, problems)
     complain(problems)
     files = valid or train
-    folder = options.file("results") or Path("results")
+    folder = options.output_folder("results") or Path("results")
     make_folder(folder)
     answers = run_images(net, files, len(files), detector_fit(net), finder(net, LOWEST, NMS))
     results = ((Path(files[i]).stem, found) for i, found in readable(answers))

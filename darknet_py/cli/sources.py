@@ -20,7 +20,7 @@ from darknet_py.data.outputs import is_ours
 from darknet_py.data.prepare import Fit
 from darknet_py.data.video import Frame, Source, Video, is_file, is_video, open_video, source_name
 from darknet_py.data.video_writer import writing_video
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, install_command
 from darknet_py.inference.batches import Reader, run_images
 from darknet_py.network import Network
 
@@ -33,7 +33,7 @@ VIDEO_BATCH = 8  # frames, at most
 def _files_in(folder: Path, out: Path | None) -> list[str]:
     files = images_in(folder, images.SUFFIXES | video.SUFFIXES)
     if not importlib.util.find_spec("av"):
-        name_left_out(list(filter(is_video, files)), "videos need the `video` extra (pip install av)")
+        name_left_out(list(filter(is_video, files)), f"videos need the `video` extra ({install_command('video')})")
         files = [file for file in files if not is_video(file)]
     if out and folder.resolve() in out.resolve().parents:  # what an earlier run drew there is no input
         drawn = {file for file in files if out.resolve() in Path(file).resolve().parents and is_ours(Path(file))}

@@ -16,7 +16,7 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from darknet_py.arrays import Host
 from darknet_py.data.repair import repaired
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, install_command
 from darknet_py.files import PathLike
 
 Encoded = PathLike | bytes | bytearray | memoryview | IO[bytes]
@@ -118,7 +118,7 @@ def _explaining(name: object) -> Iterator[None]:
     except UnidentifiedImageError:
         problem = f"it is not an image in one of {', '.join(_formats())}"
         if not HAS_HEIF and str(name).lower().endswith((".heic", ".heif")):
-            problem = "HEIC needs the `heif` extra: pip install pillow-heif"
+            problem = f"HEIC needs the `heif` extra: {install_command('heif')}"
         raise DarknetError(f"cannot read {name}: {problem}") from None
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
         raise DarknetError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None

@@ -10,7 +10,7 @@ from PIL import Image
 from darknet_py.arrays import Host
 from darknet_py.data.decode import HAS_HEIF, Encoded, decode_image
 from darknet_py.data.pixels import DEFAULT_DECODING, Decoding, fit_channels
-from darknet_py.errors import DarknetError, log
+from darknet_py.errors import DarknetError, install_command, log
 from darknet_py.files import find_file, read_lines, reporting, search_folders
 
 Picture = Encoded | Image.Image | Host
@@ -107,7 +107,7 @@ def images_in(folder: Path, suffixes: Collection[str] = SUFFIXES) -> list[str]:
             found.append(file)
         elif suffix in UNREAD_SUFFIXES:
             (heif if suffix in HEIF_SUFFIXES else unread).append(file)
-    name_left_out(heif, "HEIC needs the `heif` extra (pip install pillow-heif)")
+    name_left_out(heif, f"HEIC needs the `heif` extra ({install_command('heif')})")
     name_left_out(unread, "their format is not read (convert them to PNG or JPEG)")
     return found
 

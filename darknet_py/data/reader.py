@@ -72,7 +72,7 @@ def backup_folder(data: PathLike | None) -> Path | None:
     if not data or not (path := Path(data)).is_file():
         return None
     try:
-        return read_sections(path)[0].file("backup")
+        return read_sections(path)[0].output_folder("backup")
     except DarknetError:
         if path.suffix.lower() == ".data":
             raise

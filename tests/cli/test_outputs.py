@@ -9,6 +9,7 @@ from PIL import Image
 
 import darknet_py as dn
 from darknet_py.data.outputs import file_name_for
+from darknet_py.data.reader import backup_folder
 from tests.support.media import quarter, quarters_found, records, write_detector, write_video
 
 MODEL = "det.cfg det.weights"
@@ -112,6 +113,12 @@ def test_labels_are_not_put_beside_a_picture_of_the_users(run):
 def test_results_inside_the_input_folder_are_no_inputs(run):
     first, second = (run("detect", *MODEL.split(), ".", "--out", "o", "--crops", "--json") for _ in range(2))
     assert quarters_found(first) == [0, 0, 0] and first.out == second.out
+
+
+def test_an_output_folder_is_not_taken_for_one_at_the_root(tmp_path):
+    name = tmp_path.parts[1]  # such as tmp or Users
+    Path("obj.data").write_text(f"backup={name}\n")
+    assert backup_folder("obj.data") == Path(name)
 
 
 def test_classes_agnostic_suppression_and_crops(run):
