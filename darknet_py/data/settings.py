@@ -8,8 +8,6 @@ from darknet_py.arrays import Host
 from darknet_py.cfg import Section
 from darknet_py.data.pixels import Decoding
 
-MISSING = "cutmix mixup blur ema_alpha"
-
 
 @dataclass
 class Augmentation:
@@ -23,13 +21,18 @@ class Augmentation:
     saturation: float
     exposure: float
     label_smooth_eps: float
-    mosaic: bool
-    missing: list[str]  # keys that ask for something not implemented
+    mosaic: bool  # four images, side by side
+    cutmix: bool = False  # a rectangle of one image in another
+    mixup: bool = False  # the mean of two images
+    blur: int = 0  # the side of a Gaussian kernel, or 1 for Darknet's usual one
 
 
 def read_augmentation(net: Section, width: int) -> Augmentation:
     low = net.integer("min_crop", 0, minimum=1) / width or net.number("min_ratio", 1, 0.01, 100)
     high = net.integer("max_crop", 0, minimum=1) / width or net.number("max_ratio", 2, 0.01, 100)
+    mode = net.integer("mixup", 0, 0, 4)  # Darknet's number for: none, mixup, cutmix, mosaic, both of those
+    mosaic = net.flag("mosaic") or mode in (3, 4)
+    cutmix = net.flag("cutmix") or mode in (2, 4)
     return Augmentation(
         zoom=(min(low, high), max(low, high)),
         aspect=net.number("aspect", 1, 0, 100) or 1,
@@ -39,8 +42,10 @@ def read_augmentation(net: Section, width: int) -> Augmentation:
         saturation=net.number("saturation", 1, 0, 100) or 1,
         exposure=net.number("exposure", 1, 0, 100) or 1,
         label_smooth_eps=net.number("label_smooth_eps", 0, 0, 1),
-        mosaic=net.flag("mosaic"),
-        missing=net.among(*MISSING.split()),
+        mosaic=mosaic,
+        cutmix=cutmix,
+        mixup=mode == 1 and not (mosaic or cutmix),
+        blur=net.integer("blur", 0, 0, 255),
     )
 
 

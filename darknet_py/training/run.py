@@ -102,11 +102,8 @@ def _outline(sections: list[Section], options: Options) -> Network:
     if options.seed is not None:
         solver.seed = options.seed
     set_batch(net, options.batch)
-    missing = list(net.augmentation.missing)
-    if net.augmentation.mosaic and purpose(net) != "detector":
-        missing.append("mosaic")
-    for key in missing:
-        log.warning("%s: %s is not implemented, so training goes without it", net.section.where(key), key)
+    if net.augmentation.cutmix and purpose(net) == "detector":
+        log.warning("%s: cutmix is for classifiers, so training goes without it", net.section.where("cutmix"))
     return net
 
 

@@ -17,7 +17,7 @@ from darknet_py.data.warp import Colour, warp
 
 GOLDEN = np.load(Path(__file__).parents[1] / "golden" / "preprocess.npz")
 FITS = {"resize": "stretch", "letterbox": "letterbox", "mincrop": "crop"}
-OFF = Augmentation((1, 1), 1, 0, False, 0, 1, 1, 0, False, [])
+OFF = Augmentation((1, 1), 1, 0, False, 0, 1, 1, 0, False)
 PIXELS = np.random.default_rng(0).integers(0, 256, (9, 9, 3), np.uint8)
 
 

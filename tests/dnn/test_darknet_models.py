@@ -170,6 +170,12 @@ def test_opencv_is_not_imported():
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
 
 
+def inside(box, width, height):
+    """darknet.py's box as `detect` gives it: from its corner, and cut off at the image's edges."""
+    low, high = (np.clip(box[:2] + sign * np.array(box[2:]) / 2, 0, (width, height)) for sign in (-1, 1))
+    return (*low, *(high - low))
+
+
 def test_a_script_for_darknet_py(folder, capsys):
     network, names, colours = darknet.load_network("yolo.cfg", "obj.data", "yolo.weights", batch_size=1)
     width, height = darknet.network_width(network), darknet.network_height(network)
@@ -182,14 +188,14 @@ def test_a_script_for_darknet_py(folder, capsys):
     assert len(expected) > 3
     for (name, confidence, (x, y, w, h)), other in zip(detections, expected, strict=True):
         assert name == other.name and float(confidence) == pytest.approx(100 * other.score, abs=0.006)
-        assert (x - w / 2, y - h / 2, w, h) == pytest.approx(other.box, abs=1e-3)
+        assert inside((x, y, w, h), 32, 32) == pytest.approx(other.box, abs=1e-3)
     darknet.print_detections(detections, True)
     assert capsys.readouterr().out.count("left_x") == len(expected)
     canvas = np.zeros((60, 60, 3), np.uint8)
     assert darknet.draw_boxes([("dog", "50.0", (30, 40, 20, 10))], canvas, colours) is canvas
     assert tuple(canvas[45, 40]) == colours["dog"] and not canvas[40, 30].any()
     whole = darknet.detect_image(network, names, darknet.load_image(b"photo.png", 0, 0), 0.3)
-    assert whole[-1][2][2:] == pytest.approx(dn.detect(network, "photo.png", 0.3)[0].box[2:], abs=1e-3)
+    assert inside(whole[-1][2], 70, 45) == pytest.approx(dn.detect(network, "photo.png", 0.3)[0].box, abs=1e-3)
     with pytest.raises(dn.DarknetError, match="resize first"):
         darknet.copy_image_from_bytes(image, PHOTO.tobytes())
 

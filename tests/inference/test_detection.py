@@ -198,7 +198,7 @@ def test_labels_as_windows_saves_them(shapes, tmp_path):
 def test_boxes_follow_the_pixels(seed, mosaic, fit, resize):
     image, out = np.zeros((90, 150, 1), np.uint8), np.full((64, 80, 1), np.nan, np.float32)
     image[20:60, 30:75] = 255
-    truth, a = np.float32([[0.35, 4 / 9, 0.3, 4 / 9, 7]]), Augmentation((1, 1), 1, 0, True, 0, 1, 1, 0, mosaic, [])
+    truth, a = np.float32([[0.35, 4 / 9, 0.3, 4 / 9, 7]]), Augmentation((1, 1), 1, 0, True, 0, 1, 1, 0, mosaic)
     boxes = augment_boxes(lambda _: (image, truth), out, fit, a, Jitter(0.3, resize), np.random.default_rng(seed))
     x, y = np.meshgrid(np.arange(80) + 0.5, np.arange(64) + 0.5)
     distance = np.full(x.shape, np.inf)

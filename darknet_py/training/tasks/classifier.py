@@ -4,6 +4,8 @@ from contextlib import closing
 
 import numpy as np
 
+from darknet_py.arrays import Host
+from darknet_py.data.mixing import mix_truths
 from darknet_py.data.reader import Source, read_dataset, read_pictures
 from darknet_py.inference.metrics.accuracy import check_outputs, measure_accuracy
 from darknet_py.inference.metrics.validate import measure_mse
@@ -26,14 +28,22 @@ class Classification(ImageTask):
         check_outputs(net, dataset := read_dataset(data, training=True))
         super().__init__(dataset)
 
+    def truth(self, net: Network, rows: list[int]) -> Host:
+        """[rows][outputs], for these images of the training set."""
+        labels = self.train.labels[rows]
+        if self.tree:
+            return tree_truth(self.tree, labels)
+        smooth = net.augmentation.label_smooth_eps if self.classes > 1 else 0
+        truth = np.zeros((len(rows), net.truth.shape[1]), np.float32)
+        truth[:, : self.classes] = smooth / max(self.classes - 1, 1)
+        truth[np.arange(len(rows)), labels] = 1 - smooth
+        return truth
+
     def passes(self, net: Network) -> Passes:
-        smooth, outputs = net.augmentation.label_smooth_eps * (self.classes > 1), net.truth.shape[1]
         with closing(self.crops(net)) as batches:
-            for x, rows, first in batches:
-                truth, labels = np.zeros((len(x), outputs), np.float32), self.train.labels[rows]
-                truth[:, : self.classes] = smooth / max(self.classes - 1, 1)
-                truth[np.arange(len(x)), labels] = 1 - smooth
-                yield Sample(x, tree_truth(self.tree, labels) if self.tree else truth, first=first)
+            for x, mixtures, first in batches:
+                rows = [row for mixture in mixtures for row, _ in mixture]
+                yield Sample(x, mix_truths(self.truth(net, rows), mixtures), first=first)
 
     def validate(self, net: Network) -> list[float]:
         return list(measure_accuracy(net, self.valid)[1:3]) if self.valid else []

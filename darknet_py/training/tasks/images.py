@@ -11,6 +11,7 @@ from darknet_py.arrays import Host
 from darknet_py.data.dataset import Dataset
 from darknet_py.data.images import open_image
 from darknet_py.data.loader import Batch, load_ahead, shuffled
+from darknet_py.data.mixing import Mixture, mix_images, mixes
 from darknet_py.data.prepare import DRAWS, augment, resample
 from darknet_py.data.reader import training_splits
 from darknet_py.errors import DarknetError, log
@@ -55,7 +56,7 @@ class ImageTask:
                     log.warning("Skipped: %s", error)
         raise DarknetError("none of the training images could be read")
 
-    def crops(self, net: Network) -> Generator[tuple[Host, list[int], int]]:
+    def crops(self, net: Network) -> Generator[tuple[Host, list[Mixture], int]]:
         """The input of every pass with a classifier's augmentation, the images that it shows, and its first row."""
         whole, fit, seed, (passes, again) = (
             net.shape,
@@ -66,14 +67,25 @@ class ImageTask:
         if net.time_steps > 1:
             raise net.section.error("time_steps", "needs sequences. [rows] makes one of an image; or use train_batch")
 
-        def batch(_: int, seen: int, own: range) -> Batch[int]:
+        def draw(wanted: int, out: Host, draws: list[float]) -> int:
+            row, image = self.readable_image(net, wanted)
+            augment(resample(image, out, fit, net.preprocessing, cut=False), out, fit, net.augmentation, draws)
+            return row
+
+        def batch(_: int, seen: int, own: range) -> Batch[Mixture]:
             rows = shuffled(self.train.size, seed, seen + own.start, len(own))
             draws = np.random.default_rng([seed, seen, 1]).random((own.stop, DRAWS))[own.start :].tolist()
 
-            def fill(i: int, out: Host) -> int:
-                row, image = self.readable_image(net, rows[i])
-                augment(resample(image, out, fit, net.preprocessing, cut=False), out, fit, net.augmentation, draws[i])
-                return row
+            def fill(i: int, out: Host) -> Mixture:
+                first = draw(rows[i], out, draws[i])
+                if not mixes(net.augmentation):
+                    return [(first, 1.0)]
+                rng = np.random.default_rng([seed, seen + own[i], 4])
+
+                def draw_another(out: Host) -> int:
+                    return draw(int(rng.integers(self.train.size)), out, rng.random(DRAWS).tolist())
+
+                return mix_images(out, first, draw_another, net.augmentation, rng)
 
             return Batch(whole._replace(n=len(own)), fill)
 
