@@ -181,5 +181,5 @@ def test_20_caffes_old_layers_and_its_rounding(run):
     pool = 'layers { type: POOLING bottom: "x" top: "y" pooling_param { kernel_size: 3 stride: 2 } }'
     Path("n.prototxt").write_text(f'input: "x" input_dim: [1, 3, 32, 32] {pool}')
     assert str(dn.load_network(*dn.convert("n.prototxt", out="n")).layers[0].out_shape) == "16x16x3"
-    Path("n.prototxt").write_text(f'input: "x" {pool.replace("POOLING", "ARGMAX")}')
-    assert "not supported: ARGMAX" in run("convert", "n.prototxt", "--out", "m", status=2).err
+    Path("n.prototxt").write_text(f'input: "x" {pool.replace("POOLING", "WINDOW_DATA")}')
+    assert "not supported: WINDOW_DATA" in run("convert", "n.prototxt", "--out", "m", status=2).err

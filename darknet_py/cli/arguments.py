@@ -57,8 +57,11 @@ def _mean(text: str) -> str | list[float]:
 
 
 ARGUMENTS: dict[str, dict[str, Any]] = {
-    "cfg": {"metavar": "CFG", "help": "a .cfg file, a shipped one such as alexnet, one of `models`, or hf:NAME"},
-    "weights": {"metavar": "WEIGHTS", "help": "a .weights file, or pretrained. A published model needs none"},
+    "cfg": {
+        "metavar": "CFG",
+        "help": "a .cfg or .prototxt, a shipped one such as alexnet, one of `models`, or hf:NAME",
+    },
+    "weights": {"metavar": "WEIGHTS", "help": "a .weights or .caffemodel, or pretrained. A published model needs none"},
     "start": {"metavar": "WEIGHTS", "nargs": "?", "help": "weights to start a new run from, or pretrained"},
     "sources": {"metavar": "SOURCE", "nargs": "*", "help": "images, folders, .txt lists, videos, or streams' URLs"},
     "-c": {"metavar": "N", "type": int, "dest": "camera", "help": "a camera's number, from 0"},
@@ -66,7 +69,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "source": {"metavar": "SOURCE", "help": "a .prototxt, hf:NAME or a .safetensors file; or for ONNX, a cfg"},
     "start:own": {"metavar": "WEIGHTS", "nargs": "?", "help": "its .caffemodel or .weights file"},
     "--out:path": {"metavar": "PATH", "required": True, "help": "gives PATH.cfg and PATH.weights, or a .onnx file"},
-    "--mean": {"metavar": "M", "type": _mean, "help": "Caffe: a .binaryproto, or values such as 104,117,123"},
+    "--mean": {"metavar": "M", "type": _mean, "help": "Caffe: a .binaryproto or .npy, or values such as 104,117,123"},
     "--scale": {"metavar": "S", "type": float, "help": "Caffe: multiplies the pixels after the mean is taken away"},
     "--rgb": {"action": "store_true", "help": "Caffe: the model takes red first, and not blue"},
     "--data": {"metavar": "D", "help": "a folder of images, a .data file or a text (default: the sample)"},
@@ -107,25 +110,26 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--json": {"action": "store_true", "help": "print one JSON object per line"},
 }
 SCHEDULE = "--batch --max-batches --epochs --lr --set"
+CAFFE = "--mean --scale --rgb"
 RUNNING = "--size --gpu --cpu --device --threads --json"
 VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
     "train": (
         train.train,
         f"cfg start --data --out {SCHEDULE} --seed --resume {RUNNING.replace('device', 'device:list')}",
     ),
-    "classify": (classify.classify, f"cfg weights sources -c --top --names {RUNNING}"),
+    "classify": (classify.classify, f"cfg weights sources -c --top --names {CAFFE} {RUNNING}"),
     "detect": (
         detect.detect,
         f"cfg weights sources -c --thresh --nms --agnostic-nms --classes --letterbox --names "
-        f"--out --labels --crops {RUNNING}",
+        f"--out --labels --crops {CAFFE} {RUNNING}",
     ),
     "generate": (
         generate.generate,
         "cfg weights --prompt --length --temperature --seed --gpu --cpu --device --threads",
     ),
     "new": (new.new, f"template --data --out:cfg --size {SCHEDULE} --freeze"),
-    "convert": (convert.convert, "source start:own --out:path --size --mean --scale --rgb"),
-    "valid": (valid.valid, f"cfg weights --data --names {RUNNING}"),
+    "convert": (convert.convert, f"source start:own --out:path --size {CAFFE}"),
+    "valid": (valid.valid, f"cfg weights --data --names {CAFFE} {RUNNING}"),
     "summary": (summary.summary, "cfg --train --batch --size --json"),
     "bench": (bench.bench, f"cfg --train --batch {RUNNING}"),
     "tune": (tune.tune, "cfg --train --batch --size --gpu --device --json"),

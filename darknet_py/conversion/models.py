@@ -2,49 +2,17 @@
 
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
-
-import numpy as np
 
 from darknet_py.cfg import read_cfg
 from darknet_py.conversion import hub
-from darknet_py.conversion.caffe import convert as caffe
-from darknet_py.conversion.caffe.graph import layers_in
-from darknet_py.conversion.caffe.weights import read_caffemodel
+from darknet_py.conversion.caffe.model import SUFFIXES, Mean, draft_for_images, read_model
 from darknet_py.conversion.draft import Draft
 from darknet_py.conversion.named import find_model
 from darknet_py.conversion.output import write_model
 from darknet_py.conversion.timm import draft_timm, read_config
-from darknet_py.errors import DarknetError, log
+from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike
-
-Mean = PathLike | Sequence[float] | None
-
-
-def _draft_caffe(
-    path: Path, weights: PathLike | None, size: tuple[int, int] | None, mean: Mean, scale: float | None, rgb: bool
-) -> Draft:
-    net, stored = caffe.read_definition(path, "Net"), read_caffemodel(Path(weights)) if weights else {}
-    layers = layers_in(net, "TRAIN")
-    layers = layers if caffe.data_layer(layers).data_param.source else layers_in(net, "TEST")
-    first = next((stored[layer.name][0] for layer in layers if layer.name in stored), np.zeros(0))
-    layer, example = caffe.data_layer(layers), (first.shape[1] if first.ndim == 4 else 0, 0, 0)
-    sides, pixels = caffe.input_and_pixels(path, net, layer, example, size)
-    if isinstance(mean, str | os.PathLike):
-        mean = caffe.read_mean(Path(mean)).mean((1, 2), float).tolist()
-    if (file := caffe.transform_of(layer).mean_file) and not (mean or pixels.mean) and weights:
-        raise DarknetError(f"{path} subtracts {file}, which is not there. Give --mean")
-    pixels = pixels._replace(mean=mean or pixels.mean, scale=pixels.scale if scale is None else scale, rgb=rgb)
-    draft, fresh = caffe.draft_network(path, net, layers, sides, stored, 0, training=False)
-    if weights and fresh:
-        raise DarknetError(f"{weights} has no weights for {', '.join(fresh[:10])}. It belongs to another network")
-    if len(sides) == 4 and sides[1] <= 4:
-        draft.net |= pixels.options(sides[1])
-        if not pixels.mean and pixels.scale == 1:
-            log.info("Images will be values from 0 to 255. If the model wants others, give --mean, --scale or --rgb.")
-    draft.net["batch"] = sides[0]
-    return draft
 
 
 def convert(
@@ -56,7 +24,7 @@ def convert(
     Without `out`, a model from the hub goes into the user's cache, once.
     """
     name, path = os.fspath(source), Path(source)
-    is_caffe = path.suffix.lower() in (".prototxt", ".pbtxt", ".txt", ".pt")
+    is_caffe = path.suffix.lower() in SUFFIXES
     if not is_caffe and (mean or scale is not None or rgb):
         raise DarknetError("mean, scale and rgb are for Caffe's models")
     if name.startswith(hub.PREFIX) and not out:
@@ -70,8 +38,9 @@ def convert(
             raise DarknetError(f"convert {source} to a cfg and weights first, and then those to ONNX")
         files = find_model(source, weights)
         return (export_onnx(read_cfg(files.cfg), files.weights, Path(out), size, files.names),)
+    draft: Draft
     if is_caffe:
-        draft = _draft_caffe(path, weights, size, mean, scale, rgb)
+        draft = draft_for_images(read_model(path, weights), size, mean, scale, rgb)
     elif weights or size or not (name.startswith(hub.PREFIX) or path.suffix.lower() == ".safetensors"):
         raise DarknetError(
             "convert takes a .prototxt and its .caffemodel, hf:NAME, a .safetensors file, or a cfg and its weights "

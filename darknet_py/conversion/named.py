@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from darknet_py.cfg import read_cfg, suggest
 from darknet_py.conversion import hub
+from darknet_py.conversion.caffe.model import Mean, draft_for_images, is_prototxt, read_model
+from darknet_py.conversion.draft import load_draft
 from darknet_py.conversion.published import MODELS, fetch
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, shipped
 from darknet_py.network import Network, parser
+from darknet_py.network.fresh import note_fresh_weights
 
 PRETRAINED = "pretrained"  # as weights: those of the cfg's model. As a key of [net]: that model's name
 
@@ -78,12 +81,22 @@ def model_to_fit(cfg: PathLike, weights: PathLike | None) -> str | None:
 def load_network(
     cfg: PathLike, weights: PathLike | None = None, gpu: bool | None = None,
     *, train: bool = False, device: int | None = None, names: PathLike | None = None, seed: int = 0,
-    size: tuple[int, int] | None = None,
+    size: tuple[int, int] | None = None, mean: Mean = None, scale: float | None = None, rgb: bool = False,
 ) -> Network:  # fmt: skip
     """Open a network from files, or by name: `load_network("yolov4-tiny", "pretrained")`, `load_network("hf:NAME")`.
 
     Without `weights`, fresh ones are drawn from `seed`. Without `gpu` or `device`, the cfg chooses the device.
+    A Caffe prototxt and its caffemodel open too, with `mean`, `scale` and `rgb` as for `convert`.
     """
+    if is_prototxt(cfg, weights):
+        draft = draft_for_images(read_model(cfg, weights), size, mean, scale, rgb)
+        net = load_draft(draft, gpu, train=train, device=device, seed=seed, folder=Path(cfg).parent)
+        parser.load_names(net, weights, names)
+        if weights is None:
+            note_fresh_weights(net)
+        return net
+    if mean is not None or scale is not None or rgb:
+        raise DarknetError("mean, scale and rgb are for Caffe's models. A cfg has its preprocessing in [net]")
     files = find_model(cfg, weights)
     net = parser.load_network(
         files.cfg, files.weights, gpu, train=train, device=device, names=names, seed=seed, size=size

@@ -21,6 +21,6 @@ def write_model(draft: Draft, stem: Path) -> tuple[Path, Path]:
     files: dict[Path, bytes | memoryview] = {weights: data.getbuffer()}
     if draft.names:
         files[names] = names_text(draft.names)
-    files[cfg] = draft.text().encode()  # last, so that a cfg in the cache vouches for the other files
+    files |= draft.cfg_files(cfg)  # last, so that a cfg in the cache vouches for the other files
     write_new(files)
     return cfg, weights

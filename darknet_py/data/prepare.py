@@ -83,16 +83,39 @@ def _resize(image: Host, size: tuple[int, int], interpolation: str, box: tuple[f
     return resized.round().clip(0, white(image)).astype(image.dtype)
 
 
+def _resize_as_opencv(image: Host, size: tuple[int, int], kept: Rect) -> Host:
+    """A part of the image at this size, by INTER_LINEAR, which lines up the images' edges and does not smooth."""
+    h, w, c = image.shape
+    left, top, right, bottom = kept
+    if size == (w, h):
+        return np.ascontiguousarray(image[top:bottom, left:right])
+    step_x = w / size[0]
+    step_y = h / size[1]
+    border = 1 if min(step_x, step_y) < 1 else 0  # an enlargement samples past the centres of the outer pixels
+    if border:
+        image = np.pad(image, ((1, 1), (1, 1), (0, 0)), "edge")
+    x0 = (left + 0.5) * step_x - 0.5 + border
+    y0 = (top + 0.5) * step_y - 0.5 + border
+    resized = np.empty((bottom - top, right - left, c), np.float32)
+    warp(image, resized, (step_x, 0.0, x0, 0.0, step_y, y0), GREY)
+    resized *= white(image)
+    resized += 0.5
+    return resized.astype(image.dtype)
+
+
 def resample(image: Host, out: Host, fit: Fit, how: Preprocessing, cut: bool) -> Host:
-    """With an interpolation: resize as torchvision does, smoothly, and with `cut` keep the centre that `out` holds."""
+    """With an interpolation: resize as torchvision or OpenCV does, and with `cut` keep the centre that `out` holds."""
     if not how.interpolation:
         return image
     h, w, _ = image.shape
     net_h, net_w, _ = out.shape
-    fraction = how.crop_fraction if fit == "crop" else 1
+    fraction = 1 if fit == "letterbox" else how.crop_fraction
     width, height, _, _ = place(w, h, int(net_w / fraction + 1e-3), int(net_h / fraction + 1e-3), fit)
     kept_w = min(width, net_w if cut else MAX_ASPECT * height)
     kept_h = min(height, net_h if cut else MAX_ASPECT * width)
+    if how.interpolation == "OPENCV":
+        left, top = (width - kept_w) // 2, (height - kept_h) // 2
+        return _resize_as_opencv(image, (width, height), (left, top, left + kept_w, top + kept_h))
     left = round((width - kept_w) / 2)
     top = round((height - kept_h) / 2)
     box = left * w / width, top * h / height, (left + kept_w) * w / width, (top + kept_h) * h / height

@@ -6,7 +6,12 @@ import numpy as np
 
 from darknet_py.arrays import Host
 from darknet_py.cfg import Section
+from darknet_py.data.caffe_proto import read_mean
 from darknet_py.data.pixels import Decoding
+
+PREPROCESSING_KEYS = (
+    "pixel_scale", "mean", "mean_image", "deviation", "bgr", "crop_fraction", "interpolation", "stretch", "letter_box",
+)  # fmt: skip
 
 
 @dataclass
@@ -53,10 +58,12 @@ def read_augmentation(net: Section, width: int) -> Augmentation:
 class Preprocessing:
     """How a model from another framework wants its images."""
 
-    interpolation: str  # one of Pillow's filters, or "" for Darknet's resize
-    crop_fraction: float  # of the resized image's short side that a classifier sees
+    interpolation: str  # one of Pillow's filters, "OPENCV" for its INTER_LINEAR, or "" for Darknet's resize
+    crop_fraction: float  # of the resized image's side that a classifier sees
     mixing: Host | None  # [channels + 1][channels]: the input is (the pixel's values from 0 to 1, and 1) times this
     decoding: Decoding
+    stretch: bool = False  # a classifier's image loses its aspect, where it would lose its edges
+    mean_image: Host | None = None  # (H, W, C) uint16, red first. It is placed as each image is, and subtracted
 
     def apply(self, pixels: Host) -> Host:
         return pixels if self.mixing is None else pixels @ self.mixing[:-1] + self.mixing[-1]
@@ -75,16 +82,44 @@ def _read_decoding(net: Section) -> Decoding:
     return Decoding(drop_alpha, (ends[0], ends[1]) if ends else None)
 
 
-def read_preprocessing(net: Section, channels: int) -> Preprocessing:
-    mean, deviation = net.numbers("mean") or [0.0], net.numbers("deviation", minimum=1e-30) or [1.0]
-    scale, bgr, fraction = net.number("pixel_scale", 1), net.flag("bgr"), net.number("crop_fraction", 1, 0.1, 1)
+def _read_mixing(net: Section, channels: int) -> Host | None:
+    mean = net.numbers("mean") or [0.0]
+    deviation = net.numbers("deviation", minimum=1e-30) or [1.0]
     for key, values in (("mean", mean), ("deviation", deviation)):
         if len(values) not in (1, channels):
             raise net.error(key, f"needs one number, or one for each of the {channels} channels")
-    mixing = None
-    if channels <= 4 and (any(mean) or set(deviation) != {scale} or (bgr and channels >= 3)):
-        order = blue_first(channels) if bgr else range(channels)
-        rows = np.vstack([scale * np.eye(channels)[order], -np.resize(mean, channels)])
-        mixing = (rows / deviation).astype(np.float32)
-    filters = {"darknet": "" if fraction == 1 else "BILINEAR", "bilinear": "BILINEAR", "bicubic": "BICUBIC"}
-    return Preprocessing(net.choice("interpolation", "darknet", filters), fraction, mixing, _read_decoding(net))
+    scale = net.number("pixel_scale", 1)
+    swaps = net.flag("bgr") and channels >= 3
+    if channels > 4 or not (any(mean) or set(deviation) != {scale} or swaps):
+        return None
+    order = blue_first(channels) if swaps else range(channels)
+    rows = np.vstack([scale * np.eye(channels)[order], -np.resize(mean, channels)])
+    mixing: Host = (rows / deviation).astype(np.float32)
+    return mixing
+
+
+def _read_mean_image(net: Section, channels: int) -> Host | None:
+    """The file has the network's order of channels, and values up to pixel_scale. It lies beside the cfg."""
+    if not net.raw("mean_image"):
+        return None
+    mean = read_mean(net.path.parent / net.raw("mean_image"))
+    white = net.number("pixel_scale", 1)
+    if len(mean) != channels or channels > 4 or not 0 <= mean.min() <= mean.max() <= white or not white:
+        raise net.error("mean_image", f"must be an image of {channels} channels, with values from 0 to {white:g}")
+    if net.flag("bgr"):
+        mean = mean[blue_first(channels)]
+    return np.ascontiguousarray(np.rint(mean.transpose(1, 2, 0).astype(float) * (65535 / white)), np.uint16)
+
+
+def read_preprocessing(net: Section, channels: int) -> Preprocessing:
+    fraction = net.number("crop_fraction", 1, 0.1, 1)
+    filters = {name: name.upper() for name in ("bilinear", "bicubic", "opencv")}
+    filters["darknet"] = "" if fraction == 1 else "BILINEAR"
+    return Preprocessing(
+        interpolation=net.choice("interpolation", "darknet", filters),
+        crop_fraction=fraction,
+        mixing=_read_mixing(net, channels),
+        decoding=_read_decoding(net),
+        stretch=net.flag("stretch"),
+        mean_image=_read_mean_image(net, channels),
+    )

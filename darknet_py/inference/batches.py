@@ -33,13 +33,22 @@ class Shown(NamedTuple):
 Reader = Callable[[Sequence[Host], Host, Shown], T]  # takes an image's outputs and input, as (h, w, c) views
 
 
+def _place(net: Network, image: Host, out: Host, fit: Fit) -> Placement:
+    if not net.heads or net.preprocessing.interpolation == "OPENCV":
+        image = resample(image, out, fit, net.preprocessing, cut=True)
+    return prepare(image, out, fit)
+
+
 def _show(net: Network, picture: Picture, out: Host, fit: Fit) -> Shown:
-    """Fill `out`, (h, w, c), with values from 0 to 1."""
+    """Fill `out`, (h, w, c), with values from 0 to 1, less any mean image."""
     image = open_image(picture, out.shape[2], net.preprocessing.decoding)
     height, width, _ = image.shape
-    if not net.heads:
-        image = resample(image, out, fit, net.preprocessing, cut=True)
-    return Shown(width, height, prepare(image, out, fit))
+    placement = _place(net, image, out, fit)
+    if net.preprocessing.mean_image is not None:
+        mean = np.empty_like(out)
+        _place(net, net.preprocessing.mean_image, mean, fit)
+        out -= mean
+    return Shown(width, height, placement)
 
 
 def input_for(net: Network, pictures: Iterable[Picture], fit: Fit) -> Host:

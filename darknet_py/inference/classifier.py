@@ -28,7 +28,9 @@ def class_name(net: Network, class_id: int) -> str:
 
 
 def classifier_fit(net: Network) -> Fit:
-    return "letterbox" if net.letter_box else "crop"
+    if net.letter_box:
+        return "letterbox"
+    return "stretch" if net.preprocessing.stretch else "crop"
 
 
 def class_scores(net: Network, outputs: Sequence[Host], x: Host, shown: Shown) -> Host:

@@ -6,6 +6,7 @@ from darknet_py.layer import LayerType
 from darknet_py.layers.activation import ACTIVATION, BATCHNORM
 from darknet_py.layers.attention import SAM, SCALE_CHANNELS
 from darknet_py.layers.avgpool import AVGPOOL
+from darknet_py.layers.caffe import CAFFE_LAYERS
 from darknet_py.layers.connected import CONNECTED
 from darknet_py.layers.convolutional import CONVOLUTIONAL
 from darknet_py.layers.cost import COST
@@ -34,6 +35,6 @@ _ALL: list[LayerType[Any]] = [
     GAUSSIAN_YOLO, GRU, LOCAL, LOCAL_AVGPOOL, LRN, LSTM, MAXPOOL, MVN, REGION, REORG, REORG3D, RNN, ROUTE, ROWS, SAM,
     SCALE_CHANNELS, SHORTCUT, SOFTMAX, TIMEPOOL, UPSAMPLE, YOLO,
 ]  # fmt: skip
-LAYER_TYPES = {name.lower(): kind for kind in _ALL for name in kind.names}
+LAYER_TYPES = {name.lower(): kind for kind in _ALL + CAFFE_LAYERS for name in kind.names}
 # Sections that some fork of Darknet has.
 UNSUPPORTED = {"contrastive", "conv_lstm", "empty", "silence", "history", "iseg", "l2norm", "logistic"}

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from darknet_py.cfg import Section, read_cfg, read_sections
-from darknet_py.conversion.caffe.solver import read_recipe, solver_prefix
+from darknet_py.conversion.caffe.solver import keep_preprocessing, read_recipe, solver_prefix
 from darknet_py.conversion.draft import Draft
 from darknet_py.conversion.named import find_cfg, find_model, model_to_fit, names_weights
 from darknet_py.data.names import names_text
@@ -82,8 +82,9 @@ def _read_inputs(
         caffemodel = weights
         weights = None
     recipe = read_recipe(Path(cfg), caffemodel, data, options.size, options.seed)
-    text = recipe.draft.text()
-    return RunInputs(read_sections(run.cfg, text)[1:], weights, recipe.data, {run.cfg: text.encode()}, recipe.draft)
+    return RunInputs(
+        recipe.draft.sections(run.cfg), weights, recipe.data, recipe.draft.cfg_files(run.cfg), recipe.draft
+    )
 
 
 def _fitted_inputs(text: str, weights: PathLike | None, data: Source, run: RunFolder) -> RunInputs:
@@ -228,6 +229,9 @@ def train(
             inputs = _fitted_inputs(group.ranks.first(read_text(run.cfg) if is_leader else ""), None, data, run)
         else:
             inputs = _read_inputs(cfg, weights, data, options, run)
+        if resume and inputs.draft:
+            earlier_cfg = group.ranks.first(read_text(run.cfg) if is_leader and run.cfg.is_file() else "")
+            keep_preprocessing(inputs.sections[0], earlier_cfg)
         net = _outline(inputs.sections, options)
         net.ranks = group.ranks
         net.local_rank = group.local_rank

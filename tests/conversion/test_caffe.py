@@ -79,14 +79,14 @@ def test_every_way_to_write_a_network_gives_one_cfg(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (layer("Permute", "permute_param { order: 0 }"), r"not supported: Permute \('Permute'\)"),
+        (layer("Python", 'python_param { module: "m" }'), r"not supported: Python \('Python'\)"),
         (layer("ReLU", "relu_param { slope: 1 }"), r'n.prototxt:2:\d+ .*no field named "slope"'),
         (layer("ReLU", bottoms="nothing"), "reads 'nothing', which no earlier layer makes"),
-        (layer("Concat", "concat_param { axis: 2 }", "x x", "y"), "axis 2"),
+        (layer("Concat", "concat_param { axis: 0 }", "x x", "y"), "axis 0"),
         (conv("num_output: 4 kernel_size: 30"), r"layer 'conv' \(Convolution\) has no output left"),
         (conv("num_output: 4000000000 kernel_size: 1"), "filters=4000000000 must be at most"),
         (OTHER, "has no weights for conv"),
-        (conv("num_output: 5 kernel_size: 3", name="stem"), r"needs weights of shape \(5, 6, 3, 3\)"),
+        (conv("num_output: 5 kernel_size: 3", name="stem"), "has weights for two layers named 'stem'"),
     ],
 )
 def test_mistakes_are_named(text, message, tmp_path):

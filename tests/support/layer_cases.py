@@ -71,6 +71,28 @@ LAYERS = {
     "slice": f"{CONV} filters=9 [route] layers=1 first_channel=2 channels=5 {CONV} filters=3 [route] layers=2,3,1",
     "crop_like": f"{CONV} filters=2 size=3 [route] layers=0 [crop] like=1 top=2 left=1 noadjust=1",
     "reshape": "[reorg] shape=3,-1,0 [avgpool]",
+    **{
+        f"permute_{order}": f"[permute] order=0,{order} [permute] order=0,1,2,3 [shortcut] from=1"
+        for order in ("1,3,2", "2,1,3", "2,3,1", "3,1,2", "3,2,1")
+    },
+    "shuffle": "[shuffle] groups=2 [shortcut] from=0",
+    "l2_normalize": "[l2_normalize] eps=0.01 [shortcut] from=0",
+    "l2_normalize_across": "[l2_normalize] across_spatial=1",
+    "priorbox": "[priorbox] min_size=3,5 max_size=6,9 aspect_ratio=2 clip=1 step_x=2 image_height=25 "
+    "variance=.1,.2,.3,.4 [avgpool] [route] layers=0 [avgpool] [route] layers=2,4",
+    "pooling_oblong": "[pooling] size_y=2 size_x=3 stride_y=2 stride_x=2 padding_x=1",
+    "pooling_floor": "[pooling] size_y=3 stride_y=2 stride_x=3 ceil=0",
+    "pooling_past_the_edge": "[pooling] stride_y=2 stride_x=2 [activation] activation=relu",
+    "pooling_average": "[pooling] type=average size_y=3 size_x=2 stride_y=2 stride_x=3 padding_y=1",
+    "pooling_bins": "[pooling] bins=2 [route] layers=0 [pooling] type=average bins=2 [route] layers=1,3",
+    "interp": "[interp] zoom=3 shrink=2",
+    "interp_like": "[interp] height=3 width=1 [interp] like=0 [shortcut] from=0",
+    "unpool": f"[maxpool] size=3 stride=3 padding=0 ceil=1 {CONV} filters=6 [unpool] pool=1",
+    "argmax": "[argmax] top_k=3 [route] layers=0 [argmax] top_k=2 values=1 [route] layers=0,1,3",
+    "one_hot": f"[activation] activation=relu [argmax] [one_hot] classes=6 {CONV} filters=2 [route] layers=0,4",
+    "reduction": "[reduction] axis=3 scale=0.1 [reduction] axis=2 mean=1",
+    "reduction_whole": "[reduction] mean=1 scale=3",
+    "connected_shared": "[avgpool] [connected] output=6 [connected] output=6 share_index=2",
     "softmax_inner": "[avgpool] [softmax] jacobian=1 groups=2 temperature=2",
     "softmax_spatial": "[softmax] spatial=1 jacobian=1",
     **{

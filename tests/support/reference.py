@@ -4,6 +4,8 @@ import struct
 
 import numpy as np
 
+from tests.support.caffe_reference import CaffeLayers
+
 
 def logistic(x):
     return 0.5 + 0.5 * np.tanh(x / 2)
@@ -78,7 +80,7 @@ class Section(dict):
         return type(default)(self.get(key, default)) if default is not None else int(self[key])
 
 
-class Model:
+class Model(CaffeLayers):
     """A cfg, given as words. Its arrays are drawn as the first pass asks for them, which is in the file's order."""
 
     def __init__(self, text, seed=0):
@@ -111,7 +113,7 @@ class Model:
 
     def forward(self, x, train=False):
         self.outputs, self.train, x = [], train, x.astype(float)
-        self.steps = self.net("time_steps", 1)
+        self.steps, self.image_size = self.net("time_steps", 1), x.shape[2:]
         for index, section in enumerate(self.sections):
             self.owner = section("share_index", index)
             x = getattr(self, section["name"])(section, x)
@@ -122,6 +124,8 @@ class Model:
         """The function whose gradient training follows."""
         y = self.forward(x, train=True)[-1].reshape(truth.shape)
         last = self.sections[-1]
+        if last["name"].endswith("_loss"):
+            return last("scale", 1.0) * self.caffe_loss(last, self.outputs[-1], truth)
         gaps = np.maximum(0, 1 - np.where(truth > 0.5, y, -y))
         others = {"logistic": np.logaddexp(0, y) - truth * y, "hinge": gaps, "squared_hinge": gaps**2}
         if last["name"] == "softmax" or last.get("type") in others:

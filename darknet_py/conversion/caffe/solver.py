@@ -5,23 +5,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_py.conversion.caffe.convert import (
-    data_layer,
-    draft_network,
-    input_and_pixels,
-    read_definition,
-    transform_of,
-)
+from darknet_py.cfg import Section, read_sections
+from darknet_py.conversion.caffe.convert import draft_network, read_definition
 from darknet_py.conversion.caffe.graph import kind_of, layers_in
-from darknet_py.conversion.caffe.weights import read_caffemodel
+from darknet_py.conversion.caffe.inputs import (
+    Transform,
+    data_layer,
+    data_options,
+    declared_shape,
+    read_input,
+    transform_options,
+)
+from darknet_py.conversion.caffe.weights import Stored, read_caffemodel
 from darknet_py.conversion.draft import Draft, Options
 from darknet_py.data.dataset import Dataset, Split
+from darknet_py.data.image_lists import read_labelled_lists
 from darknet_py.data.images import natural_channels, open_image
 from darknet_py.data.lmdb import is_lmdb, read_lmdbs
 from darknet_py.data.pixels import eight_bit
 from darknet_py.data.reader import read_dataset
-from darknet_py.data.settings import blue_first
-from darknet_py.device import Method
+from darknet_py.data.settings import PREPROCESSING_KEYS, blue_first
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike, resolve
 
@@ -31,6 +34,14 @@ MEAN_IMAGES = 1000  # that stand for a data set
 class Recipe(NamedTuple):
     draft: Draft
     data: Dataset
+
+
+class Phase(NamedTuple):
+    """A network in training or in testing."""
+
+    path: Path
+    net: Any
+    layers: list[Any]
 
 
 def _schedule(path: Path, s: Any) -> Options:
@@ -49,8 +60,7 @@ def _schedule(path: Path, s: Any) -> Options:
 
 
 def _optimizer(path: Path, s: Any, batch: int) -> Options:
-    name = s.type.lower() or list(Method)[s.solver_type].name.lower()
-    methods: dict[str, Options] = {
+    methods: dict[str, Options] = {  # in the order of the older solver_type
         "sgd": {"momentum": s.momentum},
         "nesterov": {"momentum": s.momentum},
         "adagrad": {"eps": s.delta},
@@ -58,36 +68,72 @@ def _optimizer(path: Path, s: Any, batch: int) -> Options:
         "adadelta": {"B2": s.momentum, "eps": s.delta},
         "adam": {"B1": s.momentum, "B2": s.momentum2, "eps": s.delta * batch},  # ours takes the batch's sum
     }
+    name = s.type.lower() or list(methods)[s.solver_type]
     if name not in methods or s.regularization_type != "L2" or s.clip_gradients >= 0:
         raise DarknetError(f"{path}: the type must be one of {', '.join(methods)}, with L2 and no clip_gradients")
     return {"optimizer": name, "decay": s.weight_decay} | methods[name]
 
 
+def _run_options(s: Any, seed: int) -> Options:
+    return {
+        "random_seed": seed,
+        "snapshot": s.snapshot,
+        "test_interval": s.test_interval,
+        "solver_mode": "GPU" if s.solver_mode == s.GPU else "CPU",
+        "device_id": s.device_id if s.HasField("device_id") else None,
+    }
+
+
 def _network(path: Path, names: list[str], messages: list[Any]) -> tuple[Path, Any] | None:
-    if name := next(filter(None, names), ""):
+    """The first network that a solver names, or else the first that it holds."""
+    for name in filter(None, names):
         file = resolve(name, path)
-        file = file if file.exists() else path.with_name(file.name)
+        if not file.exists():
+            file = path.with_name(file.name)
         return file, read_definition(file, "Net")
     return next(((path, message) for message in messages if message.ListFields()), None)
 
 
-def _database(path: Path, layer: Any) -> Path:
-    source = resolve(layer.data_param.source, path)
-    if kind_of(layer) != "data" or not is_lmdb(source):
-        raise DarknetError(f"{path}: layer {layer.name!r} names no LMDB that is there ({source}). Give --data")
+def _training_phase(path: Path, s: Any) -> Phase:
+    found = _network(path, [s.train_net, s.net], [s.train_net_param, s.net_param])
+    if not found:
+        raise DarknetError(f"{path} names no net. To train a network's own .prototxt, `convert` it first")
+    file, net = found
+    return Phase(file, net, layers_in(net, "TRAIN", s.train_state))
+
+
+def _testing_phases(path: Path, s: Any) -> list[Phase]:
+    found = _network(path, [*s.test_net, s.net], [*s.test_net_param, s.net_param])
+    if not found:
+        return []
+    file, net = found
+    return [Phase(file, net, layers_in(net, "TEST", state)) for state in s.test_state] or [
+        Phase(file, net, layers_in(net, "TEST"))
+    ]
+
+
+def _source(phase: Phase) -> Path:
+    """The database or list that the data layer names."""
+    layer = data_layer(phase.layers)
+    name = getattr(data_options(layer), "source", "")
+    source = resolve(name, phase.path)
+    is_list = kind_of(layer) in ("imagedata", "hdf5data")
+    if not name or not (source.is_file() if is_list else is_lmdb(source)):
+        wanted = "list" if is_list else "LMDB"
+        raise DarknetError(f"{phase.path}: layer {layer.name!r} names no {wanted} that is there ({name}). Give --data")
     return source
 
 
-def _named_data(path: Path, s: Any, file: Path, layer: Any) -> Dataset:
+def _named_data(training: Phase, testing: list[Phase]) -> Dataset:
     """The test set is the first that is not the training set."""
-    train, test = _database(file, layer), _network(path, [*s.test_net, s.net], [*s.test_net_param, s.net_param])
-    layers = (
-        [data_layer(layers_in(test[1], "TEST", *states)) for states in [[a] for a in s.test_state] or [[]]]
-        if test
-        else []
-    )
-    others = [_database(test[0], layer) for layer in layers if test and layer.data_param.source]
-    return read_lmdbs(train, next((other for other in others if other != train), None))
+    layer = data_layer(training.layers)
+    train = _source(training)
+    tests = [_source(phase) for phase in testing if kind_of(data_layer(phase.layers)) == kind_of(layer)]
+    test = next((source for source in tests if source != train), None)
+    if kind_of(layer) == "imagedata":
+        root = layer.image_data_param.root_folder
+        return read_labelled_lists(train, test, resolve(root, training.path) if root else None)
+    return read_lmdbs(train, test)
 
 
 def _channel_means(split: Split, channels: int) -> list[float]:
@@ -97,39 +143,68 @@ def _channel_means(split: Split, channels: int) -> list[float]:
     return [round(float(mean), 2) for mean in means[blue_first(channels)]]
 
 
+def _image_input(training: Phase, dataset: Dataset, size: tuple[int, int] | None) -> tuple[list[int], Transform]:
+    if not dataset.train:
+        raise DarknetError(f"{dataset.path} has validation images only, and none to train on")
+    picture = dataset.train.picture(0)
+    channels = natural_channels(picture)
+    height, width, _ = open_image(picture, channels).shape
+    layer = data_layer(training.layers)
+    sides, transform = read_input(training.path, training.net, layer, (channels, height, width), size)
+    stated_file = transform_options(layer).mean_file
+    if stated_file and not transform.mean_file and not transform.mean:
+        log.info("%s is not there, so the mean is that of the training images.", stated_file)
+        transform.mean = _channel_means(dataset.train, sides[0])
+    return sides, transform
+
+
+def _first_arrays(path: Path, s: Any, weights: PathLike | None) -> Stored:
+    files = [Path(weights)] if weights else [resolve(name, path) for names in s.weights for name in names.split(",")]
+    stored: Stored = {}
+    for file in files:
+        stored |= read_caffemodel(file)[0]
+    return stored
+
+
 def solver_prefix(path: Path) -> Path:
     """Of the run's files."""
     prefix = read_definition(path, "Solver").snapshot_prefix or "backup/"
     return Path(prefix, path.stem) if Path(prefix).is_dir() or prefix.endswith("/") else Path(prefix)
 
 
+def keep_preprocessing(net: Section, earlier_cfg: str) -> None:
+    """A run that resumes goes on seeing its images as the text of the cfg that it began with says."""
+    for earlier in read_sections(net.path, earlier_cfg)[1:2]:
+        for key in PREPROCESSING_KEYS:
+            net.options.pop(key, None)
+            if key in earlier.options:
+                net.options[key] = earlier.options[key]
+
+
 def read_recipe(
     path: Path, weights: PathLike | None, data: PathLike | None, size: tuple[int, int] | None, seed: int | None
 ) -> Recipe:
     s = read_definition(path, "Solver")
-    if not (found := _network(path, [s.train_net, s.net], [s.train_net_param, s.net_param])):
-        raise DarknetError(f"{path} names no net. To train a network's own .prototxt, `convert` it first")
-    (file, net), seed = found, max(s.random_seed, 0) % 2**31 if seed is None else seed
-    layer = data_layer(layers := layers_in(net, "TRAIN", s.train_state))
-    dataset = read_dataset(data, training=True) if data else _named_data(path, s, file, layer)
-    if not dataset.train:
-        raise DarknetError(f"{dataset.path} has validation images only, and none to train on")
-    channels = natural_channels(example := dataset.train.picture(0))
-    sides, pixels = input_and_pixels(file, net, layer, (channels, *open_image(example, channels).shape[:2]), size)
-    if (transform := transform_of(layer)).mean_file and not pixels.mean:
-        log.info("%s is not there, so the mean is that of the training images.", transform.mean_file)
-        pixels = pixels._replace(mean=_channel_means(dataset.train, sides[1]))
-    files = [Path(weights)] if weights else [resolve(name, path) for names in s.weights for name in names.split(",")]
-    stored = {name: arrays for model in files for name, arrays in read_caffemodel(model).items()}
-    draft, fresh = draft_network(file, net, layers, sides, stored, seed, training=True)
-    if stored and fresh:
-        log.info("These layers are not in the .caffemodel, and start fresh: %s.", ", ".join(fresh))
-    batch, side = sides[0] * s.iter_size, round(draft.input.w / pixels.crop_fraction)
-    draft.net |= pixels.options(draft.input.c) | {"flip": transform.mirror, "min_crop": side, "max_crop": side}
-    draft.net |= {"batch": batch, "subdivisions": s.iter_size} | _schedule(path, s) | _optimizer(path, s, batch)
-    draft.net |= {"random_seed": seed, "snapshot": s.snapshot, "test_interval": s.test_interval}
-    draft.net |= {
-        "solver_mode": "GPU" if s.solver_mode else "CPU",
-        "device_id": s.device_id if s.HasField("device_id") else None,
-    }
+    if seed is None:
+        seed = max(s.random_seed, 0) % 2**31
+    training = _training_phase(path, s)
+    layer = data_layer(training.layers)
+    dataset = read_dataset(data, training=True) if data else _named_data(training, _testing_phases(path, s))
+    sides, transform = _image_input(training, dataset, size)
+
+    stored = _first_arrays(path, s, weights)
+    draft = draft_network(training.path, training.net, training.layers, sides, stored, seed=seed, training=True)
+    # Fine-tuning in Caffe goes by names: a layer is renamed so that it starts fresh.
+    if stored and draft.fresh:
+        log.info("These layers are not in the .caffemodel, and start fresh: %s.", ", ".join(draft.fresh))
+    left_out = [name for name in stored if name not in draft.running]
+    if left_out:
+        log.info("These layers of the .caffemodel are not in the net, and are left out: %s.", ", ".join(left_out))
+
+    transform.write(draft)
+    stored_side = round(draft.input.w / transform.crop_fraction)
+    draft.net |= {"flip": transform_options(layer).mirror, "min_crop": stored_side, "max_crop": stored_side}
+    batch = max(declared_shape(training.net, layer)[0], 1) * s.iter_size
+    draft.net |= {"batch": batch, "subdivisions": s.iter_size}
+    draft.net |= _schedule(path, s) | _optimizer(path, s, batch) | _run_options(s, seed)
     return Recipe(draft, dataset)

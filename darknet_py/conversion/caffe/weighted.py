@@ -1,104 +1,90 @@
-"""Caffe's layers that have weights, as sections of a cfg."""
+"""Converters of the layers that multiply by a matrix of weights."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from darknet_py.conversion.caffe.job import Job, combine, pair, side_keys
+from darknet_py.arrays import Host
+from darknet_py.conversion.caffe.builder import Builder, both_sides, side_keys, stated
 from darknet_py.conversion.draft import Options
-from darknet_py.device import BATCHNORM_EPSILON
 from darknet_py.errors import DarknetError
 
 
-def _weighted(j: Job, name: str, options: Options, p: Any, shape: tuple[int, ...]) -> int:
-    options |= {"activation": "linear"} | j.rates(0, 1 if p.bias_term else None)
-    j.add(name, options)  # which checks the sizes
-    weights = j.array(0, shape, p, "weight_filler", None)
-    weights = weights.T if weights is not None and getattr(p, "transpose", False) else weights
-    return j.draft.amend({}, j.array(1, (p.num_output,), p, "bias_filler", 0) if p.bias_term else None, weights)
+def _add_weighted(
+    b: Builder, name: str, options: Options, p: Any, shape: tuple[int, ...], transposed: bool = False,
+    after: int | None = None,
+) -> int:  # fmt: skip
+    """`p` is the layer's options, and `shape` that of its weights in Caffe."""
+    options |= {"activation": "linear"}
+    shares_all = name != "deconvolutional" and len(b.shared_names) == (2 if p.bias_term else 1)
+    key = (name, shape, transposed, *b.shared_names)
+    owner = b.conversion.owners.get(key) if shares_all else None
+    options |= b.rates(0, 1 if p.bias_term else None) if owner is None else {"share_index": owner}
+    index = b.add(name, options, after=after)  # first, since this checks the sizes
+    weights = b.array(0, shape, stated(p, "weight_filler"))
+    biases = b.vector(1, p.num_output, stated(p, "bias_filler"), 0) if p.bias_term else None
+    if shares_all:
+        b.uses_share_index = True
+        b.conversion.owners.setdefault(key, index)
+        b.conversion.sharing_sections.add(index)
+    if owner is not None:
+        return index
+    return b.draft.amend({}, biases, weights.T if transposed and weights is not None else weights)
 
 
-def convolution(j: Job) -> int:
-    p, turned = j.layer.convolution_param, j.node.kind == "deconvolution"
-    size, (dilation, across), groups = (
-        pair(p, "kernel_size", "kernel", 0),
-        pair(p, "dilation", "", 1),
-        max(p.group, 1),
-    )
-    if dilation != across or j.rank != 4 or j.axis(p.axis, 1) != 1:
+def _window(b: Builder) -> tuple[Options, tuple[int, int]]:
+    """The keys of a convolution's window, and its height and width."""
+    p = b.layer.convolution_param
+    size = both_sides(p, "kernel_size", "kernel", 0)
+    dilation, dilation_across = both_sides(p, "dilation", "", 1)
+    if dilation != dilation_across or b.axes != 4 or b.axis(p.axis) != 1:
         raise DarknetError("must be over an image, with one dilation")
-    options: Options = {
-        "filters": p.num_output,
-        **side_keys("size", size),
-        **side_keys("stride", pair(p, "stride", "stride", 1)),
-    }
-    options |= side_keys("padding", pair(p, "pad", "pad", 0), apart=dilation > 1)
-    options |= {"dilation": dilation if dilation != 1 else None, "groups": p.group if p.group != 1 else None}
-    shape = (j.shape.c, p.num_output // groups) if turned else (p.num_output, j.shape.c // groups)
-    return _weighted(j, "deconvolutional" if turned else "convolutional", options, p, (*shape, *size))
+    options = side_keys("size", size) | side_keys("stride", both_sides(p, "stride", "stride", 1))
+    options |= side_keys("padding", both_sides(p, "pad", "pad", 0), apart=dilation > 1)
+    options["dilation"] = dilation if dilation != 1 else None
+    return options, size
 
 
-def inner_product(j: Job) -> int:
-    p = j.layer.inner_product_param
-    j.axis(p.axis, 1)
-    j.rank, shape = 2, (p.num_output, j.shape.flat.c)
-    return _weighted(j, "connected", {"output": p.num_output}, p, shape[::-1] if p.transpose else shape)
+def convolution(b: Builder) -> int:
+    """And Deconvolution, and the forks' depthwise convolutions."""
+    p = b.layer.convolution_param
+    window, size = _window(b)
+    groups = b.shape.c if b.node.kind == "convolutiondepthwise" else p.group
+    if groups < 1:
+        raise DarknetError("needs a group of at least 1")
+    options: Options = {"filters": p.num_output, **window, "groups": groups if groups != 1 else None}
+    if b.node.kind == "deconvolution":
+        return _add_weighted(b, "deconvolutional", options, p, (b.shape.c, p.num_output // groups, *size))
+    return _add_weighted(b, "convolutional", options, p, (p.num_output, b.shape.c // groups, *size))
 
 
-def batch_norm(j: Job) -> int:
-    p, c = j.layer.batch_norm_param, j.shape.c
-    mean, variance, count = (
-        j.array(i, (size,), p, "", usual) for i, (size, usual) in enumerate([(c, 0), (c, 1), (1, 1)])
-    )
-    assert mean is not None and variance is not None and count is not None
-    mean, variance = (array / (float(count[0]) or math.inf) for array in (mean.astype(float), variance.astype(float)))
-    if (variance := variance + p.eps).min() <= 0:
-        raise DarknetError("has a variance that is not above 0")
-    fixed: Options = {"activation": "linear", "lr_mult": (0, 0)}
-    if j.training and p.use_global_stats:
-        return j.add("batchnorm", fixed | {"normalize": 0, "dont_update": 1}, -mean / variance**0.5, variance**-0.5)
-    variance -= BATCHNORM_EPSILON
-    before = j.follows("convolutional", "deconvolutional", "connected")
-    if before and not before.get("batch_normalize") and not j.training:  # a solver has rates for each of the arrays
-        biases, weights = j.draft.entries[-1].arrays
-        arrays = [None, None, mean - (0 if biases is None else biases), variance]
-        arrays.insert(1 if j.draft.entries[-1].name == "connected" else 4, weights)
-        return j.draft.amend({"batch_normalize": 1, "lr_mult": None, "decay_mult": None}, *arrays, note=j.layer.name)
-    return j.add("batchnorm", fixed, None, None, mean, variance)
+def im2col(b: Builder) -> int:
+    """A convolution with a fixed filter for each channel and each cell of the window, that picks out that cell."""
+    window, (height, width) = _window(b)
+    cells = height * width
+    options: Options = {"filters": b.shape.c * cells, **window, "groups": b.shape.c}
+    b.add("convolutional", options | {"activation": "linear", "dont_update": 1})  # first, since this checks the sizes
+    weights: Host = np.tile(np.eye(cells, dtype=np.float32), (b.shape.c, 1))
+    return b.draft.amend({}, None, weights)
 
 
-def scale(j: Job) -> int:
-    """And Bias."""
-    scales, c = j.node.kind == "scale", j.shape.c
-    p = j.layer.scale_param if scales else j.layer.bias_param
-    if len(j.node.bottoms) == 2:
-        other = j.node.bottoms[1].layer
-        j.axis(p.axis, 0)
-        if scales and p.bias_term:
-            raise DarknetError("has both a second input and a bias, which is not supported")
-        if not scales or j.draft.shape(other) == j.shape:
-            return combine(j, j.source, other, "sam" if scales else "shortcut", {})
-        return j.add("scale_channels", {"from": j.source}, after=other)
-    if p.num_axes not in (0, 1) or (p.num_axes and j.axis(p.axis, 1) != 1):
-        raise DarknetError("must have one number, or one for each channel")
-    if not p.num_axes and j.training:
-        raise DarknetError("has one number for all channels, which cannot be trained")
-    shape, biased = (c if p.num_axes else 1,), not scales or p.bias_term
-    gains = j.array(0, shape, p, "filler", 1) if scales else None
-    biases = j.array(int(scales), shape, p, "bias_filler" if scales else "filler", 0) if biased else None
-    biases, gains = (None if array is None else np.resize(array, c) for array in (biases, gains))
-    rates = j.rates(0 if scales else None, int(scales) if biased else None)
-    before = j.follows("convolutional", "deconvolutional", "connected", "batchnorm")
-    if before and len(arrays := list(j.draft.entries[-1].arrays)) >= 4:
-        at = 2 if j.draft.entries[-1].name == "connected" else 1
-        if arrays[0] is None and arrays[at] is None:  # a BatchNorm that has had no Scale yet
-            arrays[0], arrays[at] = biases, gains
-            return j.draft.amend(rates if len(arrays) == 4 else {}, *arrays, note=j.layer.name)
-    return j.add("batchnorm", {"normalize": 0, "activation": "linear"} | rates, biases, gains)
+def inner_product(b: Builder) -> int:
+    p = b.layer.inner_product_param
+    b.axis(p.axis, [1])
+    b.axes = 2
+    shape = (b.shape.flat.c, p.num_output) if p.transpose else (p.num_output, b.shape.flat.c)
+    return _add_weighted(b, "connected", {"output": p.num_output}, p, shape, p.transpose)
 
 
-def prelu(j: Job) -> int:
-    p = j.layer.prelu_param
-    slopes = j.array(0, (1 if p.channel_shared else j.shape.c,), p, "filler", 0.25)
-    return j.add("activation", {"activation": "prelu", "shared": p.channel_shared or None} | j.rates(0), slopes)
+def embed(b: Builder) -> int:
+    """A 1x1 convolution of one-hot vectors. Its channels then become Caffe's last axis."""
+    p = b.layer.embed_param
+    if b.axes > 3:
+        raise DarknetError("must read at most 3 axes, since it adds one")
+    indexes = b.permute(b.source, [0, 3, 1, 2])  # the width is 1, and becomes the one channel
+    one_hot = b.add("one_hot", {"classes": p.input_dim}, after=indexes)
+    options: Options = {"filters": p.num_output, "size": 1}
+    vectors = _add_weighted(b, "convolutional", options, p, (p.input_dim, p.num_output), transposed=True, after=one_hot)
+    order = {1: [0, 1, 2, 3], 2: [0, 2, 1, 3], 3: [0, 2, 3, 1]}[b.axes]
+    b.axes += 1
+    return b.permute(vectors, order)

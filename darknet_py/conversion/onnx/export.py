@@ -8,6 +8,7 @@ from darknet_py.cfg import Section
 from darknet_py.conversion.onnx.graph import Graph
 from darknet_py.conversion.onnx.heads import HEADS
 from darknet_py.conversion.onnx.layers import EXPORTERS
+from darknet_py.data.settings import PREPROCESSING_KEYS
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, write_new
 from darknet_py.network import output_layers
@@ -15,7 +16,6 @@ from darknet_py.network.budget import weight_bytes
 from darknet_py.network.parser import build_network, load_names, outline_network
 
 MAX_BYTES = 2**31 - (64 << 20)  # protobuf's limit, less room for the graph
-PREPROCESSING = "pixel_scale", "mean", "deviation", "bgr", "crop_fraction", "interpolation", "letter_box"
 
 
 def export_onnx(
@@ -56,7 +56,7 @@ def export_onnx(
         ]
         outputs[g.Concat(*boxes, axis=1, result="boxes")] = [count, 4]
         outputs[g.Concat(*padded, axis=1, result="scores")] = [count, classes]
-    facts = {key: net.section.word(key) for key in PREPROCESSING if net.section.word(key)}
+    facts = {key: net.section.word(key) for key in PREPROCESSING_KEYS if net.section.word(key)}
     facts |= {"names": json.dumps(net.names)} if net.names else {}
     write_new({out: g.model({"input": [net.shape.c, *net.shape[1:3]]}, outputs, facts).SerializeToString()})
     return out

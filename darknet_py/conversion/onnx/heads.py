@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from darknet_py.conversion.onnx.caffe_layers import detection_output
 from darknet_py.conversion.onnx.graph import Graph
 from darknet_py.conversion.onnx.layers import softmaxes
 
@@ -69,6 +70,7 @@ def detection(g: Graph, l: Any, x: str) -> Head:
     return output, boxes, g.Mul(g.shaped(g.cut(rest, 1, 0, count), count, 1), each)
 
 
-HEADS: dict[str, Callable[[Graph, Any, str], Head]] = {
-    "yolo": yolo, "Gaussian_yolo": yolo, "region": region, "detection": detection
+HEADS: dict[str, Callable[..., Head]] = {
+    "yolo": yolo, "Gaussian_yolo": yolo, "region": region, "detection": detection,
+    "detection_output": detection_output,
 }  # fmt: skip

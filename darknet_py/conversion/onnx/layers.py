@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from darknet_py.arrays import Host
-from darknet_py.conversion.onnx.graph import Graph
+from darknet_py.conversion.onnx.caffe_layers import CAFFE_EXPORTERS
+from darknet_py.conversion.onnx.graph import Graph, pool_attributes
 from darknet_py.device import BATCHNORM_EPSILON, Formula
 from darknet_py.device.backend import host
 from darknet_py.layers.functions import FunctionLayer, PreluLayer
@@ -100,9 +101,7 @@ def local(g: Graph, l: Any, x: str) -> str:
 
 
 def _pooling(l: Any) -> dict[str, Any]:
-    win = l.window
-    far = [max(0, (l.out_shape[i] - 1) * win[i] + win.size - l.in_shape[i] - win.pad) for i in (1, 2)]
-    return {"kernel_shape": [win.size] * 2, "strides": win[1:3], "pads": [win.pad, win.pad, *far]}
+    return pool_attributes(l.window, l.in_shape, l.out_shape)
 
 
 def local_avgpool(g: Graph, l: Any, x: str) -> str:
@@ -214,6 +213,7 @@ EXPORTERS: dict[str, Callable[..., str]] = {
     **{f.__name__: f for f in (convolutional, deconvolutional, connected, local, local_avgpool, activation, batchnorm)},
     **{f.__name__: f for f in (lrn, mvn, crop, route, shortcut, upsample, reorg, softmax)},
     **dict.fromkeys(("sam", "scale_channels"), lambda g, l, factors, x: _activate(g, l, g.Mul(x, factors))),
+    **CAFFE_EXPORTERS,
     "maxpool": lambda g, l, x: g.MaxPool(x, **_pooling(l)),
     "avgpool": lambda g, l, x: g.GlobalAveragePool(x),
     "reorg3d": lambda g, l, x: g.SpaceToDepth(x, blocksize=l.stride),

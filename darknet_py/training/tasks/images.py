@@ -41,7 +41,8 @@ class ImageTask:
         sixteen_bits = has_sixteen_bits(self.train)
         if sixteen_bits:
             fit_pixel_range(net, self.train)
-        return load_ahead(batches, as_bytes=net.input_gpu is not None and not sixteen_bits)
+        fits_bytes = not sixteen_bits and net.preprocessing.mean_image is None
+        return load_ahead(batches, as_bytes=net.input_gpu is not None and fits_bytes)
 
     def readable_image(self, net: Network, first: int) -> tuple[int, Host]:
         """Image `first`, or the next one that can be read: one bad file must not end a long run."""
@@ -67,9 +68,16 @@ class ImageTask:
         if net.time_steps > 1:
             raise net.section.error("time_steps", "needs sequences. [rows] makes one of an image; or use train_batch")
 
+        def place(image: Host, out: Host, draws: list[float]) -> None:
+            augment(resample(image, out, fit, net.preprocessing, cut=False), out, fit, net.augmentation, draws)
+
         def draw(wanted: int, out: Host, draws: list[float]) -> int:
             row, image = self.readable_image(net, wanted)
-            augment(resample(image, out, fit, net.preprocessing, cut=False), out, fit, net.augmentation, draws)
+            place(image, out, draws)
+            if net.preprocessing.mean_image is not None:  # it is cropped and mirrored along, as in Caffe
+                mean = np.empty_like(out)
+                place(net.preprocessing.mean_image, mean, draws)
+                out -= mean
             return row
 
         def batch(_: int, seen: int, own: range) -> Batch[Mixture]:
