@@ -11,13 +11,14 @@ from darknet_py.cfg import Section
 from darknet_py.cli.common import open_network
 from darknet_py.cli.sources import watch
 from darknet_py.conversion.named import find_model
-from darknet_py.data.lists import data_names, read_data_file
+from darknet_py.data.lists import read_data_file
 from darknet_py.data.video import Source
 from darknet_py.errors import DarknetError
 from darknet_py.files import write_new
 from darknet_py.inference.classifier import classifier_fit, classify, predictions, scorer
 from darknet_py.inference.metrics.accuracy import validate_classifier
 from darknet_py.network import Network
+from darknet_py.network.class_names import use_data_names
 from darknet_py.network.parser import load_network
 from darknet_py.network.weights import write_weights
 
@@ -25,7 +26,7 @@ from darknet_py.network.weights import write_weights
 def open_with_data(args: Namespace) -> tuple[Network, Section]:
     net = open_network(args)
     options = read_data_file(Path(args.data)) if args.data else Section("", Path(), 0)
-    net.names = data_names(options, "names", "labels") or net.names
+    use_data_names(net, options)
     return net, options
 
 

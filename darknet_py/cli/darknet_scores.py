@@ -11,10 +11,8 @@ import numpy as np
 
 from darknet_py.boxes import iou_table
 from darknet_py.cli.darknet_detector import open_detector
-from darknet_py.data.images import complain
-from darknet_py.data.lists import split_lists
 from darknet_py.data.outputs import file_name_for, make_folder, make_way, write_text
-from darknet_py.data.reader import read_box_dataset
+from darknet_py.data.reader import read_box_dataset, read_pictures, validation_split
 from darknet_py.errors import DarknetError
 from darknet_py.inference.batches import readable, run_images, run_split
 from darknet_py.inference.classifier import class_name
@@ -120,10 +118,7 @@ def write_results(args: Namespace) -> None:
     """Every detection in the validation images, as PASCAL VOC's or COCO's tools read them."""
     net, options = open_detector(args)
     is_coco = options.choice("eval", "voc", {"voc": False, "coco": True})
-    problems = list[str]()
-    train, valid = split_lists(options, False, problems)
-    complain(problems)
-    files = valid or train
+    files = validation_split(read_pictures(args.data, training=False)).files() or []
     folder = options.output_folder("results") or Path("results")
     make_folder(folder)
     answers = run_images(net, files, len(files), detector_fit(net), finder(net, LOWEST, NMS))

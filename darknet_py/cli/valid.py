@@ -1,26 +1,23 @@
 from argparse import Namespace
 
 from darknet_py.cli.common import open_network, print_json, print_table
-from darknet_py.inference.classifier import class_name
 from darknet_py.inference.metrics.accuracy import Accuracy
+from darknet_py.inference.metrics.classes import name_of
 from darknet_py.inference.metrics.mean_ap import MeanAP
-from darknet_py.inference.metrics.validate import validate
-from darknet_py.network import Network
+from darknet_py.inference.metrics.validate import evaluate
 
 TABLE_ONLY = "confusion", "ap50_95", "objects"
 MATRIX_CLASSES = 25  # with more, the matrix would not fit a screen
 
 
-def _print_accuracy(net: Network, result: Accuracy) -> None:
+def _print_accuracy(names: list[str], result: Accuracy) -> None:
     print(f"{result.images} images: top-1 {result.top1:.2%}, top-5 {result.top5:.2%}\n")
     classes = sorted({i for pair in result.confusion for i in pair})
     if len(classes) <= MATRIX_CLASSES:
-        rows = [[f"{i} {class_name(net, i)}", *(result.confusion[i, j] or "." for j in classes)] for i in classes]
+        rows = [[f"{i} {name_of(names, i)}", *(result.confusion[i, j] or "." for j in classes)] for i in classes]
         print_table([["true \\ best", *classes], *rows])
     else:
-        mistakes = [
-            (class_name(net, i), class_name(net, j), n) for (i, j), n in result.confusion.most_common() if i != j
-        ]
+        mistakes = [(name_of(names, i), name_of(names, j), n) for (i, j), n in result.confusion.most_common() if i != j]
         print_table([("true", "mistaken for", "images"), *mistakes[:MATRIX_CLASSES]], left=(0, 1))
 
 
@@ -33,11 +30,11 @@ def _print_mean_ap(result: MeanAP) -> None:
 def valid(args: Namespace) -> None:
     """Score weights on a data set."""
     net = open_network(args)
-    result = validate(net, args.data)
+    result, names = evaluate(net, args.data)
     if args.json:
         print_json({key: value for key, value in result._asdict().items() if key not in TABLE_ONLY})
     elif isinstance(result, Accuracy):
-        _print_accuracy(net, result)
+        _print_accuracy(names, result)
     elif isinstance(result, MeanAP):
         _print_mean_ap(result)
     else:

@@ -13,7 +13,7 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.data.dataset import Dataset, Split, whole_split
 from darknet_py.data.images import is_visible
-from darknet_py.data.names import read_names
+from darknet_py.data.names import is_run_names, read_names
 from darknet_py.errors import DarknetError
 from darknet_py.files import reporting
 
@@ -29,9 +29,11 @@ def read_idx(path: Path, dimensions: tuple[int, ...]) -> Host:
             if magic[:3] != b"\0\0\x08" or magic[3:] not in [bytes([count]) for count in dimensions]:
                 raise DarknetError(f"{path} is not an IDX file of bytes in {dimensions[0]} dimensions")
             shape = struct.unpack(f">{magic[3]}I", file.read(4 * magic[3]))
-            size, start = math.prod(shape), 0 if packed else file.tell()
-            while packed and unpacked.tell() <= size and (block := file.read(1 << 20)):
-                unpacked.write(block)
+            size = math.prod(shape)
+            start = 0 if packed else file.tell()
+            while packed and unpacked.tell() <= size:  # no further, however much the file would unpack to
+                if not unpacked.write(file.read(1 << 20)):
+                    break
         except (EOFError, struct.error, zlib.error):
             raise DarknetError(f"{path} is cut off or damaged") from None
         if not size or size != (unpacked.tell() if packed else path.stat().st_size - start):
@@ -50,7 +52,8 @@ def _split(files: list[Path]) -> Split | None:
     if len({IMAGES.sub(r"\1", file.name) for file in files}) > 1:
         raise DarknetError(f"{files[0].parent} holds several data sets: {', '.join(file.name for file in files)}")
     path = files[0].with_name(IMAGES.sub(r"\1labels\g<2>1\3", files[0].name))
-    images, labels = read_idx(files[0], (3, 4)), read_idx(path, (1,))
+    images = read_idx(files[0], (3, 4))
+    labels = read_idx(path, (1,))
     if len(images) != len(labels):
         raise DarknetError(f"{files[0]} has {len(images)} images, but {path} has {len(labels)} labels")
     return whole_split(images, labels.astype(np.int32))
@@ -59,10 +62,14 @@ def _split(files: list[Path]) -> Split | None:
 def read_idx_folder(folder: Path) -> Dataset:
     files = find_idx(folder)
     tests = [file for file in files if re.search("t10k|test|val", file.name)]
-    train, valid = _split([file for file in files if file not in tests]), _split(tests)
+    train = _split([file for file in files if file not in tests])
+    valid = _split(tests)
     classes = 1 + max(int(split.labels.max()) for split in (train, valid) if split)
     found = sorted(folder.glob("[!.]*.names"))
+    found = [path for path in found if not is_run_names(path)] or found
     names = read_names(found[0]) if len(found) == 1 else []
     if 0 < len(names) < classes:
         raise DarknetError(f"{found[0]} has {len(names)} names, but the labels run up to {classes - 1}")
-    return Dataset(folder, train, valid, len(names) or classes, names, inputs={path.resolve() for path in found})
+    inputs = {path.resolve() for path in found}
+    source = found[0] if names else None
+    return Dataset(folder, train, valid, len(names) or classes, names, inputs=inputs, class_source=source)

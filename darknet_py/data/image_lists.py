@@ -6,11 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from darknet_py.data.dataset import MAX_CLASSES, Dataset, whole_split
-from darknet_py.data.images import SUFFIXES, complain
-from darknet_py.errors import DarknetError
+from darknet_py.data.images import SUFFIXES
 from darknet_py.files import find_file, read_lines, search_folders
 
 MAX_LINE = 4096  # characters. No path is longer, and LABELLED would be slow on a line that is
@@ -36,6 +32,11 @@ def split_entry(line: str) -> tuple[str, str]:
         return line, ""
     match = LABELLED.fullmatch(line)
     return (match["path"], match["label"]) if match else (line, "")
+
+
+def is_image_list(path: Path) -> bool:
+    lines = read_lines(path)[:2]  # the first may be a header
+    return any(has_image_suffix(split_entry(line)[0]) for _, line in lines)
 
 
 def moved_prefix(name: str, folder: Path, suits: Callable[[str], bool]) -> str:
@@ -77,21 +78,3 @@ def read_image_list(path: Path, problems: list[str], root: Path | None = None) -
         else:
             problems.append(f"{path}:{number}: there is no file {name[:300]}")
     return entries
-
-
-def read_labelled_lists(train: Path, valid: Path | None = None, root: Path | None = None) -> Dataset:
-    """Lists of `path label`, whose labels are numbers from 0. Paths are looked for in `root` first."""
-    problems: list[str] = []
-    splits = []
-    for path in [train, valid] if valid else [train]:
-        entries = read_image_list(path, problems, root)
-        for entry in entries:
-            if not (entry.label.isdecimal() and len(entry.label) < 9 and int(entry.label) < MAX_CLASSES):
-                problems.append(f"{path}:{entry.number}: expected a path and a class from 0 to {MAX_CLASSES - 1}")
-        complain(problems)
-        if not entries:
-            raise DarknetError(f"{path} lists no images")
-        labels = np.array([int(entry.label) for entry in entries], np.int32)
-        splits.append(whole_split([entry.file for entry in entries], labels))
-    classes = 1 + max(int(split.labels.max()) for split in splits)
-    return Dataset(train, splits[0], splits[1] if valid else None, classes)

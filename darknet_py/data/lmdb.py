@@ -19,7 +19,10 @@ _open = weakref.WeakValueDictionary[Path, "Records"]()  # a process may open a d
 
 class Records:
     def __init__(self, path: Path) -> None:
-        self.path, self.lmdb, self.keys, labels = path, extra("lmdb", "caffe"), list[bytes](), []
+        self.path = path
+        self.lmdb = extra("lmdb", "caffe")
+        self.keys: list[bytes] = []
+        labels = []
         try:
             self.database = self.lmdb.open(str(path), readonly=True, lock=False, readahead=False)
             pages = self.database.info()["last_pgno"] + 1
@@ -42,9 +45,11 @@ class Records:
         return len(self.keys)
 
     def __getitem__(self, index: int) -> Picture:
+        key = self.keys[index]
         with self.database.begin() as transaction:
-            datum = self._datum(key := self.keys[index], transaction.get(key))
-        name, (c, h, w) = f"record {key!r} of {self.path}", (datum.channels, datum.height, datum.width)
+            datum = self._datum(key, transaction.get(key))
+        name = f"record {key!r} of {self.path}"
+        c, h, w = datum.channels, datum.height, datum.width
         if datum.encoded:
             channels = 1 if c == 1 else 3
             return fit_channels(decode_image(datum.data, channels, name), channels)

@@ -1,82 +1,145 @@
-"""Opens whichever kind of data set a path holds."""
+"""Opens whichever kind of data set a path holds, and says what it found. Every verb comes through here."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from darknet_py.arrays import Host
 from darknet_py.cfg import read_sections
-from darknet_py.data.dataset import Dataset, Split, whole_split
-from darknet_py.data.folders import read_class_folders, split_folder
+from darknet_py.data.box_data import read_box_data
+from darknet_py.data.class_data import read_class_data
+from darknet_py.data.dataset import Dataset, Split
 from darknet_py.data.idx import find_idx, read_idx_folder
-from darknet_py.data.image_lists import read_labelled_lists, split_entry
-from darknet_py.data.images import complain
-from darknet_py.data.labels import read_box_folder, read_box_lists
-from darknet_py.data.lists import read_classifier_lists, read_data_file, split_lists
+from darknet_py.data.image_data import read_image_data
+from darknet_py.data.layout import find_layout
+from darknet_py.data.layout.parts import Kind, Layout
 from darknet_py.data.lmdb import is_lmdb, read_lmdbs
+from darknet_py.data.names import shown
 from darknet_py.data.scenes import scenes
+from darknet_py.data.splits import HELD_OUT, hold_out_by_hash, hold_out_by_position, separate
 from darknet_py.errors import DarknetError, log
-from darknet_py.files import PathLike, read_lines, read_text, shipped
+from darknet_py.files import PathLike, read_text, shipped
 
-Source = PathLike | Dataset | None
+Source = PathLike | Dataset | None  # None is the sample
+
+READERS: dict[Kind, Callable[[Layout, bool], Dataset]] = {
+    "classes": read_class_data,
+    "boxes": read_box_data,
+    "images": read_image_data,
+}
 
 
 def _sample() -> Dataset:
     log.info("No data set was given, so this uses the Fashion-MNIST sample in %s.", shipped("data"))
-    return read_idx_folder(shipped("data"))
+    sample = read_idx_folder(shipped("data"))
+    sample.is_sample = True
+    return sample
+
+
+def _read(data: Source, kind: Kind, training: bool) -> Dataset:
+    """Without `training`, the training images may be left unread."""
+    if isinstance(data, Dataset):
+        return data
+    if data is None:
+        return scenes(_sample()) if kind == "boxes" else _sample()
+    path = Path(data)
+    if kind != "boxes" and is_lmdb(path):
+        return read_lmdbs(path, None)
+    if kind != "boxes" and path.is_dir() and find_idx(path):
+        return read_idx_folder(path)
+    return READERS[kind](find_layout(path, kind), training)
 
 
 def read_dataset(data: Source, training: bool) -> Dataset:
     """Images with a class each."""
-    if data is None:
-        return _sample()
-    if isinstance(data, Dataset):
-        return data
-    if is_lmdb(path := Path(data)):
-        return read_lmdbs(path, None)
-    if path.is_dir():
-        return read_idx_folder(path) if find_idx(path) else read_class_folders(path)
-    lines = read_lines(path)[:2]
-    if lines and "=" not in lines[-1][1] and split_entry(lines[-1][1])[1].isdecimal():
-        return read_labelled_lists(path)
-    return read_classifier_lists(path, training)
+    dataset = _read(data, "classes", training)
+    if training and dataset.sorted_names and dataset.classes == 1:
+        raise DarknetError(
+            f"{dataset.path} has one class, {dataset.names[0]}, and a classifier needs two to tell apart"
+        )
+    return dataset
 
 
 def read_box_dataset(data: Source, training: bool) -> Dataset:
     """Images with boxes."""
-    if isinstance(data, Dataset):
-        return data
-    if data is None:
-        return scenes(_sample())
-    return read_box_folder(path) if (path := Path(data)).is_dir() else read_box_lists(path, training)
+    return _read(data, "boxes", training)
 
 
 def read_pictures(data: Source, training: bool) -> Dataset:
     """Images, whether they have labels or not."""
-    if (
-        data is None
-        or isinstance(data, Dataset)
-        or is_lmdb(Path(data))
-        or (Path(data).is_dir() and find_idx(Path(data)))
-    ):
-        return read_dataset(data, training)
-    path, problems = Path(data), list[str]()
-    found = split_folder(path) if path.is_dir() else split_lists(read_data_file(path), training, problems)
-    complain(problems)
-    train, valid = (whole_split(files, np.zeros(len(files), int)) if files else None for files in found)
-    return Dataset(path, train, valid, 0)
+    return _read(data, "images", training)
+
+
+def _class_names(data: Dataset, numbers: set[int]) -> list[str]:
+    return [data.names[i] if i < len(data.names) else str(i) for i in sorted(numbers)]
+
+
+def _warn_of_absent_classes(data: Dataset, train: Split, valid: Split) -> None:
+    trained = set(np.unique(train.class_numbers()).tolist())
+    scored = set(np.unique(valid.class_numbers()).tolist())
+    for absent, which in ((scored - trained, "training"), (trained - scored, "validation")):
+        if absent:
+            log.warning("%s: the %s set has none of: %s", data.path, which, shown(_class_names(data, absent)))
+
+
+def _classes_text(data: Dataset) -> str:
+    noun = "class" if data.classes == 1 else "classes"
+    return f"{data.classes} {noun}, " if data.classes else ""
+
+
+def _show_sources(data: Dataset) -> None:
+    if data.split_source and data.valid:
+        log.info("The splits of %s are from %s.", data.path, data.split_source)
+    if data.names:
+        source = f", from {data.class_source}" if data.class_source else ""
+        log.info("The classes%s: %s.", source, shown(data.names))
+
+
+def training_splits(data: Dataset, by_position: bool = False) -> tuple[Split, Split | None]:
+    """The training and the validation images. `by_position` is the split of a run in state format 1."""
+    if not data.train:
+        raise DarknetError(f"{data.path} has validation images only, and none to train on")
+    if data.chosen:
+        return data.chosen
+    _show_sources(data)
+    train, valid = (data.train, data.valid) if by_position else separate(data, data.train)
+    if valid:
+        _warn_of_absent_classes(data, train, valid)
+    elif train.size >= HELD_OUT:
+        held = hold_out_by_position(train) if by_position else hold_out_by_hash(train, data.path)
+        if held.any():
+            log.info("%s has no validation set, so about a tenth of its images are held out.", data.path)
+            valid = train.subset(held)
+            train = train.subset(~held)
+    scored = set((valid.files() if valid else None) or [])
+    unused = len(set(data.test) - scored)
+    rest = f" {unused} test images are left out." if unused else ""
+    count = valid.size if valid else 0
+    log.info("%s%d images to train on and %d to validate.%s", _classes_text(data), train.size, count, rest)
+    data.chosen = train, valid
+    return data.chosen
+
+
+def validation_split(data: Dataset) -> Split:
+    _show_sources(data)
+    if data.valid:
+        return data.valid
+    assert data.train
+    log.info("%s has no validation set, so all of its images are scored, even any that were trained on.", data.path)
+    return data.train
 
 
 def backup_folder(data: PathLike | None) -> Path | None:
     """Where a .data file, under whatever name, says that runs go."""
-    if not data or not (path := Path(data)).is_file():
+    if not data or not Path(data).is_file():
         return None
     try:
-        return read_sections(path)[0].output_folder("backup")
+        return read_sections(Path(data))[0].output_folder("backup")
     except DarknetError:
-        if path.suffix.lower() == ".data":
+        if Path(data).suffix.lower() == ".data":
             raise
-        return None  # a text to learn from
+        return None  # another kind of data set, or a text to learn from
 
 
 def read_bytes(data: PathLike | None) -> Host:
@@ -85,38 +148,8 @@ def read_bytes(data: PathLike | None) -> Host:
         sample = _sample()
         assert sample.train
         text = " ".join(sample.names[label] for label in sample.train.labels)
-    elif "\ufffd" in (text := read_text(Path(data))) or "\0" in text:
+    else:
+        text = read_text(Path(data))
+    if "\ufffd" in text or "\0" in text:
         raise DarknetError(f"{data} is not UTF-8 text. If it is the right file, save it as UTF-8")
     return np.frombuffer(text.encode(), np.uint8)
-
-
-def _compare_classes(data: Dataset, *splits: Split) -> None:
-    labels = (
-        np.concatenate(list(split.labels))[:, 4] if split.labels.dtype == object else split.labels for split in splits
-    )
-    train, valid = ({int(label) for label in np.unique(values)} for values in labels)
-    for missing, which in ((valid - train, "training"), (train - valid, "validation")):
-        if names := [data.names[i] if i < len(data.names) else str(i) for i in sorted(missing)]:
-            log.warning("%s: the %s set has none of: %s", data.path, which, ", ".join(names[:20]))
-
-
-def training_splits(data: Dataset) -> tuple[Split, Split | None]:
-    if not data.train:
-        raise DarknetError(f"{data.path} has validation images only, and none to train on")
-    if data.valid:
-        _compare_classes(data, data.train, data.valid)
-    if data.valid or data.train.size < 10:
-        return data.train, data.valid
-    # Counting in the order of the classes gives each its share, however the images were listed.
-    labels = data.train.labels
-    order = np.argsort(labels, kind="stable") if labels.dtype != object else np.arange(len(labels))
-    log.info("%s has no validation set, so every tenth image is held out.", data.path)
-    return data.train.subset(np.delete(order, np.s_[9::10])), data.train.subset(order[9::10])
-
-
-def validation_split(data: Dataset) -> Split:
-    if data.valid:
-        return data.valid
-    assert data.train
-    log.info("%s has no validation set, so all of its images are scored, even any that were trained on.", data.path)
-    return data.train

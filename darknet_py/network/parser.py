@@ -7,7 +7,6 @@ import numpy as np
 
 from darknet_py.arrays import Shape
 from darknet_py.cfg import Section, read_cfg, suggest
-from darknet_py.data.names import find_names, read_names
 from darknet_py.data.settings import read_augmentation, read_preprocessing
 from darknet_py.device import Hyperparameters, Memory
 from darknet_py.device.backend import Tally, open_device, read_gpu_options
@@ -16,8 +15,9 @@ from darknet_py.files import PathLike
 from darknet_py.layers import LAYER_TYPES, UNSUPPORTED
 from darknet_py.layers.head import HeadLayer
 from darknet_py.layers.recurrent import RecurrentLayer
-from darknet_py.network import Network, output_layers
+from darknet_py.network import Network
 from darknet_py.network.budget import check_memory
+from darknet_py.network.class_names import load_names
 from darknet_py.network.fresh import note_fresh_weights
 from darknet_py.network.ignored_keys import report_keys
 from darknet_py.network.resize import locate, nearest_sizes, resize_input, resize_network, setup_for
@@ -106,12 +106,6 @@ def build_network(
         net.dev.push(p.values, p.values_gpu)
     if weights is None:
         note_fresh_weights(net)
-
-
-def load_names(net: Network, weights: PathLike | None, names: PathLike | None) -> None:
-    classes = net.heads[0].classes if net.heads else output_layers(net)[0].out_shape.flat.c
-    if names := names or (weights and find_names(Path(weights), net.section.path, classes)):
-        net.names = read_names(Path(names))
 
 
 def load_network(

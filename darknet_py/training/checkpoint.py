@@ -1,8 +1,8 @@
 """A run's `_last.weights`, which is a plain Darknet file, and beside it what else resuming needs.
 
-The state is a NumPy .npz archive without pickles: `facts` holds JSON, and the rest are the optimiser's arrays. It names
-its weights by their SHA-256. A new state waits under another name until its weights are in place, so that one of the
-two always belongs to the weights that are there.
+The state is a NumPy .npz archive without pickles: `facts` holds JSON, `train_marks` and `valid_marks` a hash of each
+image, and the rest are the optimiser's arrays. It names its weights by their SHA-256. A new state waits under another
+name until its weights are in place, so that one of the two always belongs to the weights that are there.
 """
 
 import hashlib
@@ -24,9 +24,11 @@ from darknet_py.network.passes import make_moments
 from darknet_py.network.weights import write_weights
 from darknet_py.training.folder import RunFolder
 from darknet_py.training.own_files import newest, staged
+from darknet_py.training.tasks.task import DataMarks
 
-VERSION = 1
-MAX_FACTS = 1 << 20  # bytes
+VERSION = 2
+MAX_FACTS = 16 << 20  # bytes
+MAX_MARKS = 1 << 30  # bytes
 COUNTERS = "seen", "updates", "adam_updates", "passes"
 DAMAGE = OSError, ValueError, LookupError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error
 
@@ -48,10 +50,22 @@ class Options(NamedTuple):
         return (self.width, self.height) if self.width and self.height else None
 
 
+Description = list[tuple[str, dict[str, str]]]  # the name and the keys of [net] and of each layer
+
+
+class Origin(NamedTuple):
+    """What a run trains, and on what. It is the same in each of the run's checkpoints."""
+
+    options: Options
+    network: Description
+    marks: DataMarks
+    split_by_position: bool
+
+
 class Facts(NamedTuple):
     version: int
-    weights: str
-    method: str
+    weights: str  # their SHA-256
+    method: str  # of the optimiser
     ranks: int
     seen: int
     updates: int
@@ -60,6 +74,14 @@ class Facts(NamedTuple):
     average: float  # of the last few losses
     best: float | None  # merit so far
     options: Options
+    network: Description
+    labels: int  # their mark
+    split_by_position: bool
+
+
+class State(NamedTuple):
+    path: Path
+    facts: Facts
 
 
 def _digest(path: Path | str) -> str:
@@ -76,17 +98,27 @@ def optimizer_arrays(net: Network) -> Iterator[tuple[str, Host, "Gpu | None"]]:
                 yield from ((f"{l.index}.{i}.{j}", *pair) for j, pair in enumerate(pairs))
 
 
-def save_checkpoint(net: Network, run: RunFolder, options: Options, average: float, best: float | None) -> None:
-    counters = [getattr(net, name) for name in COUNTERS]
+def save_checkpoint(net: Network, run: RunFolder, origin: Origin, average: float, best: float | None) -> None:
     with run.own.writing(run.last) as weights:
         write_weights(net, weights, run.last)
         weights.flush()
         facts = Facts(
-            VERSION, _digest(weights.name), net.solver.method.name, net.ranks.count, *counters, average, best, options
-        )  # type: ignore[call-arg]
-        kept = optimizer_arrays(net) if net.adam_updates else ()
-        arrays: dict[str, Any] = {name: net.dev.pull(host, gpu) for name, host, gpu in kept}
-        text = json.dumps(facts._asdict() | {"options": options._asdict()}, default=int)
+            version=VERSION,
+            weights=_digest(weights.name),
+            method=net.solver.method.name,
+            ranks=net.ranks.count,
+            **{name: getattr(net, name) for name in COUNTERS},
+            average=average,
+            best=best,
+            options=origin.options,
+            network=origin.network,
+            labels=origin.marks.labels,
+            split_by_position=origin.split_by_position,
+        )
+        arrays: dict[str, Any] = {"train_marks": origin.marks.train, "valid_marks": origin.marks.valid}
+        if net.adam_updates:
+            arrays |= {name: net.dev.pull(host, gpu) for name, host, gpu in optimizer_arrays(net)}
+        text = json.dumps(facts._asdict() | {"options": origin.options._asdict()}, default=int)
         with run.own.staging(run.state) as file:
             np.savez(file, facts=np.frombuffer(text.encode(), np.uint8), **arrays)
     run.own.commit(run.state)
@@ -103,8 +135,10 @@ def _read_array(archive: zipfile.ZipFile, name: str, kind: str, most_bytes: int)
 
 
 def _typed(record: Any, values: dict[str, Any]) -> Any:
-    if not all(isinstance(values[key], kind) for key, kind in record.__annotations__.items()):
-        raise TypeError
+    """The record, if JSON's values are of the types that it declares."""
+    for key, kind in record.__annotations__.items():
+        if not isinstance(values[key], list if kind == Description else kind):
+            raise TypeError
     return record(**values)
 
 
@@ -114,25 +148,44 @@ def _read_facts(path: Path) -> Facts | None:
             values = json.loads(_read_array(archive, "facts", "u1", MAX_FACTS).tobytes())
         if values["version"] > VERSION:
             raise DarknetError(f"{path} is from a later version of this program. Upgrade to resume it")
-        facts: Facts = _typed(Facts, values | {"options": _typed(Options, Options()._asdict() | values["options"])})
+        if values["version"] == 1:
+            values |= {"network": [], "labels": 0, "split_by_position": True}
+        values["options"] = _typed(Options, Options()._asdict() | values["options"])
+        values["network"] = [(name, dict(keys)) for name, keys in values["network"]]
+        facts: Facts = _typed(Facts, values)
         return facts if facts.ranks > 0 and all(0 <= values[name] < 2**62 for name in COUNTERS) else None
     except DAMAGE:
         return None
 
 
-def find_state(run: RunFolder) -> tuple[Path, Facts] | None:
+def find_state(run: RunFolder) -> State | None:
     """The state that belongs to the run's last weights."""
     if not run.last.is_file():
         raise DarknetError(f"there is no run to resume: {run.last} is missing")
     with reporting(run.last):
         digest = _digest(newest(run.last))
     states = ((path, _read_facts(path)) for path in (staged(run.state), run.state))
-    return next(((path, facts) for path, facts in states if facts and facts.weights == digest), None)
+    return next((State(path, facts) for path, facts in states if facts and facts.weights == digest), None)
+
+
+def _damaged(path: Path, error: Exception) -> DarknetError:
+    return DarknetError(f"{path} is damaged ({error}). Delete it to resume from the weights alone")
+
+
+def read_marks(state: State) -> DataMarks:
+    try:
+        with zipfile.ZipFile(state.path) as archive:
+            train = _read_array(archive, "train_marks", "<u8", MAX_MARKS).ravel()
+            valid = _read_array(archive, "valid_marks", "<u8", MAX_MARKS).ravel()
+    except DAMAGE as error:
+        raise _damaged(state.path, error) from None
+    return DataMarks(train, valid, state.facts.labels)
 
 
 def load_state(net: Network, run: RunFolder) -> Facts | None:
     """Into the host's arrays, after the last weights were loaded."""
-    if not (found := find_state(run)):
+    found = find_state(run)
+    if not found:
         log.warning("No state belongs to %s, so the optimiser starts again from zero.", run.last)
         return None
     path, facts = found
@@ -149,10 +202,8 @@ def load_state(net: Network, run: RunFolder) -> Facts | None:
             for name, array, _ in optimizer_arrays(net) if net.adam_updates else ():
                 if f"{name}.npy" in archive.NameToInfo:  # or else the layer was frozen
                     array[...] = _read_array(archive, name, "<f4", array.nbytes).reshape(array.shape)
-                if (
-                    net.solver.method == Method.SGD and facts.ranks != net.ranks.count
-                ):  # each has a share of the momentum
-                    array *= facts.ranks / net.ranks.count
+                if net.solver.method == Method.SGD and facts.ranks != net.ranks.count:
+                    array *= facts.ranks / net.ranks.count  # each rank has a share of the momentum
     except DAMAGE as error:
-        raise DarknetError(f"{run.state} is damaged ({error}). Delete it to resume from the weights alone") from None
+        raise _damaged(run.state, error) from None
     return facts

@@ -10,7 +10,7 @@ from darknet_py.errors import FileInUseError, log
 from darknet_py.network import Network
 from darknet_py.network.weights import write_weights
 from darknet_py.training.chart import draw_chart
-from darknet_py.training.checkpoint import Options, save_checkpoint
+from darknet_py.training.checkpoint import Origin, save_checkpoint
 from darknet_py.training.distributed.open_mpi import is_open_mpi
 from darknet_py.training.folder import COLUMNS, RunFolder
 from darknet_py.training.own_files import newest, staged
@@ -39,13 +39,13 @@ def _save_interval(seconds_to_save: float) -> float:
 
 
 class Checkpointer:
-    def __init__(self, net: Network, task: Task, run: RunFolder, options: Options, best: float | None, progress: bool):
+    def __init__(self, net: Network, task: Task, run: RunFolder, origin: Origin, best: float | None, progress: bool):
         from tqdm import tqdm
 
         self.net = net
         self.task = task
         self.run = run
-        self.options = options
+        self.origin = origin
         self.best = best  # merit of the best weights
         self.metric_text = ""  # of the last validation
         now = time.perf_counter()
@@ -76,7 +76,7 @@ class Checkpointer:
             write_weights(self.net, file, path)
 
     def _save_checkpoint(self, u: Update) -> None:
-        save_checkpoint(self.net, self.run, self.options, u.average, self.best)
+        save_checkpoint(self.net, self.run, self.origin, u.average, self.best)
 
     def _draw_chart(self) -> None:
         with _unless_in_use():

@@ -1,14 +1,19 @@
 """Going on with a run from its checkpoint."""
 
+import contextlib
+from pathlib import Path
 from typing import NamedTuple
 
-from darknet_py.data.names import names_text, read_names
+from darknet_py.data.names import read_names
 from darknet_py.errors import DarknetError, log
+from darknet_py.files import PathLike
 from darknet_py.network import Network
-from darknet_py.training.checkpoint import Options, find_state, load_state
+from darknet_py.network.class_names import class_count, names_beside
+from darknet_py.training.changes import check_data, check_network
+from darknet_py.training.checkpoint import Options, Origin, State, load_state, read_marks
 from darknet_py.training.folder import RunFolder
 from darknet_py.training.overrides import read_settings, write_settings
-from darknet_py.training.tasks.task import Task
+from darknet_py.training.tasks.task import History, Task
 
 
 class Progress(NamedTuple):
@@ -16,21 +21,40 @@ class Progress(NamedTuple):
     best: float | None = None  # merit of the best weights so far
 
 
-def saved_options(run: RunFolder, given: Options) -> Options:
+def is_own_checkpoint(weights: PathLike | None, run: RunFolder) -> bool:
+    return weights is not None and run.last.exists() and run.last.resolve() == Path(weights).resolve()
+
+
+def saved_options(state: State | None, given: Options) -> Options:
     """The options that were given, and for the others those of the checkpoint."""
-    found = find_state(run)
-    if not found:
+    if not state:
         return given
-    _, facts = found
-    options = Options._make(old if new is None else new for new, old in zip(given, facts.options, strict=True))
-    settings = read_settings(facts.options.settings) | read_settings(given.settings)
+    saved = state.facts.options
+    options = Options._make(old if new is None else new for new, old in zip(given, saved, strict=True))
+    settings = read_settings(saved.settings) | read_settings(given.settings)
     return options._replace(settings=write_settings(settings))
+
+
+def read_history(net: Network, run: RunFolder, weights: PathLike | None, state: State | None, resume: bool) -> History:
+    if resume or state:
+        names = read_names(run.names, class_count(net)) if run.names.exists() else []
+        return History(tuple(names), True, bool(state and state.facts.split_by_position))
+    path = names_beside(Path(weights), net.section.path) if weights else None
+    with contextlib.suppress(DarknetError):  # a new run can do without them
+        if path:
+            return History(tuple(read_names(path)))
+    return History()
+
+
+def check_unchanged(net: Network, now: Origin, state: State | None, run: RunFolder) -> None:
+    """State format 1 has no record to check against."""
+    if state and state.facts.version > 1:
+        check_network(net, state.facts.network, run.last)
+        check_data(now.marks, read_marks(state), run.last)
 
 
 def resume_run(net: Network, task: Task, run: RunFolder) -> Progress:
     """Restore the counters, the optimiser and the log. The last weights are loaded already."""
-    if run.names.exists() and names_text(read_names(run.names)) != names_text(task.names):
-        raise DarknetError(f"the run to resume had other classes: see {run.names}. Give the same --data as before")
     facts = load_state(net, run)
     run.resume(net.seen)
     if not facts and run.rows:

@@ -72,8 +72,10 @@ def test_a_flag_that_cannot_apply_gets_a_notice(run, shapes):
 
 def test_saveweights_and_map_epochs(run, shapes):
     Path("det.cfg").write_text(Path("det.cfg").read_text().replace("max_batches=4", "max_batches=130"))
-    with Path("obj.data").open("a") as file:
-        file.write("saveweights=50\n")
+    Image.fromarray(quarter(0, (255, 0, 0))).save("4.png")
+    Path("4.txt").write_text("0 .3 .3 .6 .6")
+    Path("valid.txt").write_text("4.png")
+    Path("obj.data").write_text("valid=valid.txt\nsaveweights=50\n" + Path("obj.data").read_text())
     output = run("detector", "-mAP_epochs", 55, "train", *FILES)  # 55 epochs of 4 images, in batches of 2
     assert re.findall(r" (\d+): .*\n mean_average", output.out) == ["110", "130"] and "saveweights" not in output.err
     assert sorted(path.name for path in Path("backup").glob("*0.weights")) == ["det_100.weights", "det_50.weights"]

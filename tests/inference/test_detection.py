@@ -108,7 +108,9 @@ def test_detect_draws_and_labels_every_file(shapes, model, run):
 
 
 def test_fine_tuning_with_other_classes_or_a_partial_file(shapes, model, run, gpu):
-    cfg, words = shapes / "template.cfg", ("--data", shapes / "set", "--max-batches", 1, *["--gpu"] * gpu)
+    cfg, words = shapes / "template.cfg", ("--data", "set", "--max-batches", 1, *["--gpu"] * gpu)
+    shutil.copytree(shapes / "set", "set")
+    Path("set/data.yaml").write_text(f"names: {list('abcdefghijklmnopqrst')}")  # the template's 20 classes
     error = run("train", cfg, model[1], *words).err
     assert "Fresh: layer 4. Loaded: the rest" in error and "batch=1 is for testing, so this run uses 64" in error
     tuned, old = dn.load_network(cfg, model[1], train=True), dn.load_network(*model)
@@ -177,7 +179,8 @@ def test_darknets_train_goes_on_with_unfinished_weights(run, tiny, colours):
         ("0 50 50 10 10", "not pixels"),
         ("0 0,5 0,5 0,1 0,1", "point for the decimals"),
         ("0 .5 .5 nan .1", "fractions"),
-        ("0 .1 .1 .2 .1 .2 .2", "five numbers"),
+        ("0 .1 .1 .2", "five numbers"),
+        ("0 .1 .1 .2 .1 .2 .2 .3", "neither"),
     ],
 )
 def test_bad_labels_are_named_before_the_first_step(line, words, shapes, run):

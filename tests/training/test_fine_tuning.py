@@ -73,6 +73,7 @@ def test_a_fitted_run_resumes(again, boxes, run):
 
 
 def test_a_cfg_of_ones_own_and_a_name_without_weights_are_not_fitted(boxes, run):
+    (boxes / "classes.txt").write_text("\n".join("abcde"))  # as many as the model has
     for model in [f"models/{NAME}.cfg", "pretrained"], [NAME]:
         net_files = dn.train(*model, data=boxes, out="run", max_batches=1)
         assert net_files.cfg.resolve() == Path("models", f"{NAME}.cfg").resolve()

@@ -18,8 +18,8 @@ from darknet_py.conversion.caffe.inputs import (
 )
 from darknet_py.conversion.caffe.weights import Stored, read_caffemodel
 from darknet_py.conversion.draft import Draft, Options
+from darknet_py.data.class_data import read_labelled_lists
 from darknet_py.data.dataset import Dataset, Split
-from darknet_py.data.image_lists import read_labelled_lists
 from darknet_py.data.images import natural_channels, open_image
 from darknet_py.data.lmdb import is_lmdb, read_lmdbs
 from darknet_py.data.pixels import eight_bit

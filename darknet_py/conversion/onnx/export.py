@@ -13,7 +13,8 @@ from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, write_new
 from darknet_py.network import output_layers
 from darknet_py.network.budget import weight_bytes
-from darknet_py.network.parser import build_network, load_names, outline_network
+from darknet_py.network.class_names import load_names
+from darknet_py.network.parser import build_network, outline_network
 
 MAX_BYTES = 2**31 - (64 << 20)  # protobuf's limit, less room for the graph
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from darknet_py.arrays import Host
 from darknet_py.data.dataset import Split
-from darknet_py.data.reader import read_box_dataset, read_bytes, read_pictures, validation_split
+from darknet_py.data.reader import read_box_dataset, read_bytes, read_dataset, read_pictures, validation_split
 from darknet_py.files import PathLike
 from darknet_py.inference.batches import Shown, run_split
 from darknet_py.inference.classifier import classifier_fit
-from darknet_py.inference.metrics.accuracy import Accuracy, validate_classifier
-from darknet_py.inference.metrics.mean_ap import MeanAP, check_classes, measure_mean_ap
+from darknet_py.inference.metrics.accuracy import Accuracy, measure_accuracy
+from darknet_py.inference.metrics.classes import scored_split
+from darknet_py.inference.metrics.mean_ap import COCO_IOUS, MeanAP, match_split, mean_ap
 from darknet_py.inference.text import CrossEntropy, check_bytes, measure_cross_entropy
 from darknet_py.network import Network, purpose
 
@@ -22,32 +23,43 @@ class MeanSquaredError(NamedTuple):
     mse: float  # between an autoencoder's input and output, per value
 
 
+Scores = Accuracy | MeanAP | MeanSquaredError | CrossEntropy
+
+
 def measure_mse(net: Network, split: Split) -> MeanSquaredError:
     def error(outputs: Sequence[Host], x: Host, shown: Shown) -> float:
-        made, wanted = (array.transpose(2, 0, 1).ravel() for array in (outputs[0], net.preprocessing.apply(x)))
+        made = outputs[0].transpose(2, 0, 1).ravel()
+        wanted = net.preprocessing.apply(x).transpose(2, 0, 1).ravel()
         return float(np.square(made - wanted).mean())
 
-    errors = [e for _, e in run_split(net, split, classifier_fit(net), error)]
+    errors = [value for _, value in run_split(net, split, classifier_fit(net), error)]
     return MeanSquaredError(len(errors), sum(errors) / len(errors))
 
 
 def detector_split(net: Network, data: PathLike | None) -> Split:
-    dataset = read_box_dataset(data, training=False)
-    check_classes(net, dataset)
-    net.names = dataset.names or net.names
-    return validation_split(dataset)
+    split, _ = scored_split(net, read_box_dataset(data, training=False))
+    return split
 
 
-def validate(net: Network, data: PathLike | None = None) -> Accuracy | MeanAP | MeanSquaredError | CrossEntropy:
-    """Score the network on the validation images of a data set, or on a text."""
+def evaluate(net: Network, data: PathLike | None) -> tuple[Scores, list[str]]:
+    """The scores, and the names of the classes: the network's, or if it has none the data set's."""
     with net.lock:
         match purpose(net):
             case "classifier":
-                return validate_classifier(net, data)
+                split, names = scored_split(net, read_dataset(data, training=False))
+                return measure_accuracy(net, split), names
             case "detector":
-                return measure_mean_ap(net, detector_split(net, data))
+                split, names = scored_split(net, read_box_dataset(data, training=False))
+                return mean_ap(match_split(net, split, COCO_IOUS), names), names
             case "autoencoder":
-                return measure_mse(net, validation_split(read_pictures(data, training=False)))
+                return measure_mse(net, validation_split(read_pictures(data, training=False))), []
             case "text model":
-                check_bytes(net, text := read_bytes(data), data)
-                return measure_cross_entropy(net, text)
+                text = read_bytes(data)
+                check_bytes(net, text, data)
+                return measure_cross_entropy(net, text), []
+
+
+def validate(net: Network, data: PathLike | None = None) -> Scores:
+    """Score the network on the validation images of a data set, or on a text."""
+    scores, _ = evaluate(net, data)
+    return scores

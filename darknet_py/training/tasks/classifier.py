@@ -7,26 +7,29 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.data.mixing import mix_truths
 from darknet_py.data.reader import Source, read_dataset, read_pictures
-from darknet_py.inference.metrics.accuracy import check_outputs, measure_accuracy
+from darknet_py.inference.metrics.accuracy import measure_accuracy
+from darknet_py.inference.metrics.classes import check_room
 from darknet_py.inference.metrics.validate import measure_mse
 from darknet_py.layers.softmax import SoftmaxLayer
 from darknet_py.layers.tree import tree_truth
 from darknet_py.network import Network
 from darknet_py.training.tasks.images import ImageTask
-from darknet_py.training.tasks.task import Passes, Sample
+from darknet_py.training.tasks.task import History, Passes, Sample
 
 
 class Classification(ImageTask):
     metrics: tuple[str, ...] = "top1", "top5"
 
-    def __init__(self, net: Network, data: Source) -> None:
+    def __init__(self, net: Network, data: Source, history: History) -> None:
         self.tree = None
         for l in net.layers:
-            if isinstance(l, SoftmaxLayer) and l.groups > 1:
-                raise l.section.error("groups", "needs several labels per image: use train_batch")
-            self.tree = l.tree if isinstance(l, SoftmaxLayer) else self.tree
-        check_outputs(net, dataset := read_dataset(data, training=True))
-        super().__init__(dataset)
+            if isinstance(l, SoftmaxLayer):
+                if l.groups > 1:
+                    raise l.section.error("groups", "needs several labels per image: use train_batch")
+                self.tree = l.tree
+        dataset = read_dataset(data, training=True)
+        check_room(net, dataset)
+        super().__init__(dataset, history)
 
     def truth(self, net: Network, rows: list[int]) -> Host:
         """[rows][outputs], for these images of the training set."""
@@ -46,14 +49,17 @@ class Classification(ImageTask):
                 yield Sample(x, mix_truths(self.truth(net, rows), mixtures), first=first)
 
     def validate(self, net: Network) -> list[float]:
-        return list(measure_accuracy(net, self.valid)[1:3]) if self.valid else []
+        if not self.valid:
+            return []
+        scores = measure_accuracy(net, self.valid)
+        return [scores.top1, scores.top5]
 
 
 class Autoencoding(ImageTask):
     metrics: tuple[str, ...] = ("mse",)
 
-    def __init__(self, net: Network, data: Source) -> None:
-        super().__init__(read_pictures(data, training=True))
+    def __init__(self, net: Network, data: Source, history: History) -> None:
+        super().__init__(read_pictures(data, training=True), history)
         self.names = []
 
     def passes(self, net: Network) -> Passes:

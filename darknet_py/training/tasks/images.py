@@ -1,6 +1,7 @@
 """What the tasks on images share."""
 
 import itertools
+import zlib
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from typing import TypeVar
@@ -8,30 +9,56 @@ from typing import TypeVar
 import numpy as np
 
 from darknet_py.arrays import Host
-from darknet_py.data.dataset import Dataset
+from darknet_py.data.dataset import Dataset, renumber
 from darknet_py.data.images import open_image
 from darknet_py.data.loader import Batch, load_ahead, shuffled
 from darknet_py.data.mixing import Mixture, mix_images, mixes
+from darknet_py.data.names import match_names, same_classes, shown
 from darknet_py.data.prepare import DRAWS, augment, resample
 from darknet_py.data.reader import training_splits
+from darknet_py.data.splits import image_marks
 from darknet_py.errors import DarknetError, log
 from darknet_py.inference.classifier import classifier_fit
 from darknet_py.network import Network
 from darknet_py.training.batch import schedule
 from darknet_py.training.tasks.bit_depth import fit_pixel_range, has_sixteen_bits
+from darknet_py.training.tasks.task import DataMarks, History
 
 T = TypeVar("T")
+
+
+def _in_known_order(dataset: Dataset, history: History) -> Dataset:
+    """A resumed run keeps its class numbers. So do the weights of a new one, unless the data set has its own order."""
+    if not history.names or not dataset.names or not (history.is_resumed or dataset.sorted_names):
+        return dataset
+    if same_classes(dataset.names, history.names):
+        return renumber(dataset, match_names(dataset.names, history.names), list(history.names))
+    if history.is_resumed:
+        raise DarknetError(
+            f"the run to resume had other classes: {shown(history.names)}. {dataset.path} has {shown(dataset.names)}. "
+            "Give the same --data as before"
+        )
+    return dataset
 
 
 class ImageTask:
     unit = "images"
 
-    def __init__(self, dataset: Dataset) -> None:
-        self.train, self.valid = training_splits(dataset)
-        self.classes, self.names, self.inputs = dataset.classes, dataset.names, dataset.inputs
-        self.validation_rows, self.broken = self.valid.size if self.valid else 0, set[int]()
-        classes = f"{self.classes} classes, " * bool(self.classes)
-        log.info("%s%d images to train on and %d to validate.", classes, self.train.size, self.validation_rows)
+    def __init__(self, dataset: Dataset, history: History) -> None:
+        dataset = _in_known_order(dataset, history)
+        self.train, self.valid = training_splits(dataset, history.split_by_position)
+        self.classes = dataset.classes
+        self.names = dataset.names
+        self.inputs = dataset.inputs
+        self.validation_rows = self.valid.size if self.valid else 0
+        self.broken: set[int] = set()  # the training images that could not be read
+
+    def marks(self) -> DataMarks:
+        labels = 0
+        for split in filter(None, (self.train, self.valid)):
+            values = np.concatenate(list(split.labels)) if split.has_boxes else split.labels
+            labels = zlib.crc32(values.astype("<f4").tobytes(), labels)
+        return DataMarks(image_marks(self.train), image_marks(self.valid), labels)
 
     def merit(self, score: float) -> float:
         return score
@@ -47,7 +74,8 @@ class ImageTask:
     def readable_image(self, net: Network, first: int) -> tuple[int, Host]:
         """Image `first`, or the next one that can be read: one bad file must not end a long run."""
         for step in range(self.train.size):
-            if (i := (first + step) % self.train.size) not in self.broken:
+            i = (first + step) % self.train.size
+            if i not in self.broken:
                 try:
                     return i, open_image(self.train.picture(i), net.shape.c, net.preprocessing.decoding)
                 except DarknetError as error:
@@ -59,12 +87,10 @@ class ImageTask:
 
     def crops(self, net: Network) -> Generator[tuple[Host, list[Mixture], int]]:
         """The input of every pass with a classifier's augmentation, the images that it shows, and its first row."""
-        whole, fit, seed, (passes, again) = (
-            net.shape,
-            classifier_fit(net),
-            net.solver.seed,
-            itertools.tee(schedule(net)),
-        )
+        shape = net.shape
+        fit = classifier_fit(net)
+        seed = net.solver.seed
+        to_load, to_train = itertools.tee(schedule(net))  # the loader runs a few passes ahead
         if net.time_steps > 1:
             raise net.section.error("time_steps", "needs sequences. [rows] makes one of an image; or use train_batch")
 
@@ -95,8 +121,8 @@ class ImageTask:
 
                 return mix_images(out, first, draw_another, net.augmentation, rng)
 
-            return Batch(whole._replace(n=len(own)), fill)
+            return Batch(shape._replace(n=len(own)), fill)
 
-        with closing(self.load(net, itertools.starmap(batch, passes))) as batches:
-            for (x, rows), (*_, own) in zip(batches, again, strict=False):
+        with closing(self.load(net, itertools.starmap(batch, to_load))) as batches:
+            for (x, rows), (_, _, own) in zip(batches, to_train, strict=False):
                 yield x, rows, own.start

@@ -21,6 +21,22 @@ class Sample(NamedTuple):
 Passes = Generator[Sample]
 
 
+class History(NamedTuple):
+    """What earlier training has settled about the data."""
+
+    names: tuple[str, ...] = ()  # of the classes, in the order that the run's first or last weights have them
+    is_resumed: bool = False
+    split_by_position: bool = False  # the run began in state format 1, which held out every tenth image
+
+
+class DataMarks(NamedTuple):
+    """Hashes by which a run knows its data set again, wherever its folder is."""
+
+    train: Host  # a uint64 for each image, or block of a text
+    valid: Host
+    labels: int  # one for all the labels
+
+
 class Task(Protocol):
     names: list[str]  # of the classes
     metrics: tuple[str, ...]  # the first one chooses the best weights
@@ -33,6 +49,8 @@ class Task(Protocol):
 
     def validate(self, net: Network) -> list[float]:
         """The metrics, or none if there is nothing to validate on."""
+
+    def marks(self) -> DataMarks: ...
 
     def merit(self, score: float) -> float:
         """The first metric, such that more is better."""
