@@ -27,6 +27,7 @@ STREAM_OPTIONS = {
     "format_whitelist": f"{FILE_FORMATS},live_flv,rtsp,rtp",
     "protocol_whitelist": "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps",  # and so no local file
     "analyzeduration": "500000",  # microseconds of the stream that pass before its first frame. FFmpeg's own is 5 s
+    "rtsp_flags": "prefer_tcp",  # UDP loses packets, which smears the frames
 }
 URL = re.compile(r"(https?|rtsps?|rtmps?|rtp|tcp|udp)://", re.IGNORECASE)
 TIMEOUT = 15.0  # seconds that a stream may be silent
@@ -98,8 +99,8 @@ def open_container(av: Any, source: Source) -> Iterator[Any]:
         yield stack.enter_context(container)
 
 
-def decode_skipping(av: Any, stream: Any, damage: list[str]) -> Generator[Any]:
-    """PyAV's frames of a video or sound stream. A packet that is damaged is skipped, and noted in `damage`."""
+def decode_skipping(av: Any, stream: Any, damage: set[str]) -> Generator[Any]:
+    """PyAV's frames of a video or sound stream. A damaged packet is skipped, and its error noted in `damage`."""
     failures = 0
     while failures < MAX_FAILURES:
         try:
@@ -110,19 +111,18 @@ def decode_skipping(av: Any, stream: Any, damage: list[str]) -> Generator[Any]:
                 try:
                     yield from stream.decode(packet)
                 except av.FFmpegError as error:
-                    damage.append(error.strerror)
+                    damage.add(error.strerror)
             break
         except av.BlockingIOError:  # a camera has no frame yet
             time.sleep(0.005)
-        except av.InvalidDataError as error:
-            failures += 1
-            if failures == 1:
-                damage.append(error.strerror)
-        except av.FFmpegError as error:
-            if error.errno == errno.EIO:  # how FFmpeg reports that a server has ended a stream of no stated length
+        except (av.ExitError, OSError) as error:  # the source has failed, and not its data
+            if isinstance(error, av.FFmpegError) and error.errno == errno.EIO:  # FFmpeg's word for a server's close
                 break
             yield from _flush(av, stream)
             raise
+        except av.FFmpegError as error:
+            failures += 1
+            damage.add(error.strerror)
     yield from _flush(av, stream)
 
 
@@ -151,7 +151,7 @@ def _stated_seconds(stream: Any) -> float:
 
 
 def _recorded_frames(av: Any, stream: Any, name: str, rate: Fraction) -> Generator[Frame]:
-    damage = list[str]()
+    damage = set[str]()
     count = 0
     seconds = None
     for frame in decode_skipping(av, stream, damage):
@@ -159,7 +159,7 @@ def _recorded_frames(av: Any, stream: Any, name: str, rate: Fraction) -> Generat
         count += 1
         yield Frame(_upright(frame), seconds)
     if not count:
-        raise DarknetError(f"cannot read the video {name}: {damage[0] if damage else 'it has no frames'}")
+        raise DarknetError(f"cannot read the video {name}: {min(damage, default='it has no frames')}")
     ends_early = seconds is not None and seconds + 1 / rate < _stated_seconds(stream) - 1
     if damage or ends_early:
         log.warning("%s is damaged or cut off. The %d frames that could be read were used.", name, count)
@@ -188,7 +188,7 @@ def open_video(source: Source) -> Iterator[Video]:
         if is_file(source) or container.duration:
             yield Video(_recorded_frames(av, stream, name, rate), rate, live=False)
         else:
-            with contextlib.closing(newest(decode_skipping(av, stream, []))) as latest:
+            with contextlib.closing(newest(decode_skipping(av, stream, set()))) as latest:
                 yield Video(_live_frames(latest, name), rate, live=True)
 
 

@@ -62,7 +62,7 @@ class _Sound:
     def _resampled(self, track: Any, layout: str) -> Generator[tuple[Any, float]]:
         """Frames in the encoder's format, with their times. A track may change its format on the way."""
         resamplers = {}
-        for frame in decode_skipping(self.av, track, []):
+        for frame in decode_skipping(self.av, track, set()):
             seconds = seconds_into(track, frame) or 0
             key = frame.format.name, frame.layout.name, frame.rate
             if key not in resamplers:
@@ -108,9 +108,10 @@ def writing_video(
             pictures = _Pictures(av, container, rate)
 
             def add(image: Image.Image, seconds: float | None) -> None:
-                end = pictures.add(image, seconds)
-                if sound:
-                    sound.add_until(end)
+                with using_av(path, "write"):  # the caller may be outside this generator's own blocks
+                    end = pictures.add(image, seconds)
+                    if sound:
+                        sound.add_until(end)
 
             try:
                 yield add

@@ -101,7 +101,7 @@ def draw_detections(picture: Picture, found: Sequence[Detection]) -> Image.Image
     size = max(11, min(image.size) // 36)  # of the font
     draw = ImageDraw.Draw(image)
     for d, (left, top, right, bottom) in zip(found[::-1], boxes[::-1].tolist(), strict=True):  # the best on top
-        line = max(1, min(size // 6, (right - left) // 12, (bottom - top) // 12))
+        line = max(1, min(max(2, size // 6), (right - left) // 12, (bottom - top) // 12))
         draw.rectangle((left, top, right - 1, bottom - 1), outline=_colour(d.class_id), width=line)
     _draw_labels(image, found, boxes, size)
     return image

@@ -70,6 +70,7 @@ def test_a_flag_that_cannot_apply_gets_a_notice(run, shapes):
     assert " 4: " in output.out and Path("backup/det_final.weights").exists()
 
 
+@pytest.mark.slow
 def test_saveweights_and_map_epochs(run, shapes):
     Path("det.cfg").write_text(Path("det.cfg").read_text().replace("max_batches=4", "max_batches=130"))
     Image.fromarray(quarter(0, (255, 0, 0))).save("4.png")

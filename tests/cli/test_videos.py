@@ -1,10 +1,15 @@
 """Videos, the frames of image files, streams and cameras, through the command line."""
 
 import contextlib
+import errno
 import http.server
 import importlib.util
 import io
+import itertools
 import json
+import re
+import socketserver
+import struct
 import sys
 import threading
 from pathlib import Path
@@ -15,12 +20,14 @@ import pytest
 from PIL import Image
 
 import darknet_py as dn
+from darknet_py.cli import main
 from darknet_py.data.live import newest
 from tests.support.media import quarter, quarters_found, records, write_detector, write_video
 
 av = pytest.importorskip("av")
 FRAMES = [quarter(i) for i in range(20)]
 QUARTERS = [0, 1, 2, 3] * 5
+TRIALS = 10
 
 
 @pytest.fixture
@@ -84,6 +91,27 @@ def test_a_video_that_is_cut_off_gives_what_opencv_reads(name, into_packet, run,
     assert quarters_found(output)[:12] == QUARTERS[:12] and "damaged or cut off" in output.err
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts"])
+def test_random_damage_gives_a_drawing_of_every_answer_or_a_message(name, run, model, capsys):
+    write_video(name, FRAMES[:12], tone="aac")
+    whole = np.fromfile(name, np.uint8)
+    rng = np.random.default_rng(0)
+    answered = 0
+    for trial in range(TRIALS):
+        damaged = whole.copy()
+        damaged[rng.integers(len(whole), size=12)] = rng.integers(256, size=12)
+        damaged.tofile(name)
+        status = main(["detect", *map(str, model), name, "--json", "--out", f"o{trial}"])
+        output = capsys.readouterr()
+        if status == 0:
+            answered += 1
+            assert len(frame_times(f"o{trial}/a.mp4")) == len(records(output))
+        else:
+            assert status == 2 and name in output.err and "cannot write" not in output.err
+    assert answered > TRIALS / 2
+
+
 def test_a_file_that_is_no_video_is_named_and_leaves_nothing(run, model):
     write_video("good.mp4", FRAMES[:2])
     Path("playlist.mp4").write_text("ffconcat version 1.0\nfile good.mp4\n")
@@ -93,6 +121,16 @@ def test_a_file_that_is_no_video_is_named_and_leaves_nothing(run, model):
     )
     assert all(f"{name}.mp4" in output.err for name in ("playlist", "empty", "lost"))
     assert quarters_found(output) == [0, 1] and [path.name for path in Path("o").iterdir()] == ["good.mp4"]
+
+
+def test_a_full_disk_is_a_message_and_leaves_no_file(run, model, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_video("a.mp4", FRAMES)
+    monkeypatch.setattr("darknet_py.data.video_writer._Pictures.encode", fail)
+    assert "No space left" in run("detect", *model, "a.mp4", "--out", "o", status=2).err
+    assert not list(Path("o").iterdir())
 
 
 def test_a_title_that_is_not_utf8_does_no_harm(run, model):
@@ -261,6 +299,34 @@ def test_ctrl_c_keeps_what_demo_has_made_of_a_stream(run, model, monkeypatch):
         stopped.set()
     assert len(frame_times("a.mp4")) == len(json.loads(Path("a.json").read_text())) == 3
     assert "live source" not in [thread.name for thread in threading.enumerate()]
+
+
+class RtspCamera(socketserver.StreamRequestHandler):
+    """Answers RTSP's requests, then sends camera.h264 over the same connection, a NAL unit to an RTP packet."""
+
+    def handle(self):
+        description = "v=0\r\ns=test\r\nt=0 0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\na=control:track\r\n"
+        request = ""
+        while not request.startswith("PLAY"):
+            request = b"".join(itertools.takewhile(bytes.strip, self.rfile)).decode()
+            body = description if request.startswith("DESCRIBE") else ""
+            headers = [re.search(r"CSeq: \d+", request)[0], "Session: 1", "Transport: RTP/AVP/TCP;interleaved=0-1"]
+            lines = ["RTSP/1.0 200 OK", *headers, f"Content-Length: {len(body)}", "", body]
+            self.wfile.write("\r\n".join(lines).encode())
+        frame = 0
+        for number, unit in enumerate(re.split(b"\0?\0\0\1", Path("camera.h264").read_bytes())[1:]):
+            is_picture = unit[0] & 31 in (1, 5)
+            packet = struct.pack(">BBHII", 0x80, 96 + 128 * is_picture, number, 9000 * frame, 1) + unit
+            self.wfile.write(struct.pack(">cBH", b"$", 0, len(packet)) + packet)
+            frame += is_picture
+
+
+def test_an_rtsp_camera(run, model):
+    write_video("camera.h264", [quarter(1)] * 30 + [quarter(2)])
+    with socketserver.TCPServer(("127.0.0.1", 0), RtspCamera) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        output = run("detect", *model, f"rtsp://127.0.0.1:{server.server_address[1]}/live", "--json", "--out", "o")
+    assert quarters_found(output)[-1] == 2 and len(frame_times("o/stream.mp4")) == len(records(output))
 
 
 def test_a_recording_at_a_url_loses_no_frame(run, model):

@@ -132,19 +132,20 @@ def test_a_measured_range_keeps_every_value_distinct(low, span):
     assert (np.diff(stretched) > 0).all() and np.ptp(stretched) >= 65535 // 3
 
 
-def write_thermal(folder):
-    """Backgrounds near 6860 of 65535. Half have a patch that is 140 warmer."""
+def write_thermal(folder, level=6850):
+    """Backgrounds just above this level, of 65535. Half have a patch that is 140 warmer."""
     rng = np.random.default_rng(1)
     for name in ("empty", "warm"):
         Path(folder, name).mkdir(parents=True)
         for i in range(20):
-            pixels = np.full((16, 16), rng.integers(6850, 6890), np.uint16)
+            pixels = np.full((16, 16), level + rng.integers(40), np.uint16)
             if name == "warm":
                 x, y = rng.integers(10, size=2)
                 pixels[y : y + 6, x : x + 6] += 140
             Image.fromarray(pixels).save(Path(folder, name, f"{i}.png"))
 
 
+@pytest.mark.slow
 def test_a_narrow_band_is_learnt_and_travels_with_the_weights(run, write, gpu):
     write_thermal("thermal")
     cfg = write(SMALL)
@@ -183,6 +184,16 @@ def test_a_stopped_run_keeps_its_range_and_one_without_gets_none(run, write):
     assert (
         "pixel_range" not in run("train", cfg, "--data", "thermal", "--max-batches", 4, "--out", "old", "--resume").err
     )
+
+
+def test_fine_tuning_measures_the_new_data(run, write):
+    write_thermal("cold")
+    write_thermal("hot", level=20000)
+    cfg = write(SMALL)
+    first = dn.train(cfg, data="cold", max_batches=2, out="first").weights
+    second = dn.train(cfg, first, data="hot", max_batches=2, out="second").weights
+    x = dn.prepare(dn.load_network(cfg, second), Path("hot").glob("*/*.png"))
+    assert 0 < x.min() < 0.2 and 0.8 < x.max() < 1
 
 
 @pytest.mark.parametrize("form", ["RGBA", "LA", "palette", "key colour", "GIF", "array"])
