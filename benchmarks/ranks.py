@@ -38,12 +38,12 @@ def update_seconds(cfg: str, batch: int, ranks: int) -> float:
 
 def modelled_row(cfg: Path) -> str:
     net = dn.load_network(cfg, train=True)
-    batch, size = net.solver.batch, sum(part.host.nbytes for l in net.layers for part in parts_of(l, 1))
+    batch, size = net.solver.batch, sum(part.tensor.nbytes for l in net.layers for part in parts_of(l, 1))
     x, times = np.random.default_rng(0).random((net.shape.n, net.shape.c, *net.shape[1:3]), np.float32), []
     net.solver.learning_rate, passes, net.solver.subdivisions = 0, net.solver.subdivisions, 1
     for _ in range(4):
         start = time.perf_counter()
-        dn.train_batch(net, x, np.zeros((len(x), 1, 5)) if net.heads else net.truth)
+        dn.train_batch(net, x, np.zeros((len(x), 1, 5)) if net.heads else np.zeros(net.pass_inputs.truth.shape))
         times.append(time.perf_counter() - start)
     one, cells = statistics.median(times[1:]), []
     for nodes, gigabits in CLUSTERS:

@@ -19,11 +19,11 @@ def clblast_seconds(library: str, rt: OpenCL, trial: Trial) -> float:
     (rows, columns, depth), sgemm = trial.job.sizes, ctypes.CDLL(library).CLBlastSgemm
     a, b, c = (
         (c_void_p(buffer.int_ptr), c_size_t(0), c_size_t(pitch))
-        for buffer, pitch in zip((*trial.inputs, trial.result[1]), (depth, columns, columns), strict=True)
+        for buffer, pitch in zip((*trial.inputs, trial.result), (depth, columns, columns), strict=True)
     )
     sizes, queue, times = map(c_size_t, (rows, columns, depth)), ctypes.byref(c_void_p(rt.queue.int_ptr)), []
     arguments = ROW_MAJOR, AS_IT_IS, AS_IT_IS, *sizes, c_float(1), *a, *b, c_float(0), *c, queue, None
-    rt.fill(trial.result[1], rows * columns, 0.0)
+    rt.fill(trial.result, rows * columns, 0.0)
     for _ in range(4):
         start = time.perf_counter()
         assert sgemm(*arguments) == 0

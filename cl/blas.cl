@@ -15,6 +15,12 @@ kernel void copy(IN x, OUT y, View source, View target, Shape block, float scale
     AT(y) = keep != 0.0f ? value + keep * AT(y) : value;
 }
 
+kernel void add(IN x, IN residual, OUT y, int count, int activation)
+{
+    EACH(i, count);
+    AT(y + i) = ramp(AT(x + i) + AT(residual + i), activation).value;
+}
+
 kernel void multiply(IN x, IN factors, OUT y, Shape shape, View view, int spread, int add)
 {
     EACH(i, size_of(shape));

@@ -50,6 +50,12 @@ static Curve curve(Real x, int kind)
     case ACTIVATION_GELU:
         s = logistic(2.0f * x * (0.797885f + 0.035677f * x * x));
         return point(x * s, s * (1.0f + 2.0f * x * (1.0f - s) * (0.797885f + 0.107031f * x * x)));
+    case ACTIVATION_GELU_ERF:
+        s = 0.5f * erfc(x * -0.70710678f);
+        return point(x * s, s + x * 0.39894228f * exp(-0.5f * x * x));
+    case ACTIVATION_HARD_SWISH:
+        return point(x * clamp(x / 6.0f + 0.5f, 0.0f, 1.0f), PICK(x > -3.0f, PICK(x < 3.0f, x / 3.0f + 0.5f, 1.0f), 0.0f));
+    case ACTIVATION_HARD_SIGMOID: return bent_line(x, -3.0f, 3.0f, 1.0f / 6.0f, 0.0f, 0.5f);
     case ACTIVATION_ELU: return elu(x, 1.0f, 1.0f);
     case ACTIVATION_SELU: return elu(x, 1.6732f, 1.0507f);
     case ACTIVATION_RELU6: return bent_line(x, 0.0f, 6.0f, 1.0f, 0.0f, 0.0f);

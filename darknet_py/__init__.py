@@ -13,14 +13,42 @@ from darknet_py.inference.metrics.validate import validate
 from darknet_py.inference.predict import network_predict, reset_state
 from darknet_py.inference.text import generate
 from darknet_py.network import Network
+from darknet_py.network.layer_weights import get_weights, set_weights
 from darknet_py.network.resize import resize_network
 from darknet_py.network.weights import save_weights
+from darknet_py.training.own_loss import backward, forward, update
 from darknet_py.training.run import train
 from darknet_py.training.step import train_batch
 from darknet_py.training.template import new_cfg
 
 __all__ = [
-    "DarknetError", "Detection", "Network", "Prediction", "ShapeError", "classify", "classify_many", "convert",
-    "detect", "detect_many", "draw_detections", "generate", "load_network", "network_predict", "new_cfg", "prepare",
-    "read_video", "reset_state", "resize_network", "save_weights", "set_threads", "train", "train_batch", "validate",
+    "DarknetError",
+    "Detection",
+    "Network",
+    "Prediction",
+    "ShapeError",
+    "backward",
+    "classify",
+    "classify_many",
+    "convert",
+    "detect",
+    "detect_many",
+    "draw_detections",
+    "forward",
+    "generate",
+    "get_weights",
+    "load_network",
+    "network_predict",
+    "new_cfg",
+    "prepare",
+    "read_video",
+    "reset_state",
+    "resize_network",
+    "save_weights",
+    "set_threads",
+    "set_weights",
+    "train",
+    "train_batch",
+    "update",
+    "validate",
 ]  # fmt: skip

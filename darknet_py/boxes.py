@@ -11,6 +11,7 @@ import numpy as np
 from darknet_py.arrays import Host
 
 TRUTH = 5  # floats
+ANCHOR_PULL_IMAGES = 12800  # of training, during which [region] draws its boxes to their anchors
 NO_BOXES: Host = np.zeros((0, TRUTH), np.float32)
 
 
@@ -31,6 +32,8 @@ class Grid(NamedTuple):
     anchors: int
     entries: int
     classes: int
+    all_anchors: int = 0  # of the network, among which this head has some
+    boxes: int = 0  # that each image's truth has room for
 
 
 class YoloLoss(NamedTuple):

@@ -1,16 +1,18 @@
 """What all layers share: the struct, its four functions, and what those are handed."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
+from darknet_py.arrays import NOTHING, A, Host, Shape
 from darknet_py.cfg import LARGEST, Section
-from darknet_py.device import Device, Memory, View, Window, view
-from darknet_py.errors import ShapeError
+from darknet_py.device import Device, View, Window, view
+from darknet_py.device.tensor import Memory, Pair, Tensor
+from darknet_py.errors import DarknetError, ShapeError
 
 L = TypeVar("L", bound="Layer")
 L_contra = TypeVar("L_contra", bound="Layer", contravariant=True)
@@ -18,23 +20,65 @@ MAX_FLOATS = LARGEST - 2**20  # OpenCL kernels index with an int, and round thei
 MAX_CELLS = 1 << 14  # of a window that is copied cell by cell
 
 
-@dataclass(eq=False)
-class Param:
-    """One array of a .weights file."""
+class Struct:
+    """Fields whose edits take effect: `l.weights = array` writes the values, and any other assignment has the network
+    work out its sizes and plans again before its next pass."""
 
-    values: Host
-    values_gpu: "Gpu | None"
-    updates: Host  # the summed delta, plus momentum. Empty if the array does not learn
-    updates_gpu: "Gpu | None"
+    memory: Memory
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        fields = self.__dict__
+        if name in fields and _assign_values(fields[name], value):
+            return
+        fields[name] = value
+        fields["memory"].fields_edited = True
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+
+def _assign_values(old: Any, new: Any) -> bool:
+    """Write `new` into `old`, unless that is no array, or `resize` is replacing a buffer. Returns whether it did."""
+    holds_weights = type(old) is Param or (type(old) is Tensor and old.live.parameter)
+    if not holds_weights and (type(old) is not Tensor or type(new) is Tensor or new is None):
+        return False
+    if new is None:
+        raise DarknetError("a layer's weights can be given new values, but cannot be removed")
+    if new is not old:
+        old[...] = new
+    return True
+
+
+@dataclass(eq=False)
+class Param(Struct):
+    """One array of a .weights file. Indexing it reads and writes its values."""
+
+    memory: Memory
+    name: str  # Darknet's, such as "weights" or "rolling_mean"
+    values: Tensor
+    values_gpu: Tensor | None
+    updates: Tensor  # the summed delta, plus SGD's momentum. Empty if the array does not learn
+    updates_gpu: Tensor | None
     initial: float | Host  # every value before training, or with `random` their standard deviation
     random: bool
     decays: bool
     order: tuple[int, ...] | None  # values.transpose(order) is the file's order
-    loads: bool = True
-    rate: float = 1.0  # times the layer's
-    decay: float | None = None  # times the network's, in place of `decays`
-    rolls = False  # it is a statistic of the batches
-    moments: Sequence[tuple[Host, "Gpu | None"]] = ()  # the optimiser's m and v, or one that is both
+    loads: bool  # from a weights file
+    rate: float  # times the layer's learning rate
+    decay: float | None  # times the network's, in place of `decays`
+    rolls: bool = False  # it is one of batch norm's rolling statistics
+    moments: Sequence[Tensor] = ()  # the optimiser's m and v, or one that is both
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Host:
+        return self.values.__array__(dtype, copy)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.values[index]
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        self.values[index] = values
 
 
 Piece = tuple[Param, slice]  # some of its filters
@@ -49,6 +93,7 @@ class Setup:
     net_input: Shape
     earlier: Sequence["Layer"]
     net_steps: int = 1
+    shares_buffers: bool = True  # outputs and deltas may take turns at memory. Those inside a recurrent layer do not
 
     def shape(self, index: int) -> Shape:
         """The output of an earlier layer, or for -1 the network's input."""
@@ -71,16 +116,17 @@ class Delta(NamedTuple, Generic[A]):
 
 @dataclass
 class PassContext:
-    """What the layers of one pass have in common."""
+    """What the layers of one pass have in common. All but `rng` and `lengths` are on the device."""
 
-    rng: np.random.Generator
-    rolling_rate: Any = None  # on the device, one float: the share of this pass in batch norm's rolling statistics
-    seed: Any = None  # on the device, two int32 for dropout's masks: a seed, and the pass's first row in the batch
-    seen: int = 0  # rows trained on, with these
-    truth: Any = None  # for [softmax] and [cost], on the device
-    boxes: Host | None = None  # for detection heads: [n][boxes][x, y, w, h, class], ended by a width of 0
+    rng: np.random.Generator  # only for a layer that `varies`
+    rolling_rate: Any = None  # one float: the share of this pass in batch norm's rolling statistics
+    seed: Any = None  # two int32 for dropout's masks: a seed, and the pass's first row in the batch
+    seen: Any = None  # one float: the rows trained on, with these
+    truth: Any = None  # for [softmax] and [cost]: [rows][values]
+    boxes: Any = None  # for detection heads: [n][boxes][x, y, w, h, class], ended by a width of 0
+    own_loss: bool = False  # the caller supplies the outputs' deltas, so losses are idle and gradients exact
     lengths: Host | None = None  # of the sequences, if some are padded
-    present: Any = None  # then, on the device, 1 for each row that is a step of its sequence and 0 for padding
+    row_mask: Any = None  # then 1 for each row that is a step of its sequence, and 0 for padding
 
 
 @dataclass
@@ -91,7 +137,7 @@ class State(Generic[A]):
     train: bool
     inputs: list[A]  # one for each of l.sources
     deltas: list[Delta[A] | None]  # likewise, going backward. None if nothing upstream learns
-    context: "PassContext"
+    context: PassContext
 
     @property
     def input(self) -> A:
@@ -108,7 +154,7 @@ class Pass(Protocol[L_contra]):
 
 @dataclass(frozen=True)
 class LayerType(Generic[L]):
-    """`make` reads options and allocates weights. It ends with `resize`, which owns all that depends on size."""
+    """`make` reads options and declares weights. It ends with `resize`, which owns all that depends on size."""
 
     names: tuple[str, ...]
     make: Callable[[Section, Setup], L]
@@ -116,34 +162,51 @@ class LayerType(Generic[L]):
     forward: Pass[L]
     backward: Pass[L]
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
-class Layer:
-    """Data only. Each `x_gpu` is None on the CPU; on a GPU it is the live array and `x` its copy on the host."""
+    def __reduce__(self) -> Any:
+        """Pickled by name, as a function is, so that `l.type is MAXPOOL` holds in another process too."""
+        module = self.make.__module__
+        for name, value in vars(sys.modules[module]).items():
+            if value is self:
+                return _layer_type, (module, name)
+        return LayerType, (self.names, self.make, self.resize, self.forward, self.backward)
+
+
+def _layer_type(module: str, name: str) -> Any:
+    return getattr(__import__(module, fromlist=[name]), name)
+
+
+class Layer(Struct):
+    """Data only. On the CPU each `x_gpu` is None. On a GPU it holds the values, and `x` reads and writes them there."""
 
     in_shape: Shape
     out_shape: Shape
-    output: Host
-    output_gpu: "Gpu | None"
-    delta: Host
-    delta_gpu: "Gpu | None"
-    cost: Host  # the terms of the loss
-    cost_gpu: "Gpu | None"
+    output: Tensor
+    output_gpu: Tensor | None
+    delta: Tensor
+    delta_gpu: Tensor | None
+    cost: Tensor  # the terms of the loss
+    cost_gpu: Tensor | None
 
     multiplies = 0  # in a forward pass of one image, by the textbook algorithm
     steps = 1  # in time. Row `step * (n / steps) + i` of the output belongs to sequence i
     has_loss = False  # then a training pass fills `cost`, and leaves the loss's delta in `delta`
     truths = 0  # floats of truth per row that the loss takes, unless it takes boxes
     learns = False
-    varies = False  # in training it computes on the host, or its launches differ from pass to pass
+    varies = False  # it calls other kernels from pass to pass, so it is called each time instead of being traced once
 
     def __init__(self, type: LayerType[Any], section: Section, setup: Setup) -> None:
+        self.memory = setup.dev
         self.type = type
         self.section = section
         self.index = len(setup.earlier)
         self.sources = [self.index - 1]  # the layers it reads. -1 is the network's input
         self.params: list[Param] = []  # in the order of a weights file
-        self.stored: dict[bool, list[Piece]] = {}  # where files differ from that: AlexeyAB's (True) and pjreddie's
-        self.prepared: dict[str, Any] = {}  # derived from the params, and emptied when they change
+        # The order in AlexeyAB's files (True) and in pjreddie's (False), for a layer whose `params` are in neither.
+        self.stored: dict[bool, list[Piece]] = {}
+        self.named: dict[str, Piece] = {}  # its arrays for get_weights, if they are not just `params` by their names
         self.learning_rate = section.number("learning_rate", 1, minimum=0)
         self.stopbackward = section.integer("stopbackward", 0)
         self.onlyforward = section.flag("onlyforward")
@@ -165,17 +228,36 @@ def earlier_layers(section: Section, key: str, setup: Setup) -> list[int]:
 def add_param(
     l: Layer, setup: Setup, shape: tuple[int, ...], initial: float,
     *, learns: bool = True, weights: bool = False, biases: bool = False, order: tuple[int, ...] | None = None,
+    name: str = "",
 ) -> Param:  # fmt: skip
     """`weights` start as noise and decay; other arrays start as a constant."""
-    if np.prod(shape, dtype=float) > MAX_FLOATS:
+    if math.prod(shape) > MAX_FLOATS:
         raise l.section.error("", f"would have {' x '.join(map(str, shape))} weights, and the limit is 2^31")
     learns = learns and setup.train and not l.dont_update
-    values, updates = setup.dev.mirror(shape), setup.dev.mirror(shape if learns else NOTHING)
-    l.learns |= learns
-    rates, decays = (l.section.numbers(key, minimum=0)[biases:] for key in ("lr_mult", "decay_mult"))
-    factors = next(iter(rates), 1.0), next(iter(decays), None)
-    l.params.append(Param(*values, *updates, initial, weights, weights, order, not l.dontload, *factors))
-    return l.params[-1]
+    values, values_gpu = setup.dev.mirror(shape)
+    values.live.parameter = True
+    updates, updates_gpu = setup.dev.mirror(shape if learns else NOTHING)
+    column = 1 if biases else 0  # Caffe's factors come as "for the weights, for the biases"
+    rates = l.section.numbers("lr_mult", minimum=0)[column:]
+    decays = l.section.numbers("decay_mult", minimum=0)[column:]
+    param = Param(
+        memory=setup.dev,
+        name=name or ("biases" if biases else "weights"),
+        values=values,
+        values_gpu=values_gpu,
+        updates=updates,
+        updates_gpu=updates_gpu,
+        initial=initial,
+        random=weights,
+        decays=weights,
+        order=order,
+        loads=not l.dontload,
+        rate=rates[0] if rates else 1.0,
+        decay=decays[0] if decays else None,
+    )
+    l.params.append(param)
+    l.learns = l.learns or learns
+    return param
 
 
 def inner_section(l: Layer, name: str, **options: object) -> Section:
@@ -185,14 +267,21 @@ def inner_section(l: Layer, name: str, **options: object) -> Section:
     return Section(name, l.section.path, line, {key: (str(value), line) for key, value in options.items()})
 
 
+def pass_buffer(setup: Setup, shape: tuple[int, ...], used: bool = True, dtype: Any = np.float32) -> Pair:
+    """An array that each pass writes whole before it reads it, so that it needs no memory of its own."""
+    return setup.dev.mirror(shape if used else NOTHING, dtype, transient=setup.shares_buffers)
+
+
 def resize_output(l: Layer, setup: Setup, shape: Shape) -> None:
     if min(shape) < 1:
         raise ShapeError(f"has no output left from an input of {setup.input}")
     if shape.size > MAX_FLOATS:
         raise ShapeError(f"would put out {shape.n} x {shape} floats, and the limit is 2^31")
-    l.in_shape, l.out_shape, l.steps = setup.input, shape, setup.steps(l.sources[0])
-    l.output, l.output_gpu = setup.dev.mirror(shape)
-    l.delta, l.delta_gpu = setup.dev.mirror(shape if setup.train else NOTHING)
+    l.in_shape = setup.input
+    l.out_shape = shape
+    l.steps = setup.steps(l.sources[0])
+    l.output, l.output_gpu = pass_buffer(setup, shape)
+    l.delta, l.delta_gpu = pass_buffer(setup, shape, used=setup.train)
 
 
 def resize_like_input(l: Layer, setup: Setup) -> None:
@@ -211,19 +300,23 @@ def clear_rest(dev: Device[A], delta: Delta[A], shape: Shape, block: Shape) -> b
     return delta.add
 
 
+def _taps_inside(win: Window, stride: int, extent: int, windows: int) -> Iterator[tuple[int, int, int, int]]:
+    """Along one axis, for each tap that is inside the image in some windows: the tap, the first such window, the pixel
+    that it reads there, and how many such windows follow in a row."""
+    for tap in range(win.size):
+        first = max(0, -((tap - win.pad) // stride))
+        end = min(windows, -((tap - win.pad - extent) // stride))
+        if first < end:
+            yield tap, first, first * stride + tap - win.pad, end - first
+
+
 def window_cells(big: Shape, small: Shape, win: Window, pixel: int) -> Iterator[tuple[int, View, View, Shape]]:
     """Each cell of a window, for all the windows at once: its number, where it lies in `big`, where its window lies
     in `small`, and the block that is inside both. The pixels of `small` are `pixel` floats apart."""
-
     if min(win.size, big.h + win.pad) * min(win.size, big.w + win.pad) > MAX_CELLS:
         raise ShapeError(f"has a window of {win.size} a side, and the limit is {math.isqrt(MAX_CELLS)}")
-
-    def inside(stride: int, extent: int, count: int) -> list[tuple[int, int, int, int]]:
-        spans = [(k, max(0, -((k - win.pad) // stride)), -((k - win.pad - extent) // stride)) for k in range(win.size)]
-        return [(k, a, a * stride + k - win.pad, min(b, count) - a) for k, a, b in spans if a < min(b, count)]
-
-    for ky, top, y, rows in inside(win.stride_y, big.h, small.h):
-        for kx, left, x, columns in inside(win.stride_x, big.w, small.w):
+    for ky, top, y, rows in _taps_inside(win, win.stride_y, big.h, small.h):
+        for kx, left, x, columns in _taps_inside(win, win.stride_x, big.w, small.w):
             cell = view(big, (y * big.w + x) * big.c)
             cell = cell._replace(row=cell.row * win.stride_y, pixel=cell.pixel * win.stride_x)
             window = view(small._replace(c=pixel), (top * small.w + left) * pixel)

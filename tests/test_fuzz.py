@@ -84,7 +84,7 @@ def exercise(cfg, weights, rng):
     if train and any(l.has_loss for l in net.layers):
         rows = 2 * next(l.steps for l in net.layers if l.has_loss)
         boxes = [[[rng.choice([0, 0.5, 1]), rng.choice([0, 1]), 1e-9, 1, 0]]] * len(x)
-        dn.train_batch(net, x, boxes if net.heads else np.ones((rows, net.truth.shape[1])))
+        dn.train_batch(net, x, boxes if net.heads else np.ones((rows, net.pass_inputs.truth.shape[1])))
     if net.heads:
         dn.detect(net, np.zeros((h, w, 3), np.uint8), 0.1)
     dn.resize_network(net, w + rng.randrange(3), h + rng.randrange(3))

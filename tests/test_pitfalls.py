@@ -14,6 +14,7 @@ from PIL import Image
 
 import darknet_py as dn
 from darknet_py.data.reader import read_dataset
+from darknet_py.device.backend import MemoryLimits
 from tests.support.checks import ROOT, close, force_limits
 
 DETECTOR = """[net] batch=4 max_batches=3 width=32 height=32 channels=3 {} [conv] filters=8 size=3 stride=2 pad=1
@@ -76,7 +77,7 @@ def test_05_finished_weights_never_end_a_run_at_once(run, detector):
 
 
 def test_06_memory_is_budgeted_for_the_largest_size(run, detector, monkeypatch):
-    monkeypatch.setattr("darknet_py.device.cpu.memory_limits", lambda: (600_000, 600_000))
+    monkeypatch.setattr("darknet_py.device.cpu.memory_limits", lambda: MemoryLimits(600_000, 600_000, 600_000))
     run("train", detector(), "--data", "set")
     assert "4 x 48x48x3 at a time needs" in run("train", detector(head="random=1"), "--data", "set", status=2).err
 

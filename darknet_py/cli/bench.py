@@ -11,22 +11,22 @@ from darknet_py.cli.common import print_json, print_table
 from darknet_py.cli.roofline import measure_device, rooflines
 from darknet_py.conversion.named import find_cfg
 from darknet_py.inference.predict import run_network
-from darknet_py.layer import Layer
 from darknet_py.network import Network, output_layers, purpose
 from darknet_py.network.parser import build_network, outline_network
-from darknet_py.network.passes import Observer, backward_network, begin_pass, forward_network, set_input, update_network
-from darknet_py.training.step import check_trainable
+from darknet_py.network.passes import BACKWARD, FORWARD, run, set_input, set_progress, set_truth, training_plan
+from darknet_py.plan.execution import UPDATE, Observer
+from darknet_py.training.step import begin_update, check_trainable
 
 SECONDS, RUNS = 2.0, 3  # at least, after two runs to warm up
 BOX = 0.5, 0.5, 0.3, 0.3, 0  # a detector's truth
-PASSES = "forward", "backward", "update"
+PASSES = FORWARD, BACKWARD, UPDATE
 
 
 def open_with_input(args: Namespace) -> tuple[Network, Host]:
-    net = outline_network(read_cfg(find_cfg(args.cfg)), args.train)
+    net = outline_network(read_cfg(find_cfg(args.cfg)), args.train, args.gpu, args.device)
     if args.train:
         check_trainable(net)
-    build_network(net, None, args.gpu, args.device, 0, args.size, args.batch)
+    build_network(net, None, 0, args.size, args.batch)
     net.solver.learning_rate, (n, h, w, c) = 0.0, net.shape  # the weights stay finite
     x = net.rng.random((n, c, h, w), np.float32)
     return net, (x == x.max(1, keepdims=True)).astype(np.float32) if purpose(net) == "text model" else x
@@ -37,10 +37,12 @@ def time_layers(net: Network, x: Host) -> Host:
     seconds, last = np.zeros((len(net.layers), 3 if net.train else 1)), time.perf_counter()
 
     def clock(column: int) -> Observer:
-        def after(l: Layer) -> None:
+        def after(layer: int) -> None:
             nonlocal last
             net.dev.finish()
-            seconds[l.index, column], last = time.perf_counter() - last, time.perf_counter()
+            now = time.perf_counter()
+            seconds[layer, column] += now - last
+            last = now
 
         return after
 
@@ -52,11 +54,13 @@ def _run(net: Network, x: Host, after: Sequence[Observer | None]) -> None:
     if not net.train:
         run_network(net, x, len(x), output_layers(net), after=after[0])
         return
-    set_input(net, x)
-    context = begin_pass(net, np.tile(np.array(BOX, np.float32), (len(x), 1, 1)) if net.heads else net.truth)
-    forward_network(net, context, after[0])
-    backward_network(net, context, after[1])
-    update_network(net, net.shape.n, after[2])
+    mode = set_input(net, x, None, train=True)
+    set_truth(net, np.tile(np.array(BOX), (len(x), 1, 1)) if net.heads else np.zeros(net.pass_inputs.truth.shape))
+    set_progress(net, net.passes, net.seen, seed=0, first_row=0)
+    begin_update(net, len(x))
+    plan = training_plan(net, mode)
+    for stage, observer in zip(PASSES, after, strict=True):
+        run(net, plan, stage, after=observer)
 
 
 def _time_launches(net: Network, x: Host) -> dict[str, float]:
@@ -82,7 +86,7 @@ def bench(args: Namespace) -> None:
         runs.append(time_layers(net, x))
     ms, (peak, bandwidth) = 1000 * np.median(runs, 0), measure_device(net)
     names, columns = [*PASSES[: ms.shape[1]], "floor"], np.column_stack([ms, 1000 * rooflines(net, peak, bandwidth)])
-    n, queued = len(x), {} if net.input_gpu is None else _time_launches(net, x)
+    n, queued = len(x), _time_launches(net, x) if net.gpu else {}
     if args.json:
         times = [{f"{name}_ms": t for name, t in zip(names, row, strict=True)} for row in columns]
         layers = [{"type": l.type.names[0], **times[l.index]} for l in net.layers]

@@ -13,7 +13,7 @@ from darknet_py.network import Network
 def open_network(args: Namespace) -> Network:
     options = {name: getattr(args, name, None) for name in ("device", "names", "size", "mean", "scale", "rgb")}
     net = load_network(args.cfg, args.weights, args.gpu, **options)  # type: ignore[arg-type]
-    if net.input_gpu is not None:
+    if net.gpu:
         log.info("Running on %s.", net.dev.describe())
     return net
 

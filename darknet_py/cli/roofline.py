@@ -4,12 +4,11 @@ device's bandwidth, whichever is longer."""
 import math
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from darknet_py.arrays import Host, Shape, ceil_div
-from darknet_py.device import Device
+from darknet_py.device.backend import Backend
 from darknet_py.device.toom_cook import PRECISE
 from darknet_py.layer import Layer
 from darknet_py.layers.convolutional import ConvolutionalLayer
@@ -18,7 +17,7 @@ from darknet_py.network import Network
 FLOATS = 1 << 18, 1 << 26  # the least and the most that bandwidth is measured on
 
 
-def _best_rate(dev: Device[Any], work: Callable[[], int]) -> float:
+def _best_rate(dev: Backend, work: Callable[[], int]) -> float:
     rates = []
     for _ in range(12):
         start, amount = time.perf_counter(), work()
@@ -33,7 +32,7 @@ def measure_device(net: Network) -> tuple[float, float]:
     dev, weights = net.dev, sum(p.values.size for l in net.layers for p in l.params)
     count = int(np.clip(weights + max(l.out_shape.size for l in net.layers), *FLOATS))
     shape = Shape(count // (32 * 1024), 8, 4, 1024)
-    array, means = (dev.pick(*dev.mirror((size,))) for size in (shape.size, shape.n * shape.c))
+    array, means = (dev.allocate((size,)) for size in (shape.size, shape.n * shape.c))
     dev.fill(array, shape.size, 0.0)  # until it is written, all its pages are one
 
     def stream() -> int:

@@ -67,13 +67,13 @@ def _results(cfg: Path, gpu: bool, device: int | None) -> list[Host]:
     """Every layer's output, and how far a step moves the weights. The third runs are replayed."""
     net = load_network(cfg, gpu=gpu, device=device, train=True)
     rng, (n, h, w, c) = np.random.default_rng(0), net.shape
-    pixels, truth = rng.integers(256, size=(n, c, h, w), dtype=np.uint8), rng.random(net.truth.shape) / 6
+    pixels, truth = rng.integers(256, size=(n, c, h, w), dtype=np.uint8), rng.random(net.pass_inputs.truth.shape) / 6
     params = [p for l in net.layers for p in l.params]
     before, outputs = [p.values.copy() for p in params], network_predict(net, pixels / 255, range(len(net.layers)))
-    net.solver.learning_rate /= net.truth.shape[1]
+    net.solver.learning_rate /= net.pass_inputs.truth.shape[1]
     for _ in range(3):
         train_passes(net, [Sample(pixels if gpu else pixels / 255, truth)], 1)
-    moves = [(net.dev.pull(p.values, p.values_gpu) - old).ravel() for p, old in zip(params, before, strict=True)]
+    moves = [(p.values.read() - old).ravel() for p, old in zip(params, before, strict=True)]
     return [*outputs, np.concatenate(moves), *network_predict(net, pixels / 255)]
 
 

@@ -6,7 +6,7 @@ from darknet_py.conversion.named import find_cfg
 from darknet_py.layer import Layer
 from darknet_py.network.budget import weight_bytes
 from darknet_py.network.parser import outline_network
-from darknet_py.network.resize import resize_outline, tally_activations
+from darknet_py.network.resize import declared_memory, resize_outline
 
 
 def _floats(l: Layer) -> int:
@@ -31,6 +31,6 @@ def summary(args: Namespace) -> None:
         work = [f"{_floats(l):,}" if l.params else "", f"{l.multiplies / 5e5:,.1f}" if l.multiplies else ""]
         rows.append([l.index, l.type.names[0], sources, l.out_shape, *work])
     print_table(rows, left=(1, 2))
-    memory = weight_bytes(net) + tally_activations(net, net.shape).bytes
+    memory = weight_bytes(net) + declared_memory(net, net.shape).declared_bytes
     print(f"\n{floats:,} parameters, {sum(l.multiplies for l in net.layers) / 5e8:.3g} GFLOP per image")
     print(f"At most {memory / 2**20:,.1f} MB of arrays for {'training' if args.train else 'inference'} at batch {n}")

@@ -12,7 +12,7 @@ import numpy as np
 from darknet_py.arrays import Host, Shape
 from darknet_py.cfg import Section, read_sections
 from darknet_py.data.caffe_proto import read_mean
-from darknet_py.device.backend import Tally
+from darknet_py.device.tensor import Memory
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, reporting
 from darknet_py.layer import Layer, Setup
@@ -75,7 +75,7 @@ class Draft:
         entry = Entry(name, options, note, list(arrays))
         section = read_sections(Path(), _text(entry))[1]
         try:
-            l = LAYER_TYPES[name].make(section, Setup(Tally(), False, self.input, self.layers))
+            l = LAYER_TYPES[name].make(section, Setup(Memory(), False, self.input, self.layers))
         except DarknetError as error:
             raise DarknetError(re.sub(r"^\.:\d+: ", "", str(error))) from None
         for p, array in zip(l.params, arrays, strict=False):

@@ -15,9 +15,8 @@ from darknet_py.data.images import Picture, is_one_picture, open_image, read_pix
 from darknet_py.data.loader import AHEAD, Batch, load_ahead
 from darknet_py.data.prepare import Fit, Placement, prepare, resample
 from darknet_py.errors import DarknetError, log
-from darknet_py.inference.predict import batch_for, reset_state, run_network
-from darknet_py.network import Network, output_layers
-from darknet_py.network.resize import resize_network
+from darknet_py.inference.predict import FrameState, batch_for, predict_images
+from darknet_py.network import Network
 
 T = TypeVar("T")
 
@@ -61,20 +60,16 @@ def input_for(net: Network, pictures: Iterable[Picture], fit: Fit) -> Host:
     return np.array(rows, np.float32)
 
 
-def _outputs(net: Network, x: Host, batch: int, carry: bool) -> list[tuple[Host, ...]]:
+def _outputs(net: Network, x: Host, batch: int, state: FrameState | None = None) -> list[tuple[Host, ...]]:
     """Of each row. They are views, which last while the lock is held."""
-    resize_network(net, x.shape[3], x.shape[2], batch, time_steps=1)
-    if not carry:
-        reset_state(net)
-    layers = run_network(net, x, batch, output_layers(net), images=True)
-    return list(zip(*(net.dev.pull(l.output, l.output_gpu)[: len(x)] for l in layers), strict=True))
+    return list(zip(*predict_images(net, x, batch, state), strict=True))
 
 
 def run_image(net: Network, picture: Picture, fit: Fit, read: Reader[T]) -> T:
     with net.lock:
         x = np.empty(net.shape._replace(n=1), np.float32)
         shown = _show(net, picture, x[0], fit)
-        (outputs,) = _outputs(net, x.transpose(0, 3, 1, 2), 1, carry=False)
+        (outputs,) = _outputs(net, x.transpose(0, 3, 1, 2), 1)
         return read(outputs, x[0], shown)
 
 
@@ -95,8 +90,8 @@ def run_images(
     With a count of 1, an image is answered before the next is asked for, as a live source needs.
     A recurrent network carries its state through the frames of a video.
     """
-    carry = video and bool(net.stateful)
-    shape = net.shape._replace(n=1 if carry else batch_for(net, max(count, 1)))
+    state = FrameState() if video and net.stateful else None
+    shape = net.shape._replace(n=1 if state else batch_for(net, max(count, 1)))
     source_failures, read_failures = list[Exception](), list[Exception]()
     source = _until_failure(pictures, source_failures)
 
@@ -112,9 +107,9 @@ def run_images(
 
     chunks = iter(lambda: list(itertools.islice(source, shape.n)), [])
     with closing(load_ahead(map(batch, chunks), ahead=AHEAD if count > 1 else 0)) as batches:
-        for number, (x, images) in enumerate(batches):
+        for x, images in batches:
             with net.lock:
-                outputs = _outputs(net, x, shape.n, carry and number > 0)
+                outputs = _outputs(net, x, shape.n, state)
                 rows = zip(outputs, x.transpose(0, 2, 3, 1), images, strict=True)
                 answers = (shown if isinstance(shown, DarknetError) else read(y, row, shown) for y, row, shown in rows)
                 results = list(_until_failure(answers, read_failures))

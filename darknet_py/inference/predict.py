@@ -7,22 +7,24 @@ from numpy.typing import ArrayLike
 
 from darknet_py.arrays import Host, ceil_div
 from darknet_py.errors import DarknetError
-from darknet_py.inference.fusion import make_plan
 from darknet_py.layer import Layer
-from darknet_py.layers.recurrent import clear_state
+from darknet_py.layers.recurrent import carried_state
 from darknet_py.network import Network, output_layers
-from darknet_py.network.passes import Observer, begin_pass, get_output, infer, set_input
-from darknet_py.network.resize import resize_network
+from darknet_py.network.layer_weights import find_layer
+from darknet_py.network.passes import FORWARD, get_output, inference_plan, run, set_input
+from darknet_py.network.resize import Snapshot, preserving, resize_network, set_size
+from darknet_py.plan.execution import Observer
+from darknet_py.plan.packed import link_alone
 
-MAX_PLANS = 8  # sets of wanted layers that are remembered
 BATCH_BYTES = 512 << 20  # of activations, before they share buffers. A CPU gains little from a larger batch
 
 
 def check_input(net: Network, x: ArrayLike) -> Host:
     """As (N, C, H, W). A network whose input is flat also takes (N, inputs)."""
-    x, (_, h, w, c) = np.asarray(x), net.shape
+    x = np.asarray(x)
+    _, h, w, c = net.shape
     if x.dtype.kind != "f":
-        raise DarknetError(f"the input must be floats, such as pixels / 255, not {x.dtype}")
+        raise DarknetError(f"the input must be floats, not {x.dtype}. prepare(net, images) makes it from images")
     if x.shape[1:] == (c,) and h == w == 1:
         x = x[:, :, None, None]
     if x.shape[1:] != (c, h, w) or not len(x):
@@ -50,58 +52,125 @@ def check_lengths(net: Network, rows: int, lengths: ArrayLike | None) -> Host | 
     return steps.astype(int) if net.time_steps > 1 else None
 
 
+def check_finite(l: Layer, output: Host) -> None:
+    if not np.isfinite(output).all():
+        problem = "The weights have diverged or do not suit this cfg, or the input is far too large"
+        raise DarknetError(
+            f"{l.section.where()}: layer {l.index}, [{l.section.name}], put out NaN or infinity. {problem}"
+        )
+
+
 def batch_for(net: Network, rows: int) -> int:
-    """How many of so many rows to take through at a time. A network in training keeps its buffers if it can."""
+    """How many of so many rows to take through at a time. A network in training keeps its size if it can."""
     if rows == 1 or (net.train and rows >= net.shape.n):
         return min(rows, net.shape.n)
-    sizes = [l.output.nbytes // net.shape.n for l in net.layers] + [4 * net.shape.flat.c] * 2
-    (total, buffer), wanted = net.dev.memory_limits(), BATCH_BYTES if net.input_gpu is None else 4 * BATCH_BYTES
-    return ceil_div(rows, ceil_div(rows, max(1, min(min(wanted, total // 3) // sum(sizes), buffer // max(sizes)))))
+    row_bytes = [l.output.nbytes // net.shape.n for l in net.layers] + [4 * net.shape.flat.c] * 2
+    limits = net.dev.memory_limits()
+    budget = min(4 * BATCH_BYTES if net.gpu else BATCH_BYTES, limits.total // 3)
+    most = max(1, min(budget // sum(row_bytes), limits.buffer // max(row_bytes)))
+    return ceil_div(rows, ceil_div(rows, most))  # even batches
 
 
 def run_network(
-    net: Network,
-    x: Host,
-    batch: int,
-    layers: Sequence[Layer],
-    lengths: Host | None = None,
-    after: Observer | None = None,
-    images: bool = False,
-) -> list[Layer]:
-    """One pass at this batch, which x need not fill. Returns stand-ins for these layers, with their outputs."""
+    net: Network, x: Host, batch: int, layers: Sequence[Layer], lengths: Host | None = None,
+    after: Observer | None = None, images: bool = False,
+) -> None:  # fmt: skip
+    """One pass at this batch, which x need not fill. Afterwards these layers hold their outputs."""
     resize_network(net, batch=batch)
-    set_input(net, x, images)
-    context, wanted = begin_pass(net, lengths=lengths), tuple(l.index for l in layers)
-    if wanted not in net.plans:
-        if len(net.plans) >= MAX_PLANS:
-            net.plans.clear()
-        net.plans[wanted] = make_plan(net, wanted), {}
-    plan, tapes = net.plans[wanted]
-    infer(net, plan.layers, tapes, context, after)
-    return list(plan.outputs)
+    mode = set_input(net, x, lengths, train=False, images=images)
+    run(net, inference_plan(net, tuple(l.index for l in layers), mode), FORWARD, after=after)
+
+
+def _check_outputs(net: Network, x: Host, layers: Sequence[Layer], outputs: Sequence[Host], images: bool) -> None:
+    """If one is not finite, run x again with all outputs kept, to name the first layer at fault."""
+    if all(np.isfinite(output).all() for output in outputs):
+        return
+    if not net.stateful and net.time_steps == 1:
+        earlier = net.layers[: max(l.index for l in layers) + 1]
+        run_network(net, x, len(x), earlier, images=images)
+        for l in earlier:
+            check_finite(l, l.output.read())
+    for l, output in zip(layers, outputs, strict=True):
+        check_finite(l, output)
+
+
+class FrameState:
+    """What the recurrent layers carry from one frame of a video to the next. It is apart from the network's own."""
+
+    snapshot: Snapshot | None = None
+
+
+def predict_images(net: Network, x: Host, batch: int, state: FrameState | None = None) -> list[Host]:
+    """The outputs for images x, which get the network's preprocessing, as (N, H, W, C) arrays. Each image is a
+    sequence of its own. The arrays last until the next pass."""
+
+    def predict() -> list[Host]:
+        layers = output_layers(net)
+        resize_network(net, x.shape[3], x.shape[2], batch)
+        run_network(net, x, batch, layers, images=True)
+        outputs = [l.output.read()[: len(x)] for l in layers]
+        _check_outputs(net, x, layers, outputs, images=True)
+        return outputs
+
+    def predict_single_steps() -> list[Host]:
+        if state and state.snapshot:
+            state.snapshot.restore()
+        else:
+            set_size(net, net.shape._replace(n=batch), time_steps=1)
+        outputs = predict()
+        if state:
+            state.snapshot = Snapshot(net)
+        return outputs
+
+    return preserving(net, predict_single_steps) if net.stateful or net.time_steps > 1 else predict()
+
+
+def _predict(net: Network, x: Host, batch: int, layers: Sequence[Layer], lengths: Host | None) -> list[Host]:
+    run_network(net, x, batch, layers, lengths)
+    outputs = [get_output(net, l) for l in layers]
+    if len(x) < batch:
+        outputs = [output[: len(x)] for output in outputs]
+    _check_outputs(net, x, layers, outputs, images=False)
+    return outputs
 
 
 def network_predict(
-    net: Network, x: ArrayLike, layers: Sequence[int] | None = None, *, lengths: ArrayLike | None = None
+    net: Network, x: ArrayLike, layers: Sequence[int | str] | None = None, *, lengths: ArrayLike | None = None
 ) -> list[Host]:
     """The network's outputs for x, or those of the given layers, as new (N, C, H, W) arrays."""
     with net.lock:
-        x, count = check_input(net, x), len(net.layers)
+        x = check_input(net, x)
         steps = check_lengths(net, len(x), lengths)
-        if layers is not None and not (len(layers) and all(-count <= i < count for i in layers)):
-            raise DarknetError(f"layers must be a list of numbers from 0 to {count - 1}, not {layers}")
-        wanted = output_layers(net) if layers is None else [net.layers[i] for i in layers]
+        if layers is not None and (isinstance(layers, str) or not hasattr(layers, "__len__") or not len(layers)):
+            raise DarknetError(f"layers must be a list of numbers from 0 to {len(net.layers) - 1}, not {layers!r}")
+        wanted = output_layers(net) if layers is None else [find_layer(net, layer) for layer in layers]
         if net.time_steps > 1 or net.stateful or any(l.steps > 1 for l in wanted):  # the rows belong together
-            return [get_output(net, l) for l in run_network(net, x, len(x), wanted, steps)]
-        batch, chunks = batch_for(net, len(x)), []
-        for start in range(0, len(x), batch):
-            outputs = run_network(net, x[start : start + batch], batch, wanted)
-            chunks.append([get_output(net, l)[: len(x) - start] for l in outputs])
+            return _predict_sequences(net, x, wanted, steps)
+        batch = batch_for(net, len(x))
+        chunks = [_predict(net, x[start : start + batch], batch, wanted, None) for start in range(0, len(x), batch)]
         return chunks[0] if len(chunks) == 1 else [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+
+def _predict_sequences(net: Network, x: Host, layers: Sequence[Layer], lengths: Host | None) -> list[Host]:
+    """If it fails, the recurrent layers keep the state that they had."""
+    before = Snapshot(net)
+    states = {state: state.read().copy() for l in net.stateful for state in carried_state(l)}
+    try:
+        return _predict(net, x, len(x), layers, lengths)
+    except BaseException:
+        before.restore()
+        for state, values in states.items():
+            state.write(values)
+        raise
 
 
 def reset_state(net: Network) -> None:
     """Forget what the recurrent layers carry from one `network_predict` to the next."""
     with net.lock:
-        for l in net.stateful:
-            clear_state(l, net.dev)
+        states = [state for l in net.stateful for state in carried_state(l)]
+
+        def clear() -> None:
+            for state in states:
+                net.dev.fill(state, state.size, 0.0)
+
+        link_alone(net.memory, net.dev.record(clear))()  # as one program, which Ctrl-C cannot split

@@ -1,4 +1,4 @@
-"""[activation] and [batchnorm]: the neurons' stage on its own."""
+"""[activation] and [batchnorm]: batch norm, bias and activation as layers of their own."""
 
 from typing import Any
 
@@ -24,23 +24,26 @@ def make_activation_layer(section: Section, setup: Setup) -> Layer:
     if name == "prelu" or section.word("slope"):
         return make_prelu_layer(section, setup)
     l = BiasActivationLayer(ACTIVATION, section, setup)
+    l.activation = section.choice("activation", "linear", ACTIVATIONS)
     resize_activation_layer(l, setup)
     return l
 
 
 def resize_activation_layer(l: BiasActivationLayer, setup: Setup) -> None:
     resize_output(l, setup, setup.input)
-    make_bias_activation(l, setup, setup.input.c, l.section.choice("activation", "linear", ACTIVATIONS))
+    make_bias_activation(l, setup, setup.input.c, l.activation)
 
 
 def make_batchnorm_layer(section: Section, setup: Setup) -> BiasActivationLayer:
     l = BiasActivationLayer(BATCHNORM, section, setup)
+    l.activation = section.choice("activation", "linear", ACTIVATIONS)
     l.biases = add_param(l, setup, (setup.input.c,), 0, biases=True)
     if section.flag("normalize", True):
         add_batchnorm(l, setup, setup.input.c)
         l.stored[False] = [(p, slice(None)) for p in l.params[1:]]
     else:
-        l.scaled, l.scales = True, add_param(l, setup, (setup.input.c,), 1)
+        l.scaled = True
+        l.scales = add_param(l, setup, (setup.input.c,), 1, name="scales")
     resize_batchnorm_layer(l, setup)
     return l
 

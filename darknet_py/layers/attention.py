@@ -1,11 +1,12 @@
 """[sam] and [scale_channels]: an earlier layer times the previous one, which has a factor for each of its values,
 for each channel, or with `scale_wh` for each pixel."""
 
-from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
+from darknet_py.arrays import NOTHING, A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import View, view
+from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
-from darknet_py.layer import LayerType, Setup, State, axpby, earlier_layers, resize_output
+from darknet_py.layer import LayerType, Setup, State, axpby, earlier_layers, pass_buffer, resize_output
 from darknet_py.layers.bias_activation import (
     ACTIVATIONS,
     BiasActivationLayer,
@@ -21,14 +22,15 @@ class AttentionLayer(BiasActivationLayer):
     spread: bool  # one factor for each pixel
     factors: View
     terms: Shape  # the output, such that each factor's share is one channel of one image
-    products: tuple[Host, "Gpu | None"]  # scratch, for the factors' delta
-    means: tuple[Host, "Gpu | None"]
+    products: Pair  # scratch, for the factors' delta
+    means: Pair
 
 
 def make_attention_layer(section: Section, setup: Setup) -> AttentionLayer:
     l = AttentionLayer(SAM if section.name == "sam" else SCALE_CHANNELS, section, setup)
     l.sources.append(earlier_layers(section, "from", setup)[0])
     l.spread = l.type is SCALE_CHANNELS and section.flag("scale_wh")
+    l.activation = section.choice("activation", "linear", ACTIVATIONS)
     resize_attention_layer(l, setup)
     return l
 
@@ -44,9 +46,11 @@ def resize_attention_layer(l: AttentionLayer, setup: Setup) -> None:
     if setup.input != needed:
         raise ShapeError(f"needs factors of {needed} for the {shape} of layer {l.sources[1]}, not {setup.input}")
     resize_output(l, setup, shape)
-    make_bias_activation(l, setup, shape.c, l.section.choice("activation", "linear", ACTIVATIONS))
+    make_bias_activation(l, setup, shape.c, l.activation)
     resize_bias_activation(l, setup)
-    l.products, l.means = (setup.dev.mirror(s if setup.train and l.terms.n else NOTHING) for s in (shape, needed))
+    reduces = setup.train and l.type is SCALE_CHANNELS
+    l.products = pass_buffer(setup, shape, used=reduces)
+    l.means = pass_buffer(setup, needed, used=reduces)
 
 
 def forward_attention_layer(l: AttentionLayer, s: State[A]) -> None:

@@ -1,11 +1,11 @@
 """[convolutional]: filters slide over the image; then batch norm, bias and activation."""
 
 import math
-from typing import Any
 
-from darknet_py.arrays import A, Gpu, Host, Shape
+from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
-from darknet_py.device import Activation, Conv, Residual, Window
+from darknet_py.device import Conv, Window
+from darknet_py.device.tensor import Tensor
 from darknet_py.errors import ShapeError
 from darknet_py.layer import LayerType, Setup, State, add_param, earlier_layers, resize_output
 from darknet_py.layers.bias_activation import (
@@ -13,9 +13,7 @@ from darknet_py.layers.bias_activation import (
     BiasActivationLayer,
     add_batchnorm,
     backward_bias_activation,
-    bias_activation,
     forward_bias_activation,
-    fusable,
     make_bias_activation,
     pre_activation,
     resize_bias_activation,
@@ -31,13 +29,10 @@ class ConvolutionalLayer(BiasActivationLayer):
     window: Window
     exact: bool
     conv: Conv
-    weights: Host  # [height][width][channels / groups][filters]
-    weights_gpu: "Gpu | None"
-    weight_updates: Host
-    weight_updates_gpu: "Gpu | None"
-    in_pass: dict[str, Any] | None = None  # like `prepared`, for the steps of a recurrent layer in one training pass
-    shortcut: Activation | None = None  # in inference: add a second input, then apply this
-    halved = False  # in inference: go on to a 2x2 maxpool
+    weights: Tensor  # [height][width][channels / groups][filters]
+    weights_gpu: Tensor | None
+    weight_updates: Tensor
+    weight_updates_gpu: Tensor | None
 
 
 def add_weights(l: ConvolutionalLayer, setup: Setup, shape: tuple[int, int, int, int], transposed: bool) -> None:
@@ -50,9 +45,15 @@ def add_weights(l: ConvolutionalLayer, setup: Setup, shape: tuple[int, int, int,
 def share_weights(l: ConvolutionalLayer, owner: ConvolutionalLayer) -> None:
     l.weights, l.weights_gpu = owner.weights, owner.weights_gpu
     l.weight_updates, l.weight_updates_gpu = owner.weight_updates, owner.weight_updates_gpu
-    l.biases, l.batch_normalize, l.learns = owner.biases, owner.batch_normalize, owner.learns
+    l.biases = owner.biases
+    l.learns = owner.learns
+    l.named = owner.named or {p.name: (p, slice(None)) for p in owner.params}
+    l.batch_normalize = owner.batch_normalize
     if l.batch_normalize:
-        l.scales, l.rolling_mean, l.rolling_variance = owner.scales, owner.rolling_mean, owner.rolling_variance
+        l.scales = owner.scales
+        l.rolling_mean = owner.rolling_mean
+        l.rolling_variance = owner.rolling_variance
+        l.frozen_statistics = owner.frozen_statistics or not owner.delta.size  # a frozen layer has no delta
 
 
 def read_strides(section: Section) -> tuple[int, int]:
@@ -125,14 +126,9 @@ def resize_convolutional_layer(l: ConvolutionalLayer, setup: Setup) -> None:
 
 
 def forward_convolutional_layer(l: ConvolutionalLayer, s: State[A]) -> None:
-    weights, x = s.dev.pick(l.weights, l.weights_gpu), pre_activation(l, s)
-    prepared = l.in_pass if s.train else l.prepared
-    if fusable(l, s):
-        shortcut = Residual(s.inputs[1], l.shortcut) if l.shortcut else None
-        s.dev.convolve(s.input, weights, x, l.conv, bias_activation(l, s), prepared, shortcut, l.halved)
-    else:
-        s.dev.convolve(s.input, weights, x, l.conv, None, prepared)
-        forward_bias_activation(l, s, x)
+    x = pre_activation(l, s)
+    s.dev.convolve(s.input, s.dev.pick(l.weights, l.weights_gpu), x, l.conv)
+    forward_bias_activation(l, s, x)
 
 
 def backward_convolutional_layer(l: ConvolutionalLayer, s: State[A]) -> None:
@@ -140,9 +136,7 @@ def backward_convolutional_layer(l: ConvolutionalLayer, s: State[A]) -> None:
     if l.learns:
         s.dev.convolve_updates(s.input, delta, s.dev.pick(l.weight_updates, l.weight_updates_gpu), l.conv)
     if s.delta:
-        s.dev.convolve_backward(
-            delta, s.dev.pick(l.weights, l.weights_gpu), s.delta.array, l.conv, s.delta.add, l.in_pass
-        )
+        s.dev.convolve_backward(delta, s.dev.pick(l.weights, l.weights_gpu), s.delta.array, l.conv, s.delta.add)
 
 
 CONVOLUTIONAL: LayerType[ConvolutionalLayer] = LayerType(

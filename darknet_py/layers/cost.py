@@ -35,12 +35,12 @@ def flatten(l: Layer, s: State[A]) -> A:
 
 
 def measure_loss(l: CostLayer, s: State[A], output: A) -> None:
-    if s.train and l.loss is not None:
+    if s.train and l.loss is not None and not s.context.own_loss:
         delta, cost = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(l.cost, l.cost_gpu)
         s.dev.loss(output, s.context.truth, delta, cost, l.out_shape.n, l.truths, l.loss)
-        if s.context.present is not None and l.steps > 1:  # padding does not count
+        if s.context.row_mask is not None and l.steps > 1:  # padding does not count
             for array, shape in ((delta, l.out_shape.flat), (cost, l.out_shape.flat._replace(c=1))):
-                s.dev.multiply(array, s.context.present, array, shape, View(image=1), True, False)
+                s.dev.multiply(array, s.context.row_mask, array, shape, View(image=1), True, False)
 
 
 def forward_cost_layer(l: CostLayer, s: State[A]) -> None:
@@ -55,7 +55,7 @@ def unflatten(l: Layer, s: State[A]) -> None:
 
 
 def backward_cost_layer(l: CostLayer, s: State[A]) -> None:
-    if l.scale != 1:
+    if l.scale != 1 and not s.context.own_loss:
         delta = s.dev.pick(l.delta, l.delta_gpu)
         axpby(s.dev, delta, delta, l.out_shape.size, l.scale)
     unflatten(l, s)

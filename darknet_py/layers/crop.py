@@ -24,7 +24,7 @@ def make_crop_layer(section: Section, setup: Setup) -> CropLayer:
     l = CropLayer(CROP, section, setup)
     l.width, l.height = section.integer("crop_width", 1, minimum=1), section.integer("crop_height", 1, minimum=1)
     l.like = earlier_layers(section, "like", setup)[0] if section.word("like") else None
-    l.varies = l.like is None
+    l.varies = setup.train and l.like is None
     l.flip, l.scale = section.flag("flip"), 1.0 if section.flag("noadjust") else 2.0
     for key, neutral in (("angle", 0), ("shift", 0), ("saturation", 1), ("exposure", 1)):
         if section.number(key, neutral) != neutral and setup.train:

@@ -2,11 +2,12 @@
 
 import math
 
-from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
+from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Conv, Window
+from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
-from darknet_py.layer import LayerType, Param, Setup, State, add_param, axpby, resize_output
+from darknet_py.layer import LayerType, Param, Setup, State, add_param, axpby, pass_buffer, resize_output
 from darknet_py.layers.bias_activation import (
     ACTIVATIONS,
     BiasActivationLayer,
@@ -26,7 +27,7 @@ class DeconvolutionalLayer(BiasActivationLayer):
     window: Window
     conv: Conv  # from the output to the input
     weights: Param  # [height][width][filters / groups][channels]
-    input_delta: tuple[Host, "Gpu | None"]
+    input_delta: Pair
 
 
 def make_deconvolutional_layer(section: Section, setup: Setup) -> DeconvolutionalLayer:
@@ -50,12 +51,12 @@ def resize_deconvolutional_layer(l: DeconvolutionalLayer, setup: Setup) -> None:
     resize_output(l, setup, Shape(n, (h - 1) * win.stride_y - down, (w - 1) * win.stride_x - across, l.filters))
     resize_bias_activation(l, setup)
     l.conv, l.multiplies = Conv(l.out_shape, setup.input, win, l.groups), l.weights.values.size * h * w
-    l.input_delta = setup.dev.mirror(setup.input if setup.train else NOTHING)
+    l.input_delta = pass_buffer(setup, setup.input, used=setup.train)
 
 
 def forward_deconvolutional_layer(l: DeconvolutionalLayer, s: State[A]) -> None:
     weights, x = s.dev.pick(l.weights.values, l.weights.values_gpu), pre_activation(l, s)
-    s.dev.convolve_backward(s.input, weights, x, l.conv, False, None if s.train else l.prepared)
+    s.dev.convolve_backward(s.input, weights, x, l.conv, False)
     forward_bias_activation(l, s, x)
 
 
@@ -64,7 +65,7 @@ def backward_deconvolutional_layer(l: DeconvolutionalLayer, s: State[A]) -> None
     if l.learns:
         dev.convolve_updates(delta, s.input, dev.pick(p.updates, p.updates_gpu), l.conv)
     if s.delta:
-        dev.convolve(delta, dev.pick(p.values, p.values_gpu), own := dev.pick(*l.input_delta), l.conv, None, None)
+        dev.convolve(delta, dev.pick(p.values, p.values_gpu), own := dev.pick(*l.input_delta), l.conv)
         axpby(dev, own, s.delta.array, l.in_shape.size, keep=s.delta.add)
 
 

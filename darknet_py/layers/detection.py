@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from darknet_py.arrays import A, Gpu, Host
+from darknet_py.arrays import A, Host
 from darknet_py.boxes import Grid, RegionLoss
 from darknet_py.cfg import Section
-from darknet_py.device.backend import host
+from darknet_py.device.tensor import Tensor
 from darknet_py.layer import LayerType, Setup, State, resize_output
 from darknet_py.layers.cost import flatten, unflatten
-from darknet_py.layers.head import HeadLayer, add_loss, check_inputs, measure_head, read_head
+from darknet_py.layers.head import HeadLayer, add_loss, check_inputs, loss_grid, read_head, refuse_own_loss
 from darknet_py.layers.region import read_region_loss
 
 
 class DetectionLayer(HeadLayer):
     softmax: bool
     loss: RegionLoss
-    starts: Host  # of each cell's classes, and the end of the last
-    starts_gpu: "Gpu | None"
+    starts: Tensor  # of each cell's classes, and the end of the last
+    starts_gpu: Tensor | None
 
 
 def make_detection_layer(section: Section, setup: Setup) -> DetectionLayer:
@@ -42,8 +42,12 @@ def resize_detection_layer(l: DetectionLayer, setup: Setup) -> None:
 def forward_detection_layer(l: DetectionLayer, s: State[A]) -> None:
     output = flatten(l, s)
     if l.softmax:
+        refuse_own_loss(l, s)
         s.dev.softmax(output, s.dev.pick(l.starts, l.starts_gpu), l.grid.n, l.out_shape.c, l.per_class, 1.0)
-    measure_head(l, s, lambda output, boxes: host().detection_loss(output, boxes, l.delta, l.grid, l.loss))
+    grid = loss_grid(l, s)
+    if grid:
+        delta, cost = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(l.cost, l.cost_gpu)
+        s.dev.detection_loss(output, s.context.boxes, delta, cost, grid, l.loss)
 
 
 def decode_detection(l: DetectionLayer, output: Host, thresh: float) -> tuple[Host, Host]:

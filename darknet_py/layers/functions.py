@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
+from darknet_py.arrays import NOTHING, A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Activation, BiasActivation, Formula, Function, View
+from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
 from darknet_py.layer import Layer, LayerType, Setup, State, add_param, resize_like_input
 
@@ -34,10 +35,10 @@ def backward_function_layer(l: FunctionLayer, s: State[A]) -> None:
 
 class PreluLayer(Layer):
     slope: float  # of every channel, unless they are learnt
-    slopes: tuple[Host, "Gpu | None"]  # one for each channel
-    constants: list[tuple[Host, "Gpu | None"]]  # zeros and minus ones
-    below: tuple[Host, "Gpu | None"]  # scratch: how far the input is below zero
-    sums: tuple[Host, "Gpu | None"]
+    slopes: Pair  # one for each channel
+    constants: list[Pair]  # zeros and minus ones
+    below: Pair  # scratch: how far the input is below zero
+    sums: Pair
 
 
 def make_prelu_layer(section: Section, setup: Setup) -> PreluLayer:

@@ -12,6 +12,7 @@ from darknet_py.layers.recurrent import (
     Step,
     adopt_blocks,
     backward_recurrent_layer,
+    direction_prefixes,
     forward_recurrent_layer,
     inner_setup,
     resize_recurrent_layer,
@@ -38,7 +39,7 @@ def make_gated_layer(section: Section, setup: Setup) -> GatedLayer:
     l.cell, l.cell_backward = (_lstm, _lstm_backward) if name == "lstm" else (_gru, _gru_backward)
     options = {"batch_normalize": int(section.flag("batch_normalize")), "activation": "linear"}
     l.directions, l.stored = [], {True: [], False: []}
-    for _ in range(1 + section.flag("bidirectional")):
+    for prefix in direction_prefixes(section):
         blocks, gates = list[Block](), {}
         for words in map(str.split, BLOCKS[name]):
             shape = Shape(1, 1, 1, size) if blocks else setup.input._replace(n=1)
@@ -46,6 +47,8 @@ def make_gated_layer(section: Section, setup: Setup) -> GatedLayer:
             blocks.append(CONNECTED.make(inner, inner_setup(setup, shape)))
             for i, gate in enumerate(words):
                 gates[gate] = [(p, slice(i * size, (i + 1) * size)) for p in blocks[-1].params]
+        for gate, pieces in gates.items():
+            l.named |= {f"{prefix}{gate.lower()}.{p.name}": (p, part) for p, part in pieces}
         l.directions.append(Direction(blocks[0], blocks[1:], None))
         for alexeyab, pieces in l.stored.items():
             pieces += [

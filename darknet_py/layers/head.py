@@ -10,15 +10,16 @@ from darknet_py.arrays import NOTHING, A, Host, Shape
 from darknet_py.boxes import Grid
 from darknet_py.cfg import Section
 from darknet_py.device import Activation, BiasActivation, View
+from darknet_py.device.tensor import Pair
 from darknet_py.errors import log
 from darknet_py.layer import Layer, Setup, State, axpby, resize_output
 from darknet_py.layers.convolutional import ConvolutionalLayer
 
 RARITY = -4.0  # the fresh bias of an objectness: nearly every prediction has no object
+SLOPE_AT_ZERO = 0.25  # of the logistic function
 
 
 class HeadLayer(Layer):
-    varies = True
     classes: int
     per_class: int  # channels of the input
     anchors: Host  # [anchors][w, h], as the cfg gives them
@@ -29,7 +30,13 @@ class HeadLayer(Layer):
     jitter: float
     resize: float
     random: float
-    constants: list[tuple[Host, Any]]  # zeros and ones, one for each channel
+    anchors_on_device: Pair  # anchor_sizes, for the loss
+    # One number for each channel:
+    zeros: Pair
+    ones: Pair
+    sums: Pair  # scratch
+    is_logistic: Pair  # 1 where the output is the logistic function of the input, and 0 where it is the input itself
+    stretch: Pair  # and what it is multiplied by, over SLOPE_AT_ZERO where it is no logistic function
     # (the layer, one image's output, a threshold) -> the boxes whose objectness is above it, and their classes' scores
     decode: Callable[[Any, Host, float], tuple[Host, Host]]
 
@@ -85,19 +92,35 @@ def check_inputs(l: HeadLayer, setup: Setup, found: int, needed: int, why: str) 
 
 def resize_head(l: HeadLayer, setup: Setup, coords: int, unit: tuple[int, int]) -> None:
     """The cfg's anchors count in `unit`: the width and height of the image, in pixels or in cells."""
-    (n, h, w, c), entries = setup.input, coords + 1 + l.classes
+    n, h, w, c = setup.input
+    entries = coords + 1 + l.classes
+    l.anchors = np.array(l.anchors, float)
     if setup.train and not l.anchors.all(1).any():  # beside a proper anchor, an empty one is just never chosen
         raise l.section.error("anchors", "gives only empty boxes, so nothing can be learnt. Make each 0 at least 1")
     check_inputs(l, setup, c, len(l.mask) * entries, f"(classes + {coords + 1}) x {len(l.mask)} anchors")
     resize_output(l, setup, setup.input)
-    l.grid, l.anchor_sizes = Grid(n, h, w, len(l.mask), entries, l.classes), (l.anchors / unit).astype(np.float32)
-    l.constants = [setup.dev.constant(np.broadcast_to(np.float32(value), c)) for value in (0, 1)]
+    l.grid = Grid(n, h, w, len(l.mask), entries, l.classes, len(l.anchors))
+    l.anchor_sizes = (l.anchors / unit).astype(np.float32)
+    for array in (l.anchors, l.anchor_sizes, l.mask):  # others derive from these, so only assignment can change them
+        array.flags.writeable = False
+    l.anchors_on_device = setup.dev.constant(l.anchor_sizes)
+    l.zeros = setup.dev.mirror((c,))
+    l.ones = setup.dev.constant(np.broadcast_to(np.float32(1), c))
+    l.sums = setup.dev.mirror((2, c))
     add_loss(l, setup)
 
 
 def add_loss(l: HeadLayer, setup: Setup) -> None:
     l.has_loss = setup.train
-    l.cost, l.cost_gpu = setup.dev.mirror((1,) if setup.train else NOTHING)
+    l.cost, l.cost_gpu = setup.dev.mirror((setup.input.n,) if setup.train else NOTHING)
+
+
+def set_slopes(l: HeadLayer, setup: Setup, is_logistic: Host, stretch: Host) -> None:
+    """From one number for each entry of a prediction."""
+    l.is_logistic = setup.dev.constant(np.tile(is_logistic, len(l.mask)).astype(np.float32))
+    l.stretch = setup.dev.constant(
+        np.tile(stretch / np.where(is_logistic, 1, SLOPE_AT_ZERO), len(l.mask)).astype(np.float32)
+    )
 
 
 def start_quietly(l: HeadLayer, setup: Setup) -> None:
@@ -111,8 +134,9 @@ def start_quietly(l: HeadLayer, setup: Setup) -> None:
 
 def sigmoid(l: HeadLayer, s: State[A]) -> A:
     """Set the output to the logistic function of the input."""
-    output, (zero, one) = s.dev.pick(l.output, l.output_gpu), (s.dev.pick(*pair) for pair in l.constants)
-    s.dev.activate(s.input, BiasActivation(zero, one, zero, Activation.LOGISTIC), output, l.out_shape)
+    output = s.dev.pick(l.output, l.output_gpu)
+    zeros, ones = s.dev.pick(*l.zeros), s.dev.pick(*l.ones)
+    s.dev.activate(s.input, BiasActivation(zeros, ones, zeros, Activation.LOGISTIC), output, l.out_shape)
     return output
 
 
@@ -123,18 +147,31 @@ def copy_entries(l: HeadLayer, s: State[A], x: A, first: int, count: int, scale:
     s.dev.copy(x, s.dev.pick(l.output, l.output_gpu), at, at, block, scale, shift=(1 - scale) / 2)
 
 
-def measure_head(l: HeadLayer, s: State[A], loss: Callable[[Host, Host], float]) -> None:
-    """`loss` takes the output and the true boxes on the host, fills l.delta and returns the cost."""
-    if s.train and s.context.boxes is not None:
-        l.cost[0] = loss(s.dev.pull(l.output, l.output_gpu), s.context.boxes)
-        s.dev.push(l.delta, l.delta_gpu)
-        s.dev.push(l.cost, l.cost_gpu)
+def loss_grid(l: HeadLayer, s: State[A]) -> Grid | None:
+    """The grid with the room in this pass's truth, if the pass is to measure the head's loss."""
+    if not s.train or s.context.boxes is None:
+        return None
+    return l.grid._replace(boxes=s.context.boxes.shape[1])
 
 
 def backward_head_layer(l: HeadLayer, s: State[A]) -> None:
-    """As in Darknet, the delta goes to the input as it is, without the slope of the activations."""
-    if s.delta:
-        axpby(s.dev, s.dev.pick(l.delta, l.delta_gpu), s.delta.array, l.out_shape.size, keep=s.delta.add)
+    """As in Darknet, the delta of the head's own loss goes to the input as it is, without the activations' slopes."""
+    if not s.delta:
+        return
+    dev, shape = s.dev, l.out_shape
+    delta = dev.pick(l.delta, l.delta_gpu)
+    if s.context.own_loss:
+        # With a gain of 0 the logistic function's slope is a constant, which `stretch` undoes.
+        zeros = dev.pick(*l.zeros)
+        f = BiasActivation(zeros, dev.pick(*l.is_logistic), zeros, Activation.LOGISTIC)
+        dev.activate_backward(s.input, f, delta, dev.pick(*l.sums), shape)
+        dev.multiply(delta, dev.pick(*l.stretch), delta, shape, View(), False, False)
+    axpby(dev, delta, s.delta.array, shape.size, keep=s.delta.add)
+
+
+def refuse_own_loss(l: HeadLayer, s: State[A]) -> None:
+    if s.context.own_loss:
+        raise l.section.error("softmax", "has no gradient but that of the head's own loss. Use train_batch")
 
 
 def decode_grid(l: HeadLayer, output: Host, thresh: float, squared: bool = False) -> tuple[Host, Host]:

@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from darknet_py.arrays import A, Gpu, Host, Shape
+from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import View
+from darknet_py.device.tensor import Tensor
 from darknet_py.layer import LayerType, Setup, State, window_cells
 from darknet_py.layers.maxpool import PoolLayer, read_pool, resize_pool
 
 
 class LocalAvgpoolLayer(PoolLayer):
     cells: list[tuple[int, View, View, Shape]]
-    shares: Host  # [h][w]: one over the number of cells in each window
-    shares_gpu: "Gpu | None"
+    shares: Tensor  # [h][w]: one over the number of cells in each window
+    shares_gpu: Tensor | None
 
 
 def make_local_avgpool_layer(section: Section, setup: Setup) -> LocalAvgpoolLayer:

@@ -5,11 +5,12 @@ The mean is a convolution: a banded 1x1 one across the channels, or a depthwise 
 
 import numpy as np
 
-from darknet_py.arrays import NOTHING, A, Gpu, Host
+from darknet_py.arrays import A, Host
 from darknet_py.cfg import Section
 from darknet_py.device import POINT, Conv, Formula, Function, Window, view
+from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
-from darknet_py.layer import Layer, LayerType, Setup, State, resize_like_input
+from darknet_py.layer import Layer, LayerType, Setup, State, pass_buffer, resize_like_input
 
 MAX_SIZE, MAX_CHANNELS = 255, 8192
 
@@ -19,10 +20,10 @@ class RegionLrnLayer(Layer):
     within: bool
     function: Function
     conv: Conv
-    shares: tuple[Host, "Gpu | None"]  # its weights
-    squares: tuple[Host, "Gpu | None"]
-    means: tuple[Host, "Gpu | None"]
-    terms: tuple[Host, "Gpu | None"]
+    shares: Pair  # its weights
+    squares: Pair
+    means: Pair
+    terms: Pair
 
 
 def make_caffe_lrn_layer(section: Section, setup: Setup) -> RegionLrnLayer:
@@ -47,14 +48,16 @@ def resize_caffe_lrn_layer(l: RegionLrnLayer, setup: Setup) -> None:
     else:
         l.conv, band = Conv(shape, shape, POINT, 1), abs(np.arange(1 - c, c)) <= l.size // 2
         shares = np.lib.stride_tricks.sliding_window_view(band.astype(np.float32) / l.size, c)[None, None, ::-1]
-    l.shares, l.squares, l.means = setup.dev.constant(shares), setup.dev.mirror(shape), setup.dev.mirror(shape)
-    l.terms, l.prepared = setup.dev.mirror(shape if setup.train else NOTHING), {}
+    l.shares = setup.dev.constant(shares)
+    l.squares = pass_buffer(setup, shape)
+    l.means = pass_buffer(setup, shape)
+    l.terms = pass_buffer(setup, shape, used=setup.train)
 
 
 def forward_caffe_lrn_layer(l: RegionLrnLayer, s: State[A]) -> None:
     dev, shape, squares, means = s.dev, l.out_shape, s.dev.pick(*l.squares), s.dev.pick(*l.means)
     dev.multiply(s.input, s.input, squares, shape, view(shape), False, False)
-    dev.convolve(squares, dev.pick(*l.shares), means, l.conv, None, l.prepared)
+    dev.convolve(squares, dev.pick(*l.shares), means, l.conv)
     dev.function(means, s.input, dev.pick(l.output, l.output_gpu), shape.size, l.function, False, False)
 
 
@@ -66,7 +69,7 @@ def backward_caffe_lrn_layer(l: RegionLrnLayer, s: State[A]) -> None:
         dev.function(means, delta, s.delta.array, shape.size, l.function, False, s.delta.add)
         dev.multiply(delta, s.input, terms, shape, view(shape), False, False)
         dev.function(means, terms, terms, shape.size, l.function._replace(factor=2.0), True, False)
-        dev.convolve(terms, dev.pick(*l.shares), spare, l.conv, None, l.prepared)
+        dev.convolve(terms, dev.pick(*l.shares), spare, l.conv)
         dev.multiply(spare, s.input, s.delta.array, shape, view(shape), False, True)
 
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
+from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Window
-from darknet_py.layer import Layer, LayerType, Setup, State, resize_output
+from darknet_py.device.tensor import Tensor
+from darknet_py.layer import Layer, LayerType, Setup, State, pass_buffer, resize_output
 from darknet_py.layers.convolutional import MAX_WINDOW, read_strides
 
 
@@ -16,8 +17,8 @@ class PoolLayer(Layer):
 
 
 class MaxpoolLayer(PoolLayer):
-    indexes: Host  # which cell of its window each output came from
-    indexes_gpu: "Gpu | None"
+    indexes: Tensor  # which cell of its window each output came from
+    indexes_gpu: Tensor | None
 
 
 def read_pool(l: PoolLayer, section: Section) -> None:
@@ -46,7 +47,7 @@ def make_maxpool_layer(section: Section, setup: Setup) -> MaxpoolLayer:
 
 def resize_maxpool_layer(l: MaxpoolLayer, setup: Setup) -> None:
     resize_pool(l, setup)
-    l.indexes, l.indexes_gpu = setup.dev.mirror(l.out_shape if setup.train else NOTHING, np.int32)
+    l.indexes, l.indexes_gpu = pass_buffer(setup, l.out_shape, used=setup.train, dtype=np.int32)
 
 
 def forward_maxpool_layer(l: MaxpoolLayer, s: State[A]) -> None:

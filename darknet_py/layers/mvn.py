@@ -1,8 +1,9 @@
 """[mvn]: take away the mean of each channel of each image, or of the whole image, and divide by the deviation."""
 
-from darknet_py.arrays import A, Gpu, Host, Shape
+from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Formula, Function, View, view
+from darknet_py.device.tensor import Pair
 from darknet_py.layer import Layer, LayerType, Setup, State, axpby, resize_like_input
 
 
@@ -11,9 +12,9 @@ class MvnLayer(Layer):
     divides: bool
     epsilon: float
     runs: Shape  # the input, such that each mean is of one channel of one image
-    products: tuple[Host, "Gpu | None"]
-    means: tuple[Host, "Gpu | None"]
-    gains: tuple[Host, "Gpu | None"]
+    products: Pair
+    means: Pair
+    gains: Pair
 
 
 def make_mvn_layer(section: Section, setup: Setup) -> MvnLayer:

@@ -10,15 +10,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Protocol
 
-from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
+from darknet_py.arrays import NOTHING, A, Shape
+from darknet_py.cfg import Section
 from darknet_py.device import View, view
+from darknet_py.device.tensor import Pair, Tensor
 from darknet_py.errors import ShapeError
 from darknet_py.layer import Delta, Layer, Setup, State, resize_output
 from darknet_py.layers.bias_activation import make_bias_activation
 from darknet_py.layers.convolutional import ConvolutionalLayer
 
 Block = ConvolutionalLayer
-Pair = tuple[Host, "Gpu | None"]
 
 
 class Frame(NamedTuple):
@@ -85,7 +86,7 @@ class Step(Generic[A]):
             return run_block_backward(block, self.s, x, delta)
         shape, weights = block.in_shape, dev.pick(block.weights, block.weights_gpu)
         dev.copy(x, dev.pick(*self.wholes[index][1]), view(shape), view(shape, self.start * shape.c), shape)
-        dev.convolve_backward(self.delta(block), weights, delta.array, block.conv, delta.add, block.in_pass)
+        dev.convolve_backward(self.delta(block), weights, delta.array, block.conv, delta.add)
 
 
 class Cell(Protocol):
@@ -112,8 +113,13 @@ def run_block_backward(block: Block, s: State[A], x: A, delta: Delta[A] | None) 
     block.type.backward(block, State(s.dev, s.train, [x], [delta], s.context))
 
 
+def direction_prefixes(section: Section) -> list[str]:
+    """For the names of each direction's arrays."""
+    return ["", "reverse."] if section.flag("bidirectional") else [""]
+
+
 def inner_setup(setup: Setup, shape: Shape) -> Setup:
-    return Setup(setup.dev, setup.train, shape, [])
+    return Setup(setup.dev, setup.train, shape, [], shares_buffers=False)
 
 
 def adopt_blocks(l: RecurrentLayer, setup: Setup) -> None:
@@ -151,20 +157,21 @@ def resize_recurrent_layer(l: RecurrentLayer, setup: Setup) -> None:
         d.states, d.states_delta = (dev.mirror(whole if d.output and used else NOTHING) for used in (1, setup.train))
         if setup.train and not d.output and not first.batch_normalize:
             d.wholes = [(_resized(block, setup, whole), dev.mirror(whole)) for block in old.blocks]
+        for block, _ in d.wholes:
+            if block.out_shape == first.out_shape:  # then the two have the same delta
+                block.delta, block.delta_gpu = first.delta, first.delta_gpu
         directions.append(d)
     out = d.output.out_shape if d.output else whole
     resize_output(l, setup, out._replace(c=out.c * len(directions)))
-    l.directions, l.prepared = directions, {}
+    l.directions = directions
     l.carries = len(directions) == 1 and all(before.type.names[0] != "rows" for before in setup.earlier)
     l.h_delta, l.c_delta = (dev.mirror(shape if setup.train else NOTHING) for _ in range(2))
     blocks = [block for d in directions for block in (d.input, *d.carried.blocks, d.output) if block]
     l.multiplies = sum(block.multiplies for block in blocks) * setup.input.n // max(setup.net_input.n, 1)
 
 
-def clear_state(l: RecurrentLayer, dev: Any) -> None:
-    for d in l.directions:
-        for pair in (d.carried.h, d.carried.c):
-            dev.fill(dev.pick(*pair), l.state_shape.size, 0.0)
+def carried_state(l: RecurrentLayer) -> list[Tensor]:
+    return [pair[0].live for d in l.directions for pair in (d.carried.h, d.carried.c)]
 
 
 def _steps(l: RecurrentLayer, s: State[A], index: int) -> Sequence[tuple[int, Step[A]]]:
@@ -180,8 +187,8 @@ def _steps(l: RecurrentLayer, s: State[A], index: int) -> Sequence[tuple[int, St
 
 def _mask(l: RecurrentLayer, s: State[A], row: int, shape: Shape, *arrays: A) -> None:
     """Zero the padding. A sequence that runs backward so starts from zero at its own last step."""
-    for array in arrays if s.context.present is not None and l.steps > 1 else ():
-        s.dev.multiply(array, s.context.present, array, shape, View(row, 1), True, False)
+    for array in arrays if s.context.row_mask is not None and l.steps > 1 else ():
+        s.dev.multiply(array, s.context.row_mask, array, shape, View(row, 1), True, False)
 
 
 def _place(l: RecurrentLayer, index: int, row: int) -> View:
@@ -190,22 +197,12 @@ def _place(l: RecurrentLayer, index: int, row: int) -> View:
     return view(out, row * out.flat.c + index * out.c // len(l.directions))
 
 
-def _share_preparation(d: Direction) -> None:
-    """In training, the first step of each pass rearranges the weights for all of them."""
-    for copies in zip(*(frame.blocks for frame in d.frames), strict=True):
-        in_pass: dict[str, Any] = {}
-        for block in copies:
-            block.in_pass = in_pass
-
-
 def forward_recurrent_layer(l: RecurrentLayer, s: State[A]) -> None:
     dev, shape, output = s.dev, l.state_shape, s.dev.pick(l.output, l.output_gpu)
     if not s.train and (not l.carries or s.context.lengths is not None):
-        clear_state(l, dev)
+        for state in carried_state(l):
+            dev.fill(dev.pick(state, None), shape.size, 0.0)
     for index, d in enumerate(l.directions):
-        for i, block in enumerate([d.input, *d.carried.blocks, *[d.output] * bool(d.output)]):
-            block.prepared = l.prepared.setdefault(f"{index}.{i}", {})  # type: ignore[union-attr]
-        _share_preparation(d)
         run_block(d.input, s, s.input)
         for row, step in _steps(l, s, index):
             l.cell(l, step)
@@ -224,7 +221,6 @@ def backward_recurrent_layer(l: RecurrentLayer, s: State[A]) -> None:
     dev, shape, delta = s.dev, l.state_shape, s.dev.pick(l.delta, l.delta_gpu)
     _mask(l, s, 0, l.out_shape, delta)
     for index, d in enumerate(l.directions):
-        _share_preparation(d)
         if d.output:
             out = d.output.out_shape
             dev.copy(delta, dev.pick(d.output.delta, d.output.delta_gpu), _place(l, index, 0), view(out), out)
@@ -241,9 +237,8 @@ def backward_recurrent_layer(l: RecurrentLayer, s: State[A]) -> None:
             l.cell_backward(l, step)
         channel, inputs = 0, dev.pick(d.input.delta, d.input.delta_gpu)
         for block, x in d.wholes:  # their deltas are the input block's, side by side
-            if (out := block.out_shape) == d.input.out_shape:
-                block.delta, block.delta_gpu = d.input.delta, d.input.delta_gpu
-            else:
+            out = block.out_shape
+            if block.delta is not d.input.delta:
                 dev.copy(
                     inputs, dev.pick(block.delta, block.delta_gpu), view(d.input.out_shape, channel), view(out), out
                 )

@@ -2,26 +2,26 @@
 
 import numpy as np
 
-from darknet_py.arrays import A, Gpu, Host
+from darknet_py.arrays import A, Host
 from darknet_py.boxes import RegionLoss
 from darknet_py.cfg import Section
-from darknet_py.device.backend import host
+from darknet_py.device.tensor import Pair, Tensor
 from darknet_py.layer import LayerType, Setup, State
 from darknet_py.layers.head import (
     HeadLayer,
     backward_head_layer,
     copy_entries,
     decode_grid,
-    measure_head,
+    loss_grid,
     read_anchors,
     read_head,
+    refuse_own_loss,
     resize_head,
+    set_slopes,
     sigmoid,
     start_quietly,
 )
 from darknet_py.layers.tree import Tree, families, path_products, read_tree
-
-EARLY = 12800  # images, during which boxes are drawn to their anchors
 
 
 class RegionLayer(HeadLayer):
@@ -29,8 +29,9 @@ class RegionLayer(HeadLayer):
     tree: Tree
     hier_thresh: float | None  # with a hierarchy, a box gets the most specific class that is this likely
     loss: RegionLoss
-    starts: Host  # of each softmax in a prediction, and the end of the last
-    starts_gpu: "Gpu | None"
+    families: Pair  # see tree.families
+    starts: Tensor  # of each softmax in a prediction, and the end of the last
+    starts_gpu: Tensor | None
 
 
 def read_region_loss(section: Section) -> RegionLoss:
@@ -51,6 +52,7 @@ def make_region_layer(section: Section, setup: Setup) -> RegionLayer:
     l.tree, l.hier_thresh = tree or Tree(np.full(l.classes, -1), np.array([0, l.classes])), 0.5 if tree else None
     l.softmax, l.loss, l.decode = section.flag("softmax") or bool(tree), read_region_loss(section), decode_region
     l.starts, l.starts_gpu = setup.dev.constant(5 + l.tree.starts.astype(np.int32))
+    l.families = setup.dev.constant(families(l.tree))
     resize_region_layer(l, setup)
     start_quietly(l, setup)
     return l
@@ -58,21 +60,24 @@ def make_region_layer(section: Section, setup: Setup) -> RegionLayer:
 
 def resize_region_layer(l: RegionLayer, setup: Setup) -> None:
     resize_head(l, setup, 4, (setup.input.w, setup.input.h))
+    is_logistic = np.ones(l.grid.entries, bool)
+    is_logistic[2:4] = False  # w and h
+    set_slopes(l, setup, is_logistic, np.ones(l.grid.entries))
 
 
 def forward_region_layer(l: RegionLayer, s: State[A]) -> None:
     output, g = sigmoid(l, s), l.grid
     copy_entries(l, s, s.input, 2, 2)
     if l.softmax:
+        refuse_own_loss(l, s)
         copy_entries(l, s, s.input, 5, l.classes)
         starts = s.dev.pick(l.starts, l.starts_gpu)
         s.dev.softmax(output, starts, l.out_shape.pixels * g.anchors, g.entries, len(l.starts) - 1, 1.0)
-
-    def loss(output: Host, boxes: Host) -> float:
-        early = s.context.seen < EARLY
-        return float(host().region_loss(output, boxes, l.anchor_sizes, families(l.tree), l.delta, g, l.loss, early))
-
-    measure_head(l, s, loss)
+    grid = loss_grid(l, s)
+    if grid:
+        anchors, table = s.dev.pick(*l.anchors_on_device), s.dev.pick(*l.families)
+        delta, cost = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(l.cost, l.cost_gpu)
+        s.dev.region_loss(output, s.context.boxes, anchors, table, s.context.seen, delta, cost, grid, l.loss)
 
 
 def decode_region(l: RegionLayer, output: Host, thresh: float) -> tuple[Host, Host]:

@@ -6,9 +6,10 @@ With `extra`, the layer only flattens its input and adds so many zeros. With `sh
 
 import math
 
-from darknet_py.arrays import A, Gpu, Host, Shape
+from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import View
+from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
 from darknet_py.layer import Layer, LayerType, Setup, State, resize_output
 from darknet_py.layers.upsample import MAX_STRIDE, folded
@@ -18,8 +19,8 @@ class ReorgLayer(Layer):
     stride: int
     extra: int
     moves: list[tuple[View, View, Shape]]  # from `before`, to `after`, the block
-    before: tuple[Host, "Gpu | None"]  # the input and the output, or their deltas, in Darknet's order
-    after: tuple[Host, "Gpu | None"]
+    before: Pair  # the input and the output, or their deltas, in Darknet's order
+    after: Pair
 
 
 def make_reorg_layer(section: Section, setup: Setup) -> ReorgLayer:

@@ -13,6 +13,7 @@ from darknet_py.layers.recurrent import (
     Step,
     adopt_blocks,
     backward_recurrent_layer,
+    direction_prefixes,
     forward_recurrent_layer,
     inner_setup,
     resize_recurrent_layer,
@@ -43,10 +44,13 @@ def make_rnn_layer(section: Section, setup: Setup) -> RnnLayer:
         return (CONVOLUTIONAL if l.type is CRNN else CONNECTED).make(inner, inner_setup(setup, shape._replace(n=1)))
 
     l.directions = []
-    for _ in range(1 + section.flag("bidirectional")):
+    for prefix in direction_prefixes(section):
         first = block(setup.input, l.hidden, activation)
         state = first.out_shape
-        l.directions.append(Direction(first, [block(state, l.hidden, own)], block(state, outputs, activation)))
+        blocks = {"input": first, "self": block(state, l.hidden, own), "output": block(state, outputs, activation)}
+        l.directions.append(Direction(first, [blocks["self"]], blocks["output"]))
+        for role, made in blocks.items():
+            l.named |= {f"{prefix}{role}.{p.name}": (p, slice(None)) for p in made.params}
     l.shortcut, l.cell, l.cell_backward = section.flag("shortcut"), _cell, _cell_backward
     adopt_blocks(l, setup)
     return l

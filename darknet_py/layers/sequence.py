@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from darknet_py.arrays import A, Gpu, Host, Shape
+from darknet_py.arrays import A, Host, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import View
+from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
-from darknet_py.layer import Layer, LayerType, Setup, State, resize_output
+from darknet_py.layer import Layer, LayerType, Setup, State, pass_buffer, resize_output
 
 
 def make_rows_layer(section: Section, setup: Setup) -> Layer:
@@ -39,10 +40,10 @@ def backward_rows_layer(l: Layer, s: State[A]) -> None:
 
 
 class TimepoolLayer(Layer):
-    varies = True
     last: bool  # the last step, instead of the mean of all
-    shares: tuple[Host, "Gpu | None"]  # [step][sequence], times the number of steps
-    terms: tuple[Host, "Gpu | None"]  # scratch
+    shares: Pair  # [step][sequence], times the number of steps
+    padded_shares: Pair  # the same for a pass whose sequences have different lengths
+    terms: Pair  # scratch
 
 
 def make_timepool_layer(section: Section, setup: Setup) -> TimepoolLayer:
@@ -52,27 +53,39 @@ def make_timepool_layer(section: Section, setup: Setup) -> TimepoolLayer:
     return l
 
 
+def _shares(l: TimepoolLayer, steps: int, lengths: Host) -> Host:
+    step = np.arange(steps)[:, None]
+    shares = step == lengths - 1 if l.last else (step < lengths) / lengths
+    return np.asarray(steps * shares, np.float32)
+
+
 def resize_timepool_layer(l: TimepoolLayer, setup: Setup) -> None:
     steps = setup.steps(l.sources[0])
     resize_output(l, setup, setup.input._replace(n=setup.input.n // steps))
-    l.steps, l.shares, l.terms = 1, setup.dev.mirror((steps, l.out_shape.n)), setup.dev.mirror(setup.input)
+    l.steps = 1
+    l.shares = setup.dev.constant(_shares(l, steps, np.full(l.out_shape.n, steps)))
+    l.padded_shares = setup.dev.mirror((steps, l.out_shape.n))
+    l.terms = pass_buffer(setup, setup.input)
+
+
+def _pick_shares(l: TimepoolLayer, s: State[A]) -> A:
+    return s.dev.pick(*(l.shares if s.context.lengths is None else l.padded_shares))
 
 
 def forward_timepool_layer(l: TimepoolLayer, s: State[A]) -> None:
     steps, terms = len(l.shares[0]), s.dev.pick(*l.terms)
-    step, lengths = np.arange(steps)[:, None], steps if s.context.lengths is None else s.context.lengths
-    l.shares[0][...] = steps * (step == lengths - 1 if l.last else (step < lengths) / lengths)
-    s.dev.push(*l.shares)
-    s.dev.multiply(s.input, s.dev.pick(*l.shares), terms, l.in_shape, View(image=1), True, False)
+    if s.context.lengths is not None:
+        l.padded_shares[0][...] = _shares(l, steps, s.context.lengths)
+    s.dev.multiply(s.input, _pick_shares(l, s), terms, l.in_shape, View(image=1), True, False)
     s.dev.avgpool(terms, s.dev.pick(l.output, l.output_gpu), Shape(1, 1, steps, l.out_shape.size))
 
 
 def backward_timepool_layer(l: TimepoolLayer, s: State[A]) -> None:
     if s.delta:
-        steps, size, terms = len(l.shares[0]), l.out_shape.size, s.dev.pick(*l.terms)
-        delta = s.dev.pick(l.delta, l.delta_gpu)
+        steps, size = len(l.shares[0]), l.out_shape.size
+        delta, terms = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(*l.terms)
         s.dev.copy(delta, terms, View(), View(image=size), Shape(steps, 1, 1, size), 1 / steps)
-        s.dev.multiply(terms, s.dev.pick(*l.shares), s.delta.array, l.in_shape, View(image=1), True, s.delta.add)
+        s.dev.multiply(terms, _pick_shares(l, s), s.delta.array, l.in_shape, View(image=1), True, s.delta.add)
 
 
 ROWS: LayerType[Layer] = LayerType(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
-from darknet_py.device import View, view
+from darknet_py.device import RAMPS, View, view
 from darknet_py.errors import ShapeError
 from darknet_py.layer import LayerType, Setup, State, clear_rest, earlier_layers, resize_output
 from darknet_py.layers.bias_activation import (
@@ -44,7 +44,7 @@ def make_shortcut_layer(section: Section, setup: Setup) -> ShortcutLayer:
     l.sources += earlier_layers(section, "from", setup)
     l.strides = [_strides(setup.shape(source), setup.input) for source in l.sources]
     l.weighting = make_weighting(l, setup)
-    l.varies = bool(l.weighting)
+    l.activation = section.choice("activation", "linear", ACTIVATIONS)
     resize_shortcut_layer(l, setup)
     return l
 
@@ -53,7 +53,7 @@ def resize_shortcut_layer(l: ShortcutLayer, setup: Setup) -> None:
     """The strides stay as the cfg's own size made them: others would pair up the wrong pixels."""
     out, alpha, beta = setup.input, l.section.number("alpha", 1), l.section.number("beta", 1)
     resize_output(l, setup, out)
-    make_bias_activation(l, setup, out.c, l.section.choice("activation", "linear", ACTIVATIONS))
+    make_bias_activation(l, setup, out.c, l.activation)
     resize_bias_activation(l, setup)
     l.terms = []
     for source, (skip, spread, same) in zip(l.sources, l.strides, strict=True):
@@ -73,7 +73,16 @@ def resize_shortcut_layer(l: ShortcutLayer, setup: Setup) -> None:
         l.weighting = l.weighting.resized(setup)
 
 
+def _is_residual(l: ShortcutLayer) -> bool:
+    """The common case, which one kernel does: the plain sum of two inputs of one shape, and a ramp."""
+    plain = all(term.shape == l.out_shape and term.scale == 1 for term in l.terms)
+    return plain and len(l.terms) == 2 and not l.weighting and l.activation in RAMPS
+
+
 def forward_shortcut_layer(l: ShortcutLayer, s: State[A]) -> None:
+    if _is_residual(l):
+        s.dev.add(s.inputs[0], s.inputs[1], s.dev.pick(l.output, l.output_gpu), l.out_shape.size, l.activation)
+        return
     total = pre_activation(l, s)
     for i, (x, (_, block, source, target, scale)) in enumerate(zip(s.inputs, l.terms, strict=True)):
         if l.weighting:

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from darknet_py.arrays import A, Gpu, Host, Shape
+from darknet_py.arrays import A, Shape
 from darknet_py.device import Activation, BiasActivation, Blend, Device, View, view
+from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
 from darknet_py.layer import Layer, Param, Setup, State, add_param
 
@@ -14,7 +15,7 @@ NORMALIZATIONS = {"none": Blend.NONE, "relu": Blend.RELU, "avg_relu": Blend.RELU
 class Weighting(NamedTuple):
     kind: Blend
     weights: Param  # [inputs][1 or channels]
-    scratch: dict[str, tuple[Host, "Gpu | None"]]
+    scratch: dict[str, Pair]
 
     def resized(self, setup: Setup) -> "Weighting":
         table, c = self.weights.values.shape, setup.input.c

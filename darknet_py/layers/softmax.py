@@ -6,11 +6,12 @@ With `jacobian`, the layer has no loss, and passes back the true delta of the la
 
 import numpy as np
 
-from darknet_py.arrays import NOTHING, A, Gpu, Host, Shape
+from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Loss, View, view
+from darknet_py.device.tensor import Pair, Tensor
 from darknet_py.errors import ShapeError
-from darknet_py.layer import LayerType, Setup, State, axpby
+from darknet_py.layer import LayerType, Setup, State, axpby, pass_buffer
 from darknet_py.layers.cost import CostLayer, backward_cost_layer, flatten, measure_loss, resize_cost_layer
 from darknet_py.layers.tree import Tree, read_tree
 
@@ -21,11 +22,11 @@ class SoftmaxLayer(CostLayer):
     spatial: bool  # over the channels of each pixel, keeping the shape
     jacobian: bool
     rows: Shape  # one image for each run of values that sums to 1
-    scratch: tuple[Host, "Gpu | None"]
-    means: tuple[Host, "Gpu | None"]
+    scratch: Pair
+    means: Pair
     tree: Tree | None
-    starts: Host  # of each group in a row, and the end of the last
-    starts_gpu: "Gpu | None"
+    starts: Tensor  # of each group in a row, and the end of the last
+    starts_gpu: Tensor | None
 
 
 def make_softmax_layer(section: Section, setup: Setup) -> SoftmaxLayer:
@@ -50,31 +51,40 @@ def resize_softmax_layer(l: SoftmaxLayer, setup: Setup) -> None:
     starts = l.tree.starts if l.tree else np.arange(0, size + 1, size // l.groups)
     l.starts, l.starts_gpu = setup.dev.constant(starts.astype(np.int32))
     l.rows = Shape(l.out_shape.pixels * l.groups, 1, size // l.groups, 1)
-    l.scratch = setup.dev.mirror(l.out_shape if setup.train and (l.spatial or l.jacobian) else NOTHING)
-    l.means = setup.dev.mirror((l.rows.n * (setup.train and l.jacobian),))
+    l.scratch = pass_buffer(setup, l.out_shape, used=setup.train)
+    l.means = pass_buffer(setup, (l.rows.n,), used=setup.train)
+
+
+def _measures_loss(l: SoftmaxLayer, s: State[A]) -> bool:
+    return l.has_loss and s.train and not s.context.own_loss
 
 
 def forward_softmax_layer(l: SoftmaxLayer, s: State[A]) -> None:
     (n, h, w, c), output = l.out_shape, s.dev.pick(l.output, l.output_gpu)
-    axpby(s.dev, s.input, output, l.out_shape.size) if l.spatial else flatten(l, s)
+    if l.spatial:
+        axpby(s.dev, s.input, output, l.out_shape.size)
+    else:
+        flatten(l, s)
     s.dev.softmax(output, s.dev.pick(l.starts, l.starts_gpu), n * h * w, c, len(l.starts) - 1, l.temperature)
-    if l.spatial and l.has_loss:  # the truth, and so the delta, is in Darknet's order
+    if l.spatial and _measures_loss(l, s):  # the truth, and so the delta, is in Darknet's order
         s.dev.transpose(output, output := s.dev.pick(*l.scratch), n, h * w, c)
     measure_loss(l, s, output)
 
 
 def backward_softmax_layer(l: SoftmaxLayer, s: State[A]) -> None:
     dev, shape, delta = s.dev, l.out_shape, s.dev.pick(l.delta, l.delta_gpu)
-    if l.jacobian:  # y * (delta - sum(y * delta)) / temperature
+    if s.context.own_loss and l.tree:
+        raise l.section.error("tree", "has no gradient but that of its own loss. Use train_batch")
+    if l.jacobian or s.context.own_loss:  # y * (delta - sum(y * delta)) / temperature
         output, products, means = dev.pick(l.output, l.output_gpu), dev.pick(*l.scratch), dev.pick(*l.means)
         dev.multiply(delta, output, products, shape, view(shape), False, False)
         dev.avgpool(products, means, l.rows)
         dev.copy(means, delta, View(image=1), view(l.rows), l.rows, -l.rows.w / l.temperature, 1 / l.temperature)
         dev.multiply(delta, output, delta, shape, view(shape), False, False)
-    if l.has_loss or not l.spatial:
+    if _measures_loss(l, s) or not l.spatial:
         backward_cost_layer(l, s)
     elif s.delta:
-        axpby(dev, delta, s.delta.array, shape.size, l.scale, s.delta.add)
+        axpby(dev, delta, s.delta.array, shape.size, 1.0 if s.context.own_loss else l.scale, s.delta.add)
 
 
 SOFTMAX: LayerType[SoftmaxLayer] = LayerType(

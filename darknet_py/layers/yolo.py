@@ -6,7 +6,7 @@ from darknet_py.arrays import A, Host
 from darknet_py.boxes import BoxLoss, YoloLoss
 from darknet_py.cfg import Section
 from darknet_py.device import Activation
-from darknet_py.device.backend import host
+from darknet_py.device.tensor import Pair
 from darknet_py.layer import LayerType, Setup, State, axpby
 from darknet_py.layers.bias_activation import BiasActivationLayer
 from darknet_py.layers.head import (
@@ -14,10 +14,11 @@ from darknet_py.layers.head import (
     backward_head_layer,
     copy_entries,
     decode_grid,
-    measure_head,
+    loss_grid,
     read_anchors,
     read_head,
     resize_head,
+    set_slopes,
     sigmoid,
     start_quietly,
 )
@@ -29,10 +30,11 @@ class YoloLayer(HeadLayer):
     step: int  # between x, y, w and h: a Gaussian head has an uncertainty after each
     scale_x_y: float
     loss: YoloLoss
-    class_weights: Host
+    class_weights: Pair
+    mask_on_device: Pair
 
 
-def _read_loss(l: YoloLayer, section: Section, train: bool) -> None:
+def _read_loss(l: YoloLayer, section: Section, setup: Setup) -> None:
     counters = np.maximum(section.integers("counters_per_class", minimum=0), 1)
     if len(counters) not in (0, l.classes):
         raise section.error("counters_per_class", f"needs a number for each of the {l.classes} classes")
@@ -50,13 +52,13 @@ def _read_loss(l: YoloLayer, section: Section, train: bool) -> None:
         label_smooth_eps=section.number("label_smooth_eps", 0, 0, 1),
     )
     weights = np.minimum(counters.max() / counters, l.loss.max_delta) if len(counters) else np.ones(l.classes)
-    l.class_weights = weights.astype(np.float32)
+    l.class_weights = setup.dev.constant(weights.astype(np.float32))
     unsupported = {
         "truth_thresh": section.number("truth_thresh", 1) < 1,
         "iou_thresh_kind": section.word("iou_thresh_kind") not in ("", "iou", "mse"),
         "objectness_smooth": l.step == 2 and l.loss.objectness_smooth,
     }
-    for key in (key for key, asked in unsupported.items() if asked and train):
+    for key in (key for key, asked in unsupported.items() if asked and setup.train):
         raise section.error(key, "is not supported in training")
 
 
@@ -77,7 +79,7 @@ def make_yolo_layer(section: Section, setup: Setup) -> YoloLayer:
     l.step, l.scale_x_y, l.decode = 1 + gaussian, section.number("scale_x_y", 1), decode_yolo
     powers = {"default": 0.0, "greedynms": 0.6, "diounms": section.number("beta_nms", 0.6, 1e-6)}
     l.nms_power = section.choice("nms_kind", "default", powers)
-    _read_loss(l, section, setup.train)
+    _read_loss(l, section, setup)
     resize_yolo_layer(l, setup)
     _check_input_activation(l, setup)
     start_quietly(l, setup)
@@ -86,6 +88,12 @@ def make_yolo_layer(section: Section, setup: Setup) -> YoloLayer:
 
 def resize_yolo_layer(l: YoloLayer, setup: Setup) -> None:
     resize_head(l, setup, 4 * l.step, (setup.net_input.w, setup.net_input.h))
+    l.mask_on_device = setup.dev.constant(l.mask)
+    is_logistic = np.full(l.grid.entries, not l.loss.new_coords)
+    is_logistic[[2 * l.step, 3 * l.step]] = False  # w and h
+    stretch = np.ones(l.grid.entries)
+    stretch[[0, l.step]] = l.scale_x_y
+    set_slopes(l, setup, is_logistic, stretch)
 
 
 def forward_yolo_layer(l: YoloLayer, s: State[A]) -> None:
@@ -99,11 +107,13 @@ def forward_yolo_layer(l: YoloLayer, s: State[A]) -> None:
             copy_entries(l, s, s.input, 2 * l.step + first, count)  # w and h
         if l.scale_x_y != 1:
             copy_entries(l, s, output, first, count, l.scale_x_y)
-
-    def loss(output: Host, boxes: Host) -> float:
-        return float(host().yolo_loss(output, boxes, l.anchor_sizes, l.mask, l.class_weights, l.delta, l.grid, l.loss))
-
-    measure_head(l, s, loss)
+    grid = loss_grid(l, s)
+    if grid:
+        anchors, mask, weights = (
+            s.dev.pick(*pair) for pair in (l.anchors_on_device, l.mask_on_device, l.class_weights)
+        )
+        delta, cost = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(l.cost, l.cost_gpu)
+        s.dev.yolo_loss(output, s.context.boxes, anchors, mask, weights, delta, cost, grid, l.loss)
 
 
 def decode_yolo(l: YoloLayer, output: Host, thresh: float) -> tuple[Host, Host]:

@@ -6,7 +6,7 @@ import math
 from darknet_py.arrays import Shape
 from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.network import Network
-from darknet_py.network.resize import checked_shape, tally_activations
+from darknet_py.network.resize import declared_memory
 from darknet_py.network.solver import MOMENTS
 
 
@@ -32,16 +32,15 @@ def weight_bytes(net: Network) -> int:
     return sum(p.values.nbytes + copies * p.updates.nbytes for l in net.layers for p in l.params)
 
 
-def fitting_rows(net: Network, shape: Shape, most_bytes: float = math.inf) -> int:
-    """How many of the shape's sequences a pass has room for, on the device and within `most_bytes` of activations."""
-    total, buffer = net.dev.memory_limits() if hasattr(net, "dev") else (math.inf, math.inf)
+def fitting_rows(net: Network, shape: Shape, most_bytes: float, buffer: float = math.inf) -> int:
+    """How many of the shape's sequences a pass has room for within `most_bytes` of activations, none over `buffer`."""
 
     def too_many(rows: int) -> bool:
         try:
-            tally = tally_activations(net, shape._replace(n=rows * net.time_steps))
+            memory = declared_memory(net, shape._replace(n=rows * net.time_steps))
         except DarknetError:  # past the limit of an array
             return True
-        return tally.largest > buffer or tally.bytes > min(most_bytes, total - weight_bytes(net))
+        return memory.largest_bytes > buffer or memory.declared_bytes > most_bytes
 
     rows = shape.n // net.time_steps
     return bisect.bisect(range(1, rows), False, key=too_many) if too_many(rows) else rows
@@ -51,23 +50,34 @@ def fewest_subdivisions(batch: int, rows: int) -> int:
     return batch // next(size for size in range(min(max(rows, 1), batch), 0, -1) if batch % size == 0)
 
 
-def check_memory(net: Network, size: tuple[int, int] | None, batch: int | None) -> None:
-    """For an outline with a device. The batch counts sequences."""
-    (total, buffer), (width, height), name = net.dev.memory_limits(), size or (None, None), net.dev.describe()
+def check_memory(net: Network) -> None:
+    """At the network's present size, or in training its largest random one."""
+    total, buffer, _ = net.dev.memory_limits()
+    name = net.dev.describe()
     for l in net.layers:
-        if (most := max((p.values.nbytes for p in l.params), default=0)) > buffer:
-            raise l.section.error("", f"has {most >> 20} MB of weights, and {name} allows {buffer >> 20} in a buffer")
-    shape = largest_shape(net, checked_shape(net, width, height, batch and batch * net.time_steps))
+        largest = max((p.values.nbytes for p in l.params), default=0)
+        if largest > buffer:
+            raise l.section.error(
+                "", f"has {largest >> 20} MB of weights, and {name} allows {buffer >> 20} in a buffer"
+            )
+    shape = largest_shape(net, net.shape)
     try:
-        tally = tally_activations(net, shape)
+        memory = declared_memory(net, shape)
     except ShapeError as error:
         raise ShapeError(f"random sizes go up to {shape.w}x{shape.h}: {error}") from None
-    if (need := tally.bytes + weight_bytes(net)) <= total and tally.largest <= buffer:
+    need = memory.declared_bytes + weight_bytes(net)
+    if need > total:
+        problem = f"{need >> 20} MB, and {name} has room for {total >> 20}"
+    elif memory.largest_bytes > buffer:
+        problem = f"a buffer of {memory.largest_bytes >> 20} MB, and {name} allows {buffer >> 20}"
+    else:
         return
-    problem = f"{need >> 20} MB, and {name} has room for {total >> 20}"
-    problem = problem if need > total else f"a buffer of {tally.largest >> 20} MB, and {name} allows {buffer >> 20}"
-    advice = "Lower the size"
-    if rows := fitting_rows(net, shape):
-        advice = f"Set subdivisions={fewest_subdivisions(net.solver.batch, rows)}" if net.train else "Lower the batch"
+    rows = fitting_rows(net, shape, total - weight_bytes(net), buffer)
+    if not rows:
+        advice = "Lower the size"
+    elif net.train:
+        advice = f"Set subdivisions={fewest_subdivisions(net.solver.batch, rows)}"
+    else:
+        advice = "Lower the batch"
     where = net.section.where("subdivisions" if net.train else "width")
     raise DarknetError(f"{where}: {shape.n} x {shape} at a time needs {problem}. {advice}")

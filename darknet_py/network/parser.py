@@ -1,6 +1,5 @@
 """From a cfg and a weights file to a network."""
 
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +7,11 @@ import numpy as np
 from darknet_py.arrays import Shape
 from darknet_py.cfg import Section, read_cfg, suggest
 from darknet_py.data.settings import read_augmentation, read_preprocessing
-from darknet_py.device import Hyperparameters, Memory
-from darknet_py.device.backend import Tally, open_device, read_gpu_options
+from darknet_py.device.backend import choose_device
+from darknet_py.device.tensor import Memory
 from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.files import PathLike
+from darknet_py.layer import Param
 from darknet_py.layers import LAYER_TYPES, UNSUPPORTED
 from darknet_py.layers.head import HeadLayer
 from darknet_py.layers.recurrent import RecurrentLayer
@@ -20,7 +20,7 @@ from darknet_py.network.budget import check_memory
 from darknet_py.network.class_names import load_names
 from darknet_py.network.fresh import note_fresh_weights
 from darknet_py.network.ignored_keys import report_keys
-from darknet_py.network.resize import locate, nearest_sizes, resize_input, resize_network, setup_for
+from darknet_py.network.resize import locate, nearest_sizes, resize_input, resize_outline, setup_for
 from darknet_py.network.solver import read_solver
 from darknet_py.network.weights import load_weights
 
@@ -35,7 +35,7 @@ def _input_shape(net: Section) -> Shape:
     return Shape(1, h, w, c) if h and w and c else Shape(1, 1, 1, inputs)
 
 
-def _make_layers(net: Network, sections: list[Section], dev: Memory, shape: Shape) -> None:
+def _make_layers(net: Network, sections: list[Section], shape: Shape) -> None:
     net.layers = []
     for index, section in enumerate(sections):
         if section.name in UNSUPPORTED:
@@ -43,67 +43,75 @@ def _make_layers(net: Network, sections: list[Section], dev: Memory, shape: Shap
         if section.name not in LAYER_TYPES:
             raise section.error("", f"is not a known section{suggest(section.name, LAYER_TYPES)}")
         try:
-            net.layers.append(LAYER_TYPES[section.name].make(section, setup_for(net, dev, shape, net.layers)))
+            net.layers.append(LAYER_TYPES[section.name].make(section, setup_for(net, net.memory, shape, net.layers)))
         except ShapeError as error:
             raise locate(error, section, index) from None
     net.heads = [l for l in net.layers if isinstance(l, HeadLayer)]
     net.stateful = [l for l in net.layers if isinstance(l, RecurrentLayer) and l.carries]
 
 
-def outline_network(sections: list[Section], train: bool) -> Network:
-    """A network with every shape but no device and no memory. All of a cfg's mistakes show here."""
-    net, (options, *layers) = Network(), sections
+def outline_network(
+    sections: list[Section], train: bool, gpu: bool | None = False, device: int | None = None, local_rank: int = 0
+) -> Network:
+    """A network with every shape. It has no weights yet, and has not opened its device. A cfg's mistakes show here."""
+    options, *layers = sections
     if len(layers) > MAX_LAYERS:
         raise DarknetError(f"{options.path} has {len(layers)} layers, and the limit is {MAX_LAYERS}")
-    net.section, net.train, net.lock, net.names = options, train, threading.RLock(), []
-    net.solver, net.letter_box = read_solver(options), options.flag("letter_box")
-    net.time_steps = options.integer("time_steps", 1, 1, MAX_STEPS)
-    net.shape = _input_shape(options)._replace(n=(net.solver.rows if train else 1) * net.time_steps)
+    solver = read_solver(options)
+    time_steps = options.integer("time_steps", 1, 1, MAX_STEPS)
+    shape = _input_shape(options)._replace(n=(solver.rows if train else 1) * time_steps)
     options.raw("pretrained")  # the published model that the cfg was made from
-    net.augmentation = read_augmentation(options, net.shape.w)
-    net.preprocessing = read_preprocessing(options, net.shape.c)
-    net.outputs = [i % len(layers) for i in options.integers("outputs", -len(layers), len(layers) - 1)]
-    net.frozen = max((i + 1 for i, section in enumerate(layers) if section.integer("stopbackward", 0) == 1), default=0)
-    read_gpu_options(options)
+    net = Network(
+        section=options,
+        train=train,
+        memory=Memory(choose_device(options, gpu, device, local_rank)),
+        solver=solver,
+        augmentation=read_augmentation(options, shape.w),
+        preprocessing=read_preprocessing(options, shape.c),
+        letter_box=options.flag("letter_box"),
+        outputs=[i % len(layers) for i in options.integers("outputs", -len(layers), len(layers) - 1)],
+        frozen=max((i + 1 for i, section in enumerate(layers) if section.integer("stopbackward", 0) == 1), default=0),
+        shape=shape,
+        time_steps=time_steps,
+    )
     try:
-        _make_layers(net, layers, Tally(), net.shape)
+        _make_layers(net, layers, shape)
     except ShapeError as error:
-        advice = nearest_sizes(lambda shape: _make_layers(net, layers, Tally(), shape), net.shape, None)
+        advice = nearest_sizes(lambda size: _make_layers(net, layers, size), shape, None)
         raise ShapeError(f"{error}{advice}") from None
+    resize_input(net, shape)
     for section in sections:
         report_keys(section, train)
     return net
 
 
+def _initialize(p: Param, rng: np.random.Generator) -> None:
+    with p.values.editing() as values:
+        if p.random:
+            rng.standard_normal(dtype=np.float32, out=values)
+            values *= p.initial
+        else:
+            values[...] = p.initial
+
+
 def build_network(
-    net: Network, weights: PathLike | None, gpu: bool | None, device: int | None, seed: int,
+    net: Network, weights: PathLike | None, seed: int,
     size: tuple[int, int] | None = None, batch: int | None = None, whole: bool = False,
 ) -> None:  # fmt: skip
-    """Give an outline its device, buffers and weights. `whole` weights fill even the layers with `dontload`."""
+    """Give an outline its size and its weights. `whole` weights fill even the layers with `dontload`."""
     if seed < 0:
         raise DarknetError(f"the seed must be 0 or more, not {seed}")
-    net.dev, net.rng = open_device(net.section, gpu, device, net.local_rank), np.random.default_rng(seed)
-    net.rolling_rate, net.seed = net.dev.mirror((1,)), net.dev.mirror((2,), np.int32)
-    net.step = net.dev.mirror((len(Hyperparameters._fields),))
-    mixing, ones = net.preprocessing.mixing, np.ones(4, np.float32)
-    arrays = [] if mixing is None else [mixing[None, None, :-1], 0 * ones, ones, mixing[-1]]
-    net.mixing = [net.dev.constant(array) for array in arrays]
-    check_memory(net, size, batch)
-    batch, net.shape = batch * net.time_steps if batch else net.shape.n, net.shape._replace(n=1)
-    _make_layers(net, [l.section for l in net.layers], net.dev, net.shape)  # the cfg's own size shapes the weights
-    resize_input(net, net.shape)
-    width, height = size or (None, None)
-    resize_network(net, width, height, batch)
-    for p in (p for l in net.layers for p in l.params if whole):
-        p.loads = True
+    net.rng = np.random.default_rng(seed)
+    params = [p for l in net.layers for p in l.params]
+    if whole:
+        for p in params:
+            p.loads = True
+    resize_outline(net, size, batch)
+    check_memory(net)
     loaded = set() if weights is None else load_weights(net, Path(weights))
-    for p in (p for l in net.layers for p in l.params):
-        if p not in loaded and p.random:
-            net.rng.standard_normal(dtype=np.float32, out=p.values)
-            p.values *= p.initial
-        elif p not in loaded:
-            p.values[...] = p.initial
-        net.dev.push(p.values, p.values_gpu)
+    for p in params:
+        if p not in loaded:
+            _initialize(p, net.rng)
     if weights is None:
         note_fresh_weights(net)
 
@@ -114,7 +122,7 @@ def load_network(
     size: tuple[int, int] | None = None,
 ) -> Network:  # fmt: skip
     """Without `weights`, fresh ones are drawn from `seed`. Without `gpu` or `device`, the cfg chooses the device."""
-    net = outline_network(read_cfg(cfg), train)
-    build_network(net, weights, gpu, device, seed, size)
+    net = outline_network(read_cfg(cfg), train, gpu, device)
+    build_network(net, weights, seed, size)
     load_names(net, weights, names)
     return net

@@ -77,6 +77,11 @@ def _pieces(l: Layer, alexeyab: bool) -> list[Piece]:
     return l.stored.get(alexeyab) or [(p, slice(None)) for p in l.params]
 
 
+def _piece_bytes(p: Param, part: slice) -> int:
+    filters = p.values.shape[-1]
+    return p.values.nbytes // filters * len(range(filters)[part])
+
+
 def _slabs(values: Host, order: tuple[int, ...] | None) -> list[Host]:
     """Views of an array that follow each other in the file."""
     values = values.transpose(order) if order else values
@@ -85,9 +90,7 @@ def _slabs(values: Host, order: tuple[int, ...] | None) -> list[Host]:
 
 
 def _fit_file(net: Network, path: Path, headers: list[Header], file_size: int) -> tuple[Header, WeightsFit]:
-    sizes = [
-        sum(p.values[..., part].nbytes for p, part in _pieces(l, headers[0].alexeyab) if p.loads) for l in net.layers
-    ]
+    sizes = [sum(_piece_bytes(p, part) for p, part in _pieces(l, headers[0].alexeyab) if p.loads) for l in net.layers]
     for header in headers:
         fit = explain_length(net, sizes, file_size - header.size)
         if fit and (net.train or is_exact(net, fit)):
@@ -137,9 +140,10 @@ def _read_layer(file: BinaryIO, path: Path, l: Layer, header: Header, from_colou
             _read_colour_weights(file, path, l, p)
             continue
         order = (2, 0, 1, 3) if transposed and p.order else p.order
-        _read_array(file, path, l, p.values[..., part], order)
-        if p.rolls and p.initial == 1:  # of the two rolling statistics, the mean starts at 0 and the variance at 1
-            _mend_variance(path, l, p.values[..., part])
+        with p.values.editing() as values:
+            _read_array(file, path, l, values[..., part], order)
+            if p.name == "rolling_variance":
+                _mend_variance(path, l, values[..., part])
     return [p for p, _ in pieces]
 
 
@@ -166,7 +170,7 @@ def _shrink_class_weights(net: Network) -> None:
 
 
 def load_weights(net: Network, path: Path) -> set[Param]:
-    """Read the host's arrays, and return those that the file held."""
+    """Read the layers' arrays, and return those that the file held."""
     loaded = set[Param]()
     with reporting(path), path.open("rb") as file:
         headers = _read_headers(file, path)
@@ -196,8 +200,6 @@ def _needs_alexeyab(l: Layer) -> bool:
 def write_weights(net: Network, file: BinaryIO, name: PathLike, layers: int | None = None) -> None:
     """`name` is for messages. With `layers`, only that many are written, as a file that has seen nothing."""
     kept = net.layers[:layers]
-    for p in (p for l in kept for p in l.params):
-        net.dev.pull(p.values, p.values_gpu)
     alexeyab = net.alexeyab or any(map(_needs_alexeyab, kept))
     write_header(file, net.seen if layers is None else 0, alexeyab)
     for p, part in (piece for l in kept for piece in _pieces(l, alexeyab)):

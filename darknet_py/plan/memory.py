@@ -1,49 +1,63 @@
-"""Layers take turns with buffers, which saves memory and keeps it in the cache."""
+"""Memory planning: transient tensors that are never in use together share a block, which also keeps it in the cache."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from darknet_py.layer import Layer
+from darknet_py.device.tensor import Tensor
 
-# Each thread writes its own part of a buffer. In one of another size, that part would be in another thread's cache.
-ALIKE = 0.8
-LARGE = 1 << 20  # floats that leave the threads' caches anyway
-
-
-class Alias(NamedTuple):
-    """An output that is some channels of another layer's."""
-
-    owner: int
-    channel: int
+# Each CPU thread writes its own part of a tensor. In a block last used at quite another size, that part would be in
+# another thread's cache. So a small tensor joins only a block that it fills to this share.
+SIMILAR_SIZE = 0.8
+LARGE_BYTES = 4 << 20  # a tensor that leaves the threads' caches anyway
 
 
-def find_home(homes: Mapping[int, Alias], index: int) -> Alias:
-    channel = 0
-    while index in homes:
-        index, channel = homes[index].owner, channel + homes[index].channel
-    return Alias(index, channel)
+class Lifetime(NamedTuple):
+    """The places in the plan of the first and the last operation that use a tensor."""
+
+    first: int
+    last: int
 
 
-def share_buffers(layers: Sequence[Layer], field: str, kept: Collection[int], homes: Mapping[int, Alias]) -> None:
-    """Point `output` or `delta` of layers at a larger layer's, if the two are never in use together.
+@dataclass
+class Block:
+    nbytes: int
+    busy: int = 0  # a bit for each place in the plan at which some tensor is using the block
+    tensors: list[Tensor] = field(default_factory=list)
 
-    Either is in use from its layer to the last one that reads that layer. The layers in `kept` are left out.
-    """
-    last, spans = {source: l.index for l in layers for source in l.sources}, dict[int, int]()
-    for l in layers:  # a bit for each layer at which a buffer is in use
-        owner = find_home(homes, l.index).owner
-        spans[owner] = spans.get(owner, 0) | (2 << last.get(l.index, l.index)) - (1 << l.index)
-    busy: dict[Layer, int] = {}
-    for l in sorted(layers, key=lambda l: -getattr(l, field).size):
-        own = getattr(l, field)
-        if l.index in kept or l.index in homes or not own.size:
-            continue
-        lender = next((other for other in reversed(busy) if not busy[other] & spans[l.index]), l)
-        lender = lender if own.size >= min(LARGE, ALIKE * getattr(lender, field).size) else l
-        busy[lender] = busy.get(lender, 0) | spans[l.index]
-        setattr(l, field, getattr(lender, field).reshape(-1)[: own.size].reshape(own.shape))
-        setattr(l, f"{field}_gpu", getattr(lender, f"{field}_gpu"))
-    arrays = {l.index: getattr(l, field) for l in layers}
-    for l in (l for l in layers if l.index in homes):
-        owner, channel = find_home(homes, l.index)
-        setattr(l, field, arrays[owner][..., channel : channel + l.out_shape.c])
+
+def lifetimes(used: Iterable[Sequence[Tensor]]) -> dict[Tensor, Lifetime]:
+    """Of the transient tensors, from those that each operation uses."""
+    first: dict[Tensor, int] = {}
+    last: dict[Tensor, int] = {}
+    for place, tensors in enumerate(used):
+        for tensor in tensors:
+            if tensor.transient:
+                first.setdefault(tensor, place)
+                last[tensor] = place
+    return {tensor: Lifetime(first[tensor], last[tensor]) for tensor in first}
+
+
+def share_blocks(lives: dict[Tensor, Lifetime], similar_size: float) -> list[Block]:
+    """Greedy by size: each tensor, from the largest down, joins the smallest block that is free throughout its life."""
+    blocks: list[Block] = []
+    for tensor in sorted(lives, key=lambda tensor: -tensor.nbytes):
+        first, last = lives[tensor]
+        places = (2 << last) - (1 << first)
+        block = next((block for block in reversed(blocks) if not block.busy & places), None)
+        if block is None or tensor.nbytes < min(LARGE_BYTES, similar_size * block.nbytes):
+            block = Block(tensor.nbytes)
+            blocks.append(block)
+        block.busy |= places
+        block.tensors.append(tensor)
+    return blocks
+
+
+def survivors(blocks: list[Block], lives: dict[Tensor, Lifetime], end: int) -> list[Tensor]:
+    """The tensors that hold their values once the operations before place `end` have run: the latest in each block."""
+    found = []
+    for block in blocks:
+        begun = [tensor for tensor in block.tensors if lives[tensor].first < end]
+        if begun:
+            found.append(max(begun, key=lambda tensor: lives[tensor].first))
+    return found

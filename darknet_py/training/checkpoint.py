@@ -15,12 +15,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_py.arrays import Gpu, Host
+from darknet_py.arrays import Host
 from darknet_py.device import Method
+from darknet_py.device.tensor import Tensor
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import reporting
 from darknet_py.network import Network
-from darknet_py.network.passes import make_moments
+from darknet_py.network.tracing import make_moments
 from darknet_py.network.weights import write_weights
 from darknet_py.training.folder import RunFolder
 from darknet_py.training.own_files import newest, staged
@@ -89,13 +90,13 @@ def _digest(path: Path | str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def optimizer_arrays(net: Network) -> Iterator[tuple[str, Host, "Gpu | None"]]:
+def optimizer_arrays(net: Network) -> Iterator[tuple[str, Tensor]]:
     for l in net.layers:
         for i, p in enumerate(l.params):
             if p.updates.size:
                 make_moments(net, p)
-                pairs = [(p.updates, p.updates_gpu)] if net.solver.method == Method.SGD else p.moments
-                yield from ((f"{l.index}.{i}.{j}", *pair) for j, pair in enumerate(pairs))
+                tensors = [p.updates] if net.solver.method == Method.SGD else p.moments
+                yield from ((f"{l.index}.{i}.{j}", tensor) for j, tensor in enumerate(tensors))
 
 
 def save_checkpoint(net: Network, run: RunFolder, origin: Origin, average: float, best: float | None) -> None:
@@ -117,7 +118,7 @@ def save_checkpoint(net: Network, run: RunFolder, origin: Origin, average: float
         )
         arrays: dict[str, Any] = {"train_marks": origin.marks.train, "valid_marks": origin.marks.valid}
         if net.adam_updates:
-            arrays |= {name: net.dev.pull(host, gpu) for name, host, gpu in optimizer_arrays(net)}
+            arrays |= {name: tensor.read() for name, tensor in optimizer_arrays(net)}
         text = json.dumps(facts._asdict() | {"options": origin.options._asdict()}, default=int)
         with run.own.staging(run.state) as file:
             np.savez(file, facts=np.frombuffer(text.encode(), np.uint8), **arrays)
@@ -199,7 +200,7 @@ def load_state(net: Network, run: RunFolder) -> Facts | None:
         net.adam_updates = 0
     try:
         with zipfile.ZipFile(path) as archive:
-            for name, array, _ in optimizer_arrays(net) if net.adam_updates else ():
+            for name, array in optimizer_arrays(net) if net.adam_updates else ():
                 if f"{name}.npy" in archive.NameToInfo:  # or else the layer was frozen
                     array[...] = _read_array(archive, name, "<f4", array.nbytes).reshape(array.shape)
                 if net.solver.method == Method.SGD and facts.ranks != net.ranks.count:

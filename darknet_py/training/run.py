@@ -76,13 +76,12 @@ def _given_options(
     )
 
 
-def _outline(sections: list[Section], options: Options, group: ProcessGroup) -> Network:
+def _outline(sections: list[Section], options: Options, group: ProcessGroup, gpu: bool | None, device: int | Sequence[int] | None) -> Network:
     """The network without its memory, and with the options in place of the cfg's values."""
     override(sections[0], read_settings(options.settings))
-    net = outline_network(sections, train=True)
+    net = outline_network(sections, True, gpu, group.own_device(device), group.local_rank)
     check_trainable(net)
     net.ranks = group.ranks
-    net.local_rank = group.local_rank
     solver = net.solver
     if options.max_batches is not None:
         solver.max_batches = options.max_batches
@@ -135,14 +134,14 @@ def _broadcast_state(net: Network) -> None:
     files, so the others need not share its disk."""
     for name in COUNTERS:
         setattr(net, name, net.ranks.first(getattr(net, name)))
-    arrays = []
-    if net.ranks.count > 1:
-        arrays += [(p.values, p.values_gpu) for l in net.layers for p in l.params]
+    if net.ranks.count == 1:
+        return
+    tensors = [p.values for l in net.layers for p in l.params]
     if net.adam_updates:
-        arrays += [(array, array_gpu) for _, array, array_gpu in optimizer_arrays(net)]
-    for array, array_gpu in arrays:
-        net.ranks.spread(array)
-        net.dev.push(array, array_gpu)
+        tensors += [tensor for _, tensor in optimizer_arrays(net)]
+    for tensor in tensors:
+        with tensor.editing() as array:
+            net.ranks.spread(array)
 
 
 def _announce(net: Network, run: RunFolder) -> None:
@@ -189,7 +188,7 @@ def train(
             inputs = read_inputs(cfg, weights, data, options, run)
         if resume and inputs.draft and ranks.first(run.cfg.is_file()):
             keep_preprocessing(inputs.sections[0], kept_cfg(run, ranks))
-        net = _outline(inputs.sections, options, group)
+        net = _outline(inputs.sections, options, group, gpu, device)
         if state and not resume and not 0 < state.facts.updates < net.solver.max_batches:
             state = None  # that run is over, and its weights start a new one
 
@@ -209,8 +208,7 @@ def train(
         # The network's memory and weights.
         rows = max(len(rows) for rows in own_passes(net))
         with first_weights(net, inputs, run, resume) as first:
-            own_device = group.own_device(device)
-            build_network(net, first, gpu, own_device, net.solver.seed, options.size, rows, whole=from_checkpoint)
+            build_network(net, first, net.solver.seed, options.size, rows, whole=from_checkpoint)
 
         # The point that training starts from.
         so_far = Progress()

@@ -18,7 +18,9 @@ from darknet_py.cli import selftest
 from darknet_py.device.opencl import convolution, open_gpu, programs, tiles, tuned, tuner
 from darknet_py.device.opencl.patches import Job, patches_of
 from darknet_py.device.opencl.runtime import Runtime
-from tests.support.checks import LIMITS, close, force_limits
+from darknet_py.training.step import train_passes
+from darknet_py.training.tasks.task import Sample
+from tests.support.checks import LIMITS, close, force_limits, on_device
 from tests.support.convolutions import check, make_conv
 
 pytestmark = pytest.mark.usefixtures("opencl")
@@ -49,8 +51,9 @@ def test_every_winograd_tile_whole_and_in_chunks(m, size, images, monkeypatch):
     prefer(monkeypatch, lambda choice: choice.winograd == m)
     rt, conv = open_gpu(None, images), make_conv(5, 13, 10, 32, 64, size, 1, 1, 2)
     check(rt, conv)
+    _, outputs, *_ = rt.record(lambda: rt.convolve(None, None, None, conv)).workspaces
     squares = -(-conv.output.h // m) * -(-conv.output.w // m) * (images or 5)
-    assert 0.5 < rt.workspaces["outputs"].size / (4 * squares * (m + size - 1) ** 2 * 64) < 1.4
+    assert 0.5 < outputs.nbytes / (4 * squares * (m + size - 1) ** 2 * 64) < 1.4
 
 
 def test_the_workspace_follows_the_device_and_the_cfg(write, monkeypatch):
@@ -59,7 +62,9 @@ def test_the_workspace_follows_the_device_and_the_cfg(write, monkeypatch):
     for options, limits in (("", {}), ("workspace_images=1", {}), ("", {"buffer": 100_000})):
         force_limits(monkeypatch, **limits)
         results += dn.network_predict(net := dn.load_network(write(LAYER.format(options)), gpu=True), x)
-        sizes.append(net.dev.workspaces["inputs"].size // (4 * 49 * 16 * 16))
+        (plan,) = net.executor.plans.values()
+        inputs, *_ = plan.recordings[plan.stages["forward"][0]].workspaces
+        sizes.append(inputs.nbytes // (4 * 49 * 16 * 16))
         close(results[-1], results[0], 1e-6)
     assert sizes == [5, 1, 1]
 
@@ -96,9 +101,9 @@ def test_a_step_builds_no_argument_allocates_nothing_and_waits_only_for_its_loss
     monkeypatch.setattr(net.dev, "launch", lambda kernel, *rest: built.append(kernel.name) or launch(kernel, *rest))
     for name in ("_allocate", "finish"):
         monkeypatch.setattr(net.dev, name, None)
-    dn.train_batch(net, x, truth)
-    one_pass = [(4, 3, 8, 8), (1,), (2,), (4, 3), (4,)]  # the input, the rolling rate, the seed, the truth, the loss
-    assert copies == [(shape, False) for shape in [*one_pass, *one_pass, (9,)]]
+    train_passes(net, [Sample(x[:4], truth[:4]), Sample(x[4:], truth[4:], first=4)], 2)
+    one_pass = [(4, 3, 8, 8), (4, 3), (1,), (2,), (1,), (4,)]  # input, truth, rolling rate, seed, rows seen, loss
+    assert copies == [(shape, False) for shape in [*one_pass, *one_pass, (9,), (1,)]]
     assert built == ["transpose"] * 2  # which takes in the input
 
 
@@ -195,18 +200,21 @@ def test_no_kernel_races_or_leaves_its_buffers(limits, tmp_path):
 def test_teams_whose_members_have_uneven_shares(limits, monkeypatch):
     force_limits(monkeypatch, **LIMITS[limits])
     rt, rng = open_gpu(None), np.random.default_rng(0)
+    monkeypatch.setattr(rt, "workspace", lambda floats: on_device(rt, np.full(floats, np.nan, "f")))
     for shape in [Shape(6, 32, 36, 6), Shape(3, 37, 23, 16), Shape(5, 7, 3, 300), Shape(2, 300, 211, 1)]:
-        x, (mean, variance, means) = rng.normal(3, 2, shape), (rt.mirror((n, shape.c)) for n in (1, 1, shape.n))
-        rt.fill(rt.workspace("partial", 1 << 18), 1 << 18, np.nan)
-        rt.moments(values := rt.constant(x.astype("f"))[1], mean[1], variance[1], shape)
-        rt.avgpool(values, means[1], shape)
-        for pair, expected in (
+        x, (mean, variance, means) = rng.normal(3, 2, shape), (rt.allocate((n, shape.c)) for n in (1, 1, shape.n))
+        rt.moments(values := on_device(rt, x.astype("f")), mean, variance, shape)
+        rt.avgpool(values, means, shape)
+        for result, expected in (
             (mean, x.mean((0, 1, 2))[None]),
             (variance, x.var((0, 1, 2))[None]),
             (means, x.mean((1, 2))),
         ):
-            close(rt.pull(*pair), expected, 1e-5)
+            close(rt.download(result, expected.shape)(), expected, 1e-5)
     for starts in ([0, 1000], [0, 3, 900, 901, 977, 1000], [*range(0, 500, 9), 1000]):
-        pair = rt.constant((x := rng.normal(size=(7, 1000))).astype("f"))
-        rt.softmax(pair[1], rt.constant(np.int32(starts))[1], 7, 1000, len(starts) - 1, 1.0)
-        close(rt.pull(*pair), np.hstack([e / e.sum(1, keepdims=True) for e in np.split(np.exp(x), starts[1:-1], 1)]))
+        result = on_device(rt, (x := rng.normal(size=(7, 1000))).astype("f"))
+        rt.softmax(result, on_device(rt, np.int32(starts)), 7, 1000, len(starts) - 1, 1.0)
+        close(
+            rt.download(result, x.shape)(),
+            np.hstack([e / e.sum(1, keepdims=True) for e in np.split(np.exp(x), starts[1:-1], 1)]),
+        )

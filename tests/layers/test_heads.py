@@ -18,9 +18,8 @@ def step(write, gpu, size, layers, truth=(TRUTH,)):
     net = dn.load_network(write(text), gpu=gpu, train=True)
     first, l = net.layers[-2:]
     first.weights[...] = np.random.default_rng(0).normal(size=first.weights.shape) / first.weights[..., 0].size ** 0.5
-    net.dev.push(first.weights, first.weights_gpu)
     loss = dn.train_batch(net, np.random.default_rng(1).random((1, 2, size, size)), [truth])
-    return net.dev.pull(l.output, l.output_gpu)[0].astype(float), net.dev.pull(first.delta, first.delta_gpu)[0], loss
+    return np.asarray(l.output)[0].astype(float), np.asarray(first.delta)[0], loss
 
 
 def slopes(function, x):

@@ -6,7 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import darknet_py as dn
-from tests.support.checks import check_forward, check_gradients, check_resize, close, open_both
+from darknet_py.arrays import Shape
+from darknet_py.device import Window
+from darknet_py.device.backend import DeviceChoice, open_device
+from tests.support.checks import check_forward, check_gradients, check_resize, close, on_device, open_both
 from tests.support.layer_cases import LAYERS, SHAPE, STEM
 from tests.support.reference import ACTIVATIONS
 
@@ -69,9 +72,8 @@ def train_through(write, gpu, layer, x, truth):
     net = dn.load_network(write(text), gpu=gpu, train=True)
     first, l = net.layers[:2]
     first.weights[0, 0] = np.eye(c)
-    net.dev.push(first.weights, first.weights_gpu)
     dn.train_batch(net, x, truth)
-    arrays = net.dev.pull(l.output, l.output_gpu), net.dev.pull(first.delta, first.delta_gpu)
+    arrays = np.asarray(l.output), np.asarray(first.delta)
     return [array.transpose(0, 3, 1, 2) for array in arrays]
 
 
@@ -91,19 +93,13 @@ def test_crop_returns_each_delta_to_its_pixel(write, gpu):
 
 
 @pytest.mark.parametrize("value", [-np.inf, np.nan])
-def test_a_window_without_a_maximum_stays_inside_the_input(value, write, gpu):
-    from darknet_py.layer import Delta, PassContext, State
-
-    net = dn.load_network(
-        write("[net] batch=2 channels=3 height=5 width=4 [maxpool] size=3 [cost]"), gpu=gpu, train=True
-    )
-    dev, l = net.dev, net.layers[0]
-    x, x_delta = dev.constant(np.full(net.shape, value, np.float32)), dev.mirror(net.shape)
-    state = State(dev, True, [dev.pick(*x)], [Delta(dev.pick(*x_delta), False)], PassContext(net.rng))
-    l.type.forward(l, state)
-    dev.fill(dev.pick(l.delta, l.delta_gpu), l.delta.size, 1.0)
-    l.type.backward(l, state)
-    assert dev.pull(*x_delta).sum() == l.delta.size  # every window's delta reached some cell
+def test_a_window_without_a_maximum_stays_inside_the_input(value, gpu):
+    dev, shape, window = open_device(DeviceChoice(gpu)), Shape(2, 5, 4, 3), Window(3, 1, 1, 1)
+    x, delta = (on_device(dev, np.full(shape, fill, np.float32)) for fill in (value, 1))
+    y, indexes, x_delta = dev.allocate(shape), dev.allocate(shape, np.int32), dev.allocate(shape)
+    dev.maxpool(x, y, indexes, shape, shape, window)
+    dev.maxpool_backward(delta, indexes, x_delta, shape, shape, window, False)
+    assert dev.download(x_delta, shape)().sum() == shape.size  # every window's delta reached some cell
 
 
 @pytest.mark.parametrize("shape", [(8, 3, 100, 100), (64, 20, 1, 1)])
@@ -112,7 +108,7 @@ def test_batch_norm_far_from_zero(shape, write, gpu):
     x += 1000
     dn.train_batch(net, x, np.zeros_like(x))
     l = net.layers[0]
-    close(net.dev.pull(l.output, l.output_gpu).transpose(0, 3, 1, 2), model.forward(x, train=True)[0])
+    close(np.asarray(l.output).transpose(0, 3, 1, 2), model.forward(x, train=True)[0])
 
 
 def test_rolling_statistics_are_right_after_a_few_updates(write, gpu):

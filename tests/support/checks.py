@@ -33,6 +33,12 @@ def close(ours, theirs, tolerance=1e-4):
     assert abs(ours - theirs).max() <= tolerance * max(abs(theirs).max(), 1e-2)
 
 
+def on_device(dev, values):
+    storage = dev.allocate(values.shape, values.dtype)
+    dev.upload(values, storage)
+    return storage
+
+
 def logged(path):
     """A run's rows, without their seconds."""
     return [[*cells[:2], *cells[3:]] for cells in (line.split(",") for line in Path(path).read_text().split()[1:])]

@@ -3,9 +3,9 @@
 import numpy as np
 
 from darknet_py.arrays import Shape
-from darknet_py.device import Conv, Window, cpu
+from darknet_py.device import Conv, Epilogue, Slices, Window
 from tests.support import reference
-from tests.support.checks import close
+from tests.support.checks import close, on_device
 
 
 def make_conv(n, h, w, channels, filters, size, stride, pad, groups):
@@ -28,18 +28,18 @@ def check(dev, conv):
     x_delta = x_delta[:, pad : pad + conv.input.h, pad : pad + conv.input.w]
 
     def run(kernel, first, second, old, *more):
-        pairs = [dev.constant(array) for array in (first, second, old)]
-        kernel(*(dev.pick(*pair) for pair in pairs), conv, *more)
-        return dev.pull(*pairs[2])
+        arrays = [on_device(dev, array) for array in (first, second, old)]
+        kernel(*arrays, conv, *more)
+        return dev.download(arrays[2], old.shape)()
 
     nan = [np.full_like(array, np.nan) for array in values]  # what is only written must not be read
-    close(run(dev.convolve, x, w, nan[2], None, {}), y)
+    close(run(dev.convolve, x, w, nan[2]), y)
     if conv.output.h % 2 == conv.output.w % 2 == 0:
         halved = y.reshape(len(y), -1, 2, conv.output.w // 2, 2, conv.output.c).max((2, 4))
-        close(run(dev.convolve, x, w, np.full(halved.shape, np.nan, np.float32), None, {}, None, True), halved)
-    if dev is cpu:  # between the middles of wider arrays
-        wide_x, wide_y = (cpu.constant(np.pad(a, [(0, 0)] * 3 + [(3, 2)], constant_values=7))[0] for a in (x, nan[2]))
-        cpu.convolve(wide_x[..., 3:-2], cpu.constant(w)[0], wide_y[..., 3:-2], conv, None, None)
+        close(run(dev.convolve, x, w, np.full(halved.shape, np.nan, np.float32), Epilogue(maxpool=True)), halved)
+    if "slices" in dev.fusions():  # between the middles of wider arrays
+        wide_x, wide_y = (np.pad(a, [(0, 0)] * 3 + [(3, 2)], constant_values=7) for a in (x, nan[2]))
+        wide_y = run(dev.convolve, wide_x, w, wide_y, None, Slices(3, wide_x.shape[3], 3, wide_y.shape[3]))
         close(wide_y, np.pad(y, [(0, 0)] * 3 + [(3, 2)], constant_values=7))
     close(run(dev.convolve_backward, delta, w, nan[0], False), x_delta)
     close(run(dev.convolve_backward, delta, w, x, True), x_delta + x)

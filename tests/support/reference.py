@@ -1,5 +1,6 @@
 """Darknet's forward pass in plain float64 NumPy, in (N, C, H, W) order. It shares no code with the package."""
 
+import math
 import struct
 
 import numpy as np
@@ -25,6 +26,9 @@ ACTIVATIONS = {
     "mish": lambda x: x * np.tanh(np.logaddexp(0, x)),
     "hard_mish": lambda x: np.select([x > 0, x > -2], [x, x * x / 2 + x]),
     "gelu": lambda x: x / 2 * (1 + np.tanh(0.797885 * x + 0.035677 * x**3)),
+    "gelu_erf": lambda x: x / 2 * (1 + np.vectorize(math.erf)(x / 2**0.5)),
+    "hard_swish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "hard_sigmoid": lambda x: np.clip(x + 3, 0, 6) / 6,
     "elu": lambda x: np.where(x < 0, np.expm1(np.minimum(x, 0)), x),
     "selu": lambda x: 1.0507 * np.where(x < 0, 1.6732 * np.expm1(np.minimum(x, 0)), x),
     "relu6": lambda x: np.clip(x, 0, 6),

@@ -33,7 +33,7 @@ def export_onnx(
         raise DarknetError(f"give the weights to export with {net.section.path}")
     if weight_bytes(net) > MAX_BYTES:
         raise DarknetError(f"{net.section.path} has more weights than the 2 GB that an ONNX file holds")
-    build_network(net, weights, False, None, 0, size, 1)
+    build_network(net, weights, 0, size, 1)
     load_names(net, weights, None)
     net.names = list(names) or net.names
     tensors, decoded = {-1: "input"}, []

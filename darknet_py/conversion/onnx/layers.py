@@ -44,6 +44,9 @@ ACTIVATIONS: dict[str, Callable[[Graph, str], str]] = {
     "LHTAN": lambda g, x: _bent(g, x, 0.0, 1.0, 1.0, 0.001),
     "PLSE": lambda g, x: _bent(g, x, -4.0, 4.0, 0.125, 0.01, 0.5),
     "STAIR": _stair,
+    "HARD_SWISH": lambda g, x: g.HardSwish(x),
+    "HARD_SIGMOID": lambda g, x: g.HardSigmoid(x, alpha=1 / 6, beta=0.5),
+    "GELU_ERF": lambda g, x: g.Mul(x, g.affine(g.Erf(g.Mul(x, 0.5**0.5)), 0.5, 0.5)),
 }
 
 
@@ -53,9 +56,9 @@ def _activate(g: Graph, l: Any, x: str) -> str:
 
 def _folded(l: Any) -> tuple[Host, Host]:
     """The gain and bias that the layer's batch norm and biases come to."""
-    gain = l.scales.values if l.batch_normalize or l.scaled else np.ones_like(l.biases.values)
+    gain = l.scales.values.read() if l.batch_normalize or l.scaled else np.ones_like(l.biases.values)
     if not l.batch_normalize:
-        return gain, l.biases.values
+        return gain, l.biases.values.read()
     gain = gain / np.sqrt(l.rolling_variance.values + BATCHNORM_EPSILON)
     return gain, l.biases.values - gain * l.rolling_mean.values
 
@@ -97,7 +100,7 @@ def local(g: Graph, l: Any, x: str) -> str:
     rows = g.Transpose(g.shaped(g.Concat(*cells, axis=1), size * size * l.in_shape.c, h * w), perm=[2, 0, 1])
     y = g.MatMul(rows, weights.values.reshape(-1, h * w, filters).transpose(1, 0, 2))
     y = g.shaped(g.Transpose(y, perm=[1, 2, 0]), filters, h, w)
-    return _activate(g, l.block, g.Add(y, biases.values.transpose(2, 0, 1)))
+    return _activate(g, l, g.Add(y, biases.values.transpose(2, 0, 1)))
 
 
 def _pooling(l: Any) -> dict[str, Any]:
@@ -160,10 +163,8 @@ def route(g: Graph, l: Any, *inputs: str) -> str:
 def shortcut(g: Graph, l: Any, *inputs: str) -> str:
     out, terms = l.out_shape, []
     if l.weighting:
-        weights, shares = (
-            host().constant(l.weighting.weights.values)[0],
-            host().mirror(l.weighting.weights.values.shape)[0],
-        )
+        weights = l.weighting.weights.values.read()
+        shares = np.empty_like(weights)
         host().blend(weights, shares, *weights.shape, l.weighting.kind)
     for i, (x, (shape, block, _, _, scale), (skip, spread, _)) in enumerate(
         zip(inputs, l.terms, l.strides, strict=True)

@@ -1,4 +1,4 @@
-"""The CPU device. This module itself is the table of kernels that `device.Device` describes."""
+"""The CPU device. This module itself is the table of kernels that `backend.Backend` describes."""
 
 import functools
 from collections.abc import Callable
@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from darknet_py.arrays import Gpu, Host, zeros
-from darknet_py.device import MemoryLimits
+from darknet_py.device.backend import MemoryLimits
 from darknet_py.device.cpu.codegen.simd import LANES
 from darknet_py.device.cpu.conv.dispatch import convolve, convolve_backward, convolve_updates
 from darknet_py.device.cpu.ops.batchnorm import batchnorm_backward, batchnorm_gain, batchnorm_roll, moments
 from darknet_py.device.cpu.ops.bias_activation import activate, activate_backward
-from darknet_py.device.cpu.ops.blas import copy, fill, multiply, transpose
+from darknet_py.device.cpu.ops.blas import add, copy, fill, multiply, transpose
 from darknet_py.device.cpu.ops.blending import blend, blend_backward
 from darknet_py.device.cpu.ops.cells import gru, gru_backward, gru_reset, gru_reset_backward, lstm, lstm_backward
 from darknet_py.device.cpu.ops.dropout import dropout
@@ -26,7 +26,7 @@ from darknet_py.device.cpu.ops.peak import spin
 from darknet_py.device.cpu.ops.pooling import avgpool, maxpool, maxpool_backward
 from darknet_py.device.cpu.ops.region_loss import detection_loss, region_loss
 from darknet_py.device.cpu.ops.yolo_loss import yolo_loss
-from darknet_py.device.cpu.runtime.launch import record
+from darknet_py.device.cpu.runtime.launch import link, record
 from darknet_py.device.machine import usable_memory
 from darknet_py.device.threads import get_threads
 
@@ -38,32 +38,27 @@ def describe() -> str:
 @functools.cache
 def memory_limits() -> MemoryLimits:
     memory = usable_memory()
-    return MemoryLimits(memory, memory)
+    return MemoryLimits(total=memory, buffer=memory, cache=memory)
 
 
-def mirror(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> tuple[Host, None]:
-    return zeros(shape, dtype), None
+def fusions() -> frozenset[str]:
+    return frozenset({"slices"})
 
 
-def constant(values: Host) -> tuple[Host, None]:
-    host = zeros(values.shape, values.dtype)
-    host[...] = values
-    return host, None
+allocate = zeros
 
 
-def pick(host: Host, gpu: "Gpu | None") -> Host:
-    return host
+def _start(storage: Host, shape: tuple[int, ...], dtype: DTypeLike) -> Host:
+    """A block of the memory plan may be larger than its tensor, and of another type."""
+    return np.ndarray(shape, dtype, storage)
 
 
-pull = pick
+def upload(values: Host, storage: Host) -> None:
+    _start(storage, values.shape, values.dtype)[...] = values  # NumPy skips an array's copy onto itself
 
 
-def fetch(host: Host, gpu: "Gpu | None") -> Callable[[], Host]:
-    return lambda: host
-
-
-def push(host: Host, gpu: "Gpu | None") -> None:
-    """There is only one copy."""
+def download(storage: Host, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Callable[[], Host]:
+    return functools.partial(_start, storage, shape, dtype)
 
 
 def finish() -> None:

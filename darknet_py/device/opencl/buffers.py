@@ -1,18 +1,17 @@
 """A network's memory on an OpenCL device, and the copies to and from it."""
 
 import contextlib
+import math
 import os
-import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import pyopencl as cl
 from numpy.typing import DTypeLike
 
-from darknet_py.arrays import CACHE_LINE, Gpu, Host, zeros
-from darknet_py.device import MemoryLimits
+from darknet_py.arrays import CACHE_LINE, Gpu, Host
+from darknet_py.device.backend import MemoryLimits
 from darknet_py.device.opencl.platforms import Limits, describe
 from darknet_py.device.opencl.programs import context
 from darknet_py.errors import DarknetError
@@ -31,8 +30,7 @@ class Buffers:
         self.device, self.limits, self.workspace_images = device, limits, workspace_images
         with self.reporting():
             self.queue, self.uploads = (cl.CommandQueue(context(device)) for _ in range(2))
-        self.workspaces: dict[str, Gpu] = {}
-        self.kept = weakref.WeakSet[Gpu]()
+        self.reused: dict[str, Gpu] = {}
         self.pushes = deque[cl.Event](maxlen=32)  # each holds its array, and dropping one waits for it
         self.staging_free: list[cl.Event] = []
 
@@ -40,8 +38,9 @@ class Buffers:
         return describe(self.device)
 
     def memory_limits(self) -> MemoryLimits:
-        """A workspace has at most a thirty-second of the memory, and kept weights an eighth."""
-        return MemoryLimits(self.limits.memory * 3 // 4, self.limits.buffer - CACHE_LINE)
+        """Workspaces have the rest of the memory."""
+        memory = self.limits.memory
+        return MemoryLimits(total=memory * 3 // 4, buffer=self.limits.buffer - CACHE_LINE, cache=memory // 8)
 
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:
@@ -64,50 +63,26 @@ class Buffers:
             cl.enqueue_fill_buffer(self.queue, buffer, bytes(4), 0, size + CACHE_LINE)
         return buffer
 
-    def mirror(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> tuple[Host, Gpu]:
-        host = zeros(shape, dtype)  # the system gives it memory only once it is written
-        return host, self._allocate(host.nbytes)
+    def allocate(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Gpu:
+        return self._allocate(math.prod(shape) * np.dtype(dtype).itemsize)
 
-    def constant(self, values: Host) -> tuple[Host, Gpu]:
-        host, gpu = self.mirror(values.shape, values.dtype)
-        host[...] = values
-        self.push(host, gpu)
-        return host, gpu
+    def reuse(self, name: str, floats: int) -> Gpu:
+        """A buffer of the device's own, which grows as needed and starts as zeros."""
+        if name not in self.reused or self.reused[name].size < 4 * floats + CACHE_LINE:
+            self.reused[name] = self._allocate(4 * floats)
+        return self.reused[name]
 
-    def workspace(self, name: str, floats: int) -> Gpu:
-        """A reused buffer for results that pass between kernels."""
-        if name not in self.workspaces or self.workspaces[name].size < 4 * floats + CACHE_LINE:
-            self.workspaces[name] = self._allocate(4 * floats)
-        return self.workspaces[name]
-
-    def derive(self, prepared: dict[str, Any] | None, key: Any, floats: int, make: Callable[[Gpu], None]) -> Gpu:
-        """Rearranged weights: kept in `prepared` while there is room, or else made anew in the workspace key[0]."""
-        if prepared is not None and str(key) in prepared:
-            found: Gpu = prepared[str(key)]
-            return found
-        if prepared is None or sum(buffer.size for buffer in self.kept) + 4 * floats > self.limits.memory // 8:
-            buffer = self.workspace(key[0], floats)
-        else:
-            buffer = prepared[str(key)] = self._allocate(4 * floats)
-            self.kept.add(buffer)
-        make(buffer)
-        return buffer
-
-    def pick(self, host: Host, gpu: "Gpu | None") -> Gpu:
-        assert gpu is not None
-        return gpu
-
-    def push(self, host: Host, gpu: "Gpu | None") -> None:
+    def upload(self, values: Host, storage: Gpu) -> None:
         with self.reporting():
-            if host.nbytes > SMALL:
-                cl.enqueue_copy(self.queue, self.pick(host, gpu), host)
-            elif host.size:
-                self.pushes.append(cl.enqueue_copy(self.queue, self.pick(host, gpu), host.copy(), is_blocking=False))
+            if values.nbytes > SMALL:
+                cl.enqueue_copy(self.queue, storage, np.ascontiguousarray(values))
+            elif values.size:
+                self.pushes.append(cl.enqueue_copy(self.queue, storage, values.copy(order="C"), is_blocking=False))
 
     @contextlib.contextmanager
     def staged(self, host: Host) -> Iterator[Gpu]:
         """Upload an array on the second queue, while the first computes. It lasts for the kernels launched within."""
-        old, staging = self.workspaces.get("staging"), self.workspace("staging", (host.nbytes + 3) // 4)
+        old, staging = self.reused.get("staging"), self.reuse("staging", (host.nbytes + 3) // 4)
         with self.reporting():
             self.queue.flush() if staging is old else self.queue.finish()  # a new buffer is still being cleared
             cl.enqueue_copy(self.uploads, staging, host, wait_for=self.staging_free)
@@ -115,9 +90,10 @@ class Buffers:
             yield staging
             self.staging_free = [cl.enqueue_marker(self.queue)]
 
-    def fetch(self, host: Host, gpu: "Gpu | None") -> Callable[[], Host]:
+    def download(self, storage: Gpu, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Callable[[], Host]:
+        host = np.empty(shape, dtype)
         with self.reporting():
-            events = [cl.enqueue_copy(self.queue, host, self.pick(host, gpu), is_blocking=False)] if host.size else []
+            events = [cl.enqueue_copy(self.queue, host, storage, is_blocking=False)] if host.size else []
 
         def wait() -> Host:
             with self.reporting():
@@ -126,9 +102,6 @@ class Buffers:
             return host
 
         return wait
-
-    def pull(self, host: Host, gpu: "Gpu | None") -> Host:
-        return self.fetch(host, gpu)()
 
     def finish(self) -> None:
         with self.reporting():

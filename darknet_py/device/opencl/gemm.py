@@ -22,9 +22,9 @@ def product_kernel(rt: Runtime, job: Job, tile: Tile, activation: int) -> Kernel
 def multiply(rt: Runtime, a: Gpu, b: Gpu, c: Gpu, job: Job, tile: Tile, splits: int, finish: Epilogue) -> None:
     rows, columns, depth = job.sizes
     span = ceil_div(depth, splits * tile.depth) * tile.depth
-    splits, zeros = ceil_div(depth, span), rt.workspace("zeros", job.patches.weights.w)
+    splits, zeros = ceil_div(depth, span), rt.reuse("zeros", job.patches.weights.w)
     groups = ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns) * job.patches.groups * splits
-    target = rt.workspace("partial", splits * job.result.size) if splits > 1 else c
+    target = rt.workspace(splits * job.result.size) if splits > 1 else c
     first = plainly(target, job.result) if splits > 1 else finish
     kernel = product_kernel(rt, job, tile, first.activation)
     rt.launch(kernel, groups, tile.items, a, b, target, zeros, job.patches, *job.sizes, span, *first)

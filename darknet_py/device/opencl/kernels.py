@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from darknet_py.arrays import Gpu, Host, Shape
+from darknet_py.boxes import Grid, RegionLoss, YoloLoss
 from darknet_py.device import (
     POOL_2X2,
     BiasActivation,
@@ -14,15 +15,16 @@ from darknet_py.device import (
     Loss,
     Lrn,
     Method,
-    Residual,
+    Slices,
     View,
+    WeightCache,
     Window,
     view,
 )
-from darknet_py.device.opencl.convolution import Convolutions, Prepared
+from darknet_py.device.opencl.convolution import Convolutions
 from darknet_py.device.opencl.gemm import sum_parts
 from darknet_py.device.opencl.patches import Epilogue, Job, curve, patches_of, plainly
-from darknet_py.device.opencl.runtime import Runtime
+from darknet_py.device.opencl.runtime import HostCall, Runtime
 
 
 def _cell(name: str) -> Any:
@@ -36,21 +38,29 @@ def _cell(name: str) -> Any:
 
 
 class OpenCL(Convolutions):
-    def set_nchw(self, x: Host, y: Gpu) -> None:
+    def fusions(self) -> frozenset[str]:
+        return frozenset()
+
+    def set_nchw(self, x: Host, y: Gpu, check: bool) -> bool:
         (n, c, h, w), pixels = x.shape, x.transpose(0, 2, 3, 1)
         if x.dtype == np.uint8:
             with self.staged(np.ascontiguousarray(pixels)) as staging:
                 self.each("layout.unpack", x.size, staging, y, x.size)
         else:
             woven = pixels.flags.c_contiguous
-            with self.staged(np.ascontiguousarray(pixels if woven else x, np.float32)) as staging:
+            with np.errstate(over="ignore"):
+                values = np.ascontiguousarray(pixels if woven else x, np.float32)
+            if check and not np.isfinite(values).all():
+                return False
+            with self.staged(values) as staging:
                 self.transpose(staging, y, *((1, 1, x.size) if woven else (n, c, h * w)))
+        return True
 
     def get_nchw(self, x: Gpu, shape: Shape) -> Host:
         n, h, w, c = shape
         if h * w > 1:
-            self.transpose(x, x := self.workspace("planes", shape.size), n, h * w, c)
-        return self.pull(np.empty((n, c, h, w), np.float32), x)
+            self.transpose(x, x := self.reuse("nchw", shape.size), n, h * w, c)
+        return self.download(x, (n, c, h, w))()
 
     def spin(self, x: Gpu) -> int:
         count, rounds = 16 * self.crowd * self.limits.width, 1024
@@ -68,15 +78,40 @@ class OpenCL(Convolutions):
         width = self.width(shape.c, *(() if spread else at))
         self.each("blas.multiply", shape.size, x, factors, y, shape, at, spread, add, width=width)
 
+    def add(self, x: Gpu, residual: Gpu, y: Gpu, count: int, activation: int) -> None:
+        self.each("blas.add", count, x, residual, y, count, activation, width=self.width(count))
+
     def convolve(
-        self, x: Gpu, weights: Gpu, y: Gpu, conv: Conv, f: BiasActivation[Gpu] | None, prepared: Prepared,
-        shortcut: Residual[Gpu] | None = None, halved: bool = False,
+        self, x: Gpu, weights: Gpu, y: Gpu, conv: Conv,
+        epilogue: Any = None, slices: Slices | None = None, cache: WeightCache | None = None,
     ) -> None:  # fmt: skip
-        whole = self.workspace("whole", conv.output.size) if halved else y
-        finish = Epilogue(view(conv.output), *(f or (None, None, None, 0)), *(shortcut or (None, 0)))
-        self.compute(x, weights, whole, Job(patches_of(conv), False), finish, prepared)
-        if halved:
+        assert slices is None
+        f, residual, residual_activation, maxpool = epilogue or (None, None, 0, False)
+        mean, gain, bias, activation = f or (None, None, None, 0)
+        whole = self.workspace(conv.output.size) if maxpool else y
+        finish = Epilogue(view(conv.output), mean, gain, bias, activation, residual, residual_activation)
+        self.compute(x, weights, whole, Job(patches_of(conv), False), finish, cache)
+        if maxpool:
             self.maxpool(whole, y, None, conv.output, conv.output.halved, POOL_2X2)
+
+    def _on_host(self, kernel: str, read: tuple[Any, ...], written: tuple[Any, ...], *sizes: Any) -> None:
+        assert self.recording is not None
+        self.recording.launches.append(HostCall(kernel, read, written, sizes))
+
+    def yolo_loss(
+        self, output: Gpu, boxes: Gpu, anchors: Gpu, mask: Gpu, class_weights: Gpu, delta: Gpu, cost: Gpu,
+        grid: Grid, f: YoloLoss,
+    ) -> None:  # fmt: skip
+        self._on_host("yolo_loss", (output, boxes, anchors, mask, class_weights), (delta, cost), grid, f)
+
+    def region_loss(
+        self, output: Gpu, boxes: Gpu, anchors: Gpu, families: Gpu, seen: Gpu, delta: Gpu, cost: Gpu,
+        grid: Grid, f: RegionLoss,
+    ) -> None:  # fmt: skip
+        self._on_host("region_loss", (output, boxes, anchors, families, seen), (delta, cost), grid, f)
+
+    def detection_loss(self, output: Gpu, boxes: Gpu, delta: Gpu, cost: Gpu, grid: Grid, f: RegionLoss) -> None:
+        self._on_host("detection_loss", (output, boxes), (delta, cost), grid, f)
 
     def _neurons(self, name: str, count: int, channels: int, *arguments: Any, activation: int = 0) -> None:
         self.each(f"neurons.{name}", count, *arguments, width=self.width(channels), defines=curve(activation))
@@ -88,7 +123,7 @@ class OpenCL(Convolutions):
     def _pairs(self, name: str, arrays: tuple[Any, ...], shape: Shape, activation: int = 0) -> tuple[Gpu, int]:
         """The first stage of two sums over the pixels. Returns the partial sums, and how many parts they have."""
         parts = self.parts(shape.pixels, shape.c // self.width(shape.c))
-        partial = self.workspace("partial", parts * 2 * shape.c)
+        partial = self.workspace(parts * 2 * shape.c)
         arguments = *arrays, partial, shape.size, shape.c, parts
         self._neurons(name, parts * shape.c, shape.c, *arguments, activation=activation)
         return partial, parts

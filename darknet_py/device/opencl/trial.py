@@ -1,10 +1,13 @@
 """Running one convolution on random numbers, to check it against NumPy and to time it."""
 
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from darknet_py.arrays import Host
+from darknet_py.device import WeightCache
 from darknet_py.device.opencl.convolution import Convolutions
 from darknet_py.device.opencl.patches import Job, plainly
 from darknet_py.device.opencl.tiles import Choice
@@ -41,28 +44,44 @@ class Trial:
         x, operand = (rng.random(shape, np.float32) - 0.5 for shape in (job.patches.input, job.operand))
         self.mixture = (rng.uniform(0.5, 1, job.sizes[1]) * rng.choice([-1, 1], job.sizes[1])).astype(np.float32)
         self.expected = _reference(job, x, self._mixed(operand).astype(float))
-        self.inputs, self.result = (rt.constant(x)[1], rt.constant(operand)[1]), rt.mirror(job.result)
+        self.inputs = rt.allocate(x.shape), rt.allocate(operand.shape)
+        rt.upload(x, self.inputs[0])
+        rt.upload(operand, self.inputs[1])
+        self.result = rt.allocate(job.result)
 
     def _mixed(self, array: Host) -> Host:
         return np.einsum("nhwgf,f->nhwg", array.reshape(*array.shape[:3], self.job.patches.groups, -1), self.mixture)  # type: ignore[no-any-return]
 
-    def _run(self, choice: Choice, prepared: dict[str, object] | None) -> None:
-        y = self.result[1]
-        self.rt.run(*self.inputs, y, self.job, choice, plainly(y, self.job.result), prepared)
+    def _run(self, choice: Choice, cache: WeightCache | None) -> None:
+        y = self.result
+        self.rt.run(*self.inputs, y, self.job, choice, plainly(y, self.job.result), cache)
 
     def error(self, choice: Choice) -> float:
-        self.rt.fill(self.result[1], self.job.result.size, np.nan)
+        self.rt.fill(self.result, self.job.result.size, np.nan)
         self._run(choice, None)
         return self.result_error()
 
     def result_error(self) -> float:
-        return float(abs(self._mixed(self.rt.pull(*self.result)) - self.expected).max() / abs(self.expected).max())
+        return float(
+            abs(self._mixed(self.rt.download(self.result, self.job.result)()) - self.expected).max()
+            / abs(self.expected).max()
+        )
 
     def seconds(self, choice: Choice, training: bool) -> float:
         """In inference the weights are transformed only once."""
-        prepared: dict[str, object] | None = None if training else {}
-        self._run(choice, prepared)
-        replay, times, count = self.rt.record(lambda: self._run(choice, prepared)), list[float](), 1
+        rt, packing = self.rt, []
+
+        def cache(key: object, floats: int, pack: Callable[[Any], None]) -> Any:
+            packed = rt.allocate((floats,))
+            packing.append(rt.record(lambda: pack(packed)))
+            return packed
+
+        recording = rt.record(lambda: self._run(choice, None if training else cache))
+        workspaces = {tensor: rt.allocate(tensor.shape) for tensor in recording.workspaces}
+        replay = rt.link(recording.launches, workspaces.__getitem__)
+        rt.link([launch for made in packing for launch in made.launches], workspaces.__getitem__)()
+        replay()
+        times, count = list[float](), 1
         self.rt.finish()
         while len(times) < 3:
             start = time.perf_counter()

@@ -1,10 +1,10 @@
 """Winograd's convolution: transform, multiply, transform back. Squares go through the workspace a chunk at a time."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from darknet_py.arrays import Gpu, Shape, ceil_div
-from darknet_py.device import View, view
+from darknet_py.device import View, WeightCache, view
 from darknet_py.device.opencl.gemm import multiply
 from darknet_py.device.opencl.patches import Epilogue, Job, curve, plainly
 from darknet_py.device.opencl.programs import Defines
@@ -43,7 +43,7 @@ def convolve(
     job: Job,
     choice: Choice,
     finish: Epilogue,
-    prepared: dict[str, Any] | None,
+    cache: WeightCache | None,
 ) -> None:
     p, m = job.patches, choice.winograd
 
@@ -59,12 +59,12 @@ def convolve(
     windows, cells = Shape(channels, taps, taps, filters), View(0, filters, p.weights.flat.c, channels * filters)
     total, most = count_squares(job, m), squares_at_once(rt.limits, job, m, rt.workspace_images)
     chunk = transformed(job, m, most).patches
-    inputs, outputs = rt.workspace("inputs", chunk.input.size), rt.workspace("outputs", chunk.output.size)
+    inputs, outputs = rt.workspace(chunk.input.size), rt.workspace(chunk.output.size)
     if job.updates:
-        weights = rt.workspace("weights", chunk.weights.size)
+        weights = rt.workspace(chunk.weights.size)
     else:
         spread = functools.partial(transform, WEIGHTS, operand, image=windows, tiling=Tiling(0, channels), to=cells)
-        weights = rt.derive(prepared, ("weights", m), chunk.weights.size, spread)
+        weights = rt.packed_weights(cache, ("winograd", m), chunk.weights.size, spread)
     for first in range(0, total, most):
         squares = Tiling(first, min(most, total - first), ceil_div(p.output.h, m), ceil_div(p.output.w, m), m)
         product = transformed(job, m, squares.count)

@@ -37,7 +37,7 @@ class Classification(ImageTask):
         if self.tree:
             return tree_truth(self.tree, labels)
         smooth = net.augmentation.label_smooth_eps if self.classes > 1 else 0
-        truth = np.zeros((len(rows), net.truth.shape[1]), np.float32)
+        truth = np.zeros((len(rows), net.pass_inputs.truth.shape[1]), np.float32)
         truth[:, : self.classes] = smooth / max(self.classes - 1, 1)
         truth[np.arange(len(rows)), labels] = 1 - smooth
         return truth

@@ -69,7 +69,7 @@ class ImageTask:
         if sixteen_bits:
             fit_pixel_range(net, self.train)
         fits_bytes = not sixteen_bits and net.preprocessing.mean_image is None
-        return load_ahead(batches, as_bytes=net.input_gpu is not None and fits_bytes)
+        return load_ahead(batches, as_bytes=net.gpu and fits_bytes)
 
     def readable_image(self, net: Network, first: int) -> tuple[int, Host]:
         """Image `first`, or the next one that can be read: one bad file must not end a long run."""

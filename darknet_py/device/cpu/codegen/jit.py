@@ -59,7 +59,7 @@ OPTIONS = {"error_model": "numpy", "_nrt": False}  # no exceptions and no refere
 PACKAGE = Path(__file__).parents[3]
 COMPILED_IN = [
     *sorted(PACKAGE.glob("device/cpu/**/*.py")),
-    PACKAGE / "device/__init__.py",
+    PACKAGE / "device/arguments.py",
     PACKAGE / "device/numba_private.py",
     PACKAGE / "device/toom_cook.py",
     PACKAGE / "arrays.py",

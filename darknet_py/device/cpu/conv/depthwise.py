@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from darknet_py.arrays import Host, Shape
-from darknet_py.device import Conv, Window
+from darknet_py.device import Conv, WeightCache, Window
 from darknet_py.device.cpu.codegen.jit import Floats, emit_loop, emit_opaque, inline, routine
 from darknet_py.device.cpu.codegen.simd import FUSE, I64, LANES, VEC, emit_load, emit_prefetch, load, splat, store
 from darknet_py.device.cpu.conv.epilogue import Epilogue, Layout, emit_finish, finish_rows, make_finish
@@ -201,19 +201,19 @@ def takes(conv: Conv, layout: Layout) -> bool:
 
 
 def forward(
-    x: Host, weights: Host, y: Host, conv: Conv, finish: Epilogue, layout: Layout, prepared: dict[str, Any] | None
+    x: Host, weights: Host, y: Host, conv: Conv, finish: Epilogue, layout: Layout, cache: WeightCache | None
 ) -> None:
     parts = parts_for(2 * conv.output.size, conv.output.n * conv.output.h)
     _gather(parts, x, weights, y, conv.input, conv.output, conv.window, False, finish)
 
 
-def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, prepared: dict[str, Any] | None) -> None:
+def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, cache: WeightCache | None) -> None:
     parts = parts_for(2 * conv.input.size, conv.input.n * conv.input.h)
     _gather(parts, delta, weights, x_delta, conv.output, conv.input, conv.window, True, make_finish(x_delta, add))
 
 
 def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
     parts = parts_for(2 * conv.output.size)
-    partial = workspace("partial", parts * weight_updates.size)
+    partial = workspace(parts * weight_updates.size)
     _updates(parts, x, delta, partial, conv)
     sum_parts(partial, weight_updates, parts, weight_updates.size, add=True)

@@ -3,10 +3,10 @@ multiplying those costs less than part-filled vectors and tiny products do."""
 
 from typing import Any
 
-from darknet_py.arrays import Host, Shape, zeros
-from darknet_py.device import Conv, View
+from darknet_py.arrays import Host, Shape
+from darknet_py.device import Conv, View, WeightCache
 from darknet_py.device.cpu.ops.blas import copy, fill
-from darknet_py.device.cpu.runtime.launch import workspace
+from darknet_py.device.cpu.runtime.launch import packed_weights, workspace
 
 WIDTH = 16  # filters in a merged group, at most
 
@@ -30,19 +30,18 @@ def _blocks(conv: Conv) -> list[tuple[View, View, Shape]]:
 
 def blank(weights: Host, conv: Conv) -> Host:
     """Zeros, in the shape of the merged weights."""
-    wide = workspace("merged", weights.size * conv.groups // merged(conv).groups)
+    wide = workspace(weights.size * conv.groups // merged(conv).groups)
     fill(wide, wide.size, 0.0)
     return wide
 
 
-def spread(weights: Host, conv: Conv, prepared: dict[str, Any] | None) -> Host:
-    if (wide := (prepared or {}).get("merged")) is None:
-        wide = blank(weights, conv)
-        if prepared is not None:
-            wide = prepared["merged"] = zeros(wide.shape)
+def spread(weights: Host, conv: Conv, cache: WeightCache | None) -> Any:
+    def pack(wide: Host) -> None:
+        fill(wide, wide.size, 0.0)
         for source, target, block in _blocks(conv):
             copy(weights, wide, source, target, block)
-    return wide
+
+    return packed_weights(cache, ("merged",), merged(conv).weights.size, pack)
 
 
 def add_diagonal(wide: Host, weight_updates: Host, conv: Conv) -> None:

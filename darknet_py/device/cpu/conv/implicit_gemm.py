@@ -4,17 +4,17 @@ The left matrix never exists whole. A 1x1 convolution reads its input in place, 
 gathers the patches of a block of pixels into a thread's cache just before it multiplies them.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from darknet_py.arrays import Host, ceil_div, zeros
-from darknet_py.device import POINT, Conv
+from darknet_py.arrays import Host, ceil_div
+from darknet_py.device import POINT, Conv, WeightCache
 from darknet_py.device.cpu.codegen.jit import Floats, inline
 from darknet_py.device.cpu.conv.epilogue import Epilogue, Layout, finish_rows, from_channel, make_finish, plain
 from darknet_py.device.cpu.conv.gemm import DEPTH, GEMM_SCRATCH, LINE, PANEL, ROWS, Matrix, gemm, pack, packed_width
 from darknet_py.device.cpu.conv.im2col import GATHER, SCATTER, move_patches, patch_floats, patch_step
 from darknet_py.device.cpu.conv.sparse import is_sparse, sparse_product, sparse_updates
 from darknet_py.device.cpu.ops.blas import clear_floats, sum_parts
-from darknet_py.device.cpu.runtime.launch import Kernel, Task, span, workspace
+from darknet_py.device.cpu.runtime.launch import Kernel, Task, packed_weights, span, workspace
 from darknet_py.device.threads import get_threads
 
 BLOCK = 32 * ROWS  # pixels multiplied at a time: enough to repay packing the weights
@@ -169,21 +169,21 @@ def _cut(conv: Conv, columns: int, share: int) -> tuple[int, int]:
 
 
 def right_matrix(
-    weights: Host, conv: Conv, turned: bool, prepared: dict[str, Any] | None
+    weights: Host, conv: Conv, turned: bool, cache: WeightCache | None, always: bool = False
 ) -> tuple[tuple[Host, int, int], int, int]:
     """The weights, or their transpose, as a B for `gemm`; the step between its groups; and the block that suits it."""
     filters, name, pixels = conv.output.c // conv.groups, f"packed{turned}", conv.output.pixels
     depth, columns = (filters, _depth(conv)) if turned else (_depth(conv), filters)
     b = (weights, 1, conv.output.c) if turned else (weights, conv.output.c, 1)
     flat = conv.input.h * conv.input.w == 1
-    if (flat and (weights.size > HUGE or pixels == 1)) or (prepared is None and pixels <= BLOCK * get_threads()):
+    if (flat and (weights.size > HUGE or pixels == 1)) or (
+        cache is None and not always and pixels <= BLOCK * get_threads()
+    ):
         return b, filters, BLOCK
     size = depth * packed_width(columns)
-    if (packed := (prepared or {}).get(name)) is None:
-        packed = workspace("packed", conv.groups * size) if prepared is None else zeros((conv.groups * size,))
-        pack(b, packed, depth, columns, conv.groups, filters)
-        if prepared is not None:
-            prepared[name] = packed
+    packed = packed_weights(
+        cache, (name,), conv.groups * size, lambda y: pack(b, y, depth, columns, conv.groups, filters)
+    )
     # Large weights come from far away, and are then worth more rows each time.
     least = 8 * ROWS if size < 2 * BLOCK_FLOATS else 16 * ROWS if size < 16 * BLOCK_FLOATS else BLOCK
     return (
@@ -198,16 +198,16 @@ def takes(conv: Conv, layout: Layout) -> bool:
 
 
 def forward(
-    x: Host, weights: Host, y: Host, conv: Conv, finish: Epilogue, layout: Layout, prepared: dict[str, Any] | None
+    x: Host, weights: Host, y: Host, conv: Conv, finish: Epilogue, layout: Layout, cache: WeightCache | None
 ) -> None:
-    filters, (b, group_step, block) = conv.output.c // conv.groups, right_matrix(weights, conv, False, prepared)
+    filters, (b, group_step, block) = conv.output.c // conv.groups, right_matrix(weights, conv, False, cache)
     shares, slabs = _cut(conv, filters, min(BLOCK, ceil_div(filters, 4)))
     cut = Cut(slabs, block)
     _forward(shares * slabs, x, weights, b, group_step, y, conv, cut, finish, layout, scratch=_scratch(conv, cut))
 
 
-def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, prepared: dict[str, Any] | None) -> None:
-    b, group_step, block = right_matrix(weights, conv, True, prepared)
+def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, cache: WeightCache | None) -> None:
+    b, group_step, block = right_matrix(weights, conv, True, cache)
     shares, slabs = _cut(conv, _depth(conv), min(BLOCK, ceil_div(_depth(conv), 4)))
     if conv.window != POINT:
         shares, slabs = min(shares * slabs, conv.input.n), 1
@@ -217,7 +217,7 @@ def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, p
 
 def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
     shares, slabs = _cut(conv, _depth(conv), 2 * DEPTH)
-    sums = workspace("partial", shares * weight_updates.size) if shares > 1 else weight_updates
+    sums = workspace(shares * weight_updates.size) if shares > 1 else weight_updates
     cut = Cut(slabs, DEPTH // 2)
     _updates(shares * slabs, x, delta, sums, conv, cut, make_finish(sums, add=True), scratch=_scratch(conv, cut))
     if shares > 1:

@@ -7,7 +7,7 @@ in the weights alike. AlexNet's 11x11/4 on 3 channels becomes 3x3/1 on 48.
 from typing import Any
 
 from darknet_py.arrays import Host, Shape, ceil_div
-from darknet_py.device import Conv, Window
+from darknet_py.device import Conv, WeightCache, Window
 from darknet_py.device.cpu.codegen.jit import Floats
 from darknet_py.device.cpu.codegen.simd import LANES, load, store
 from darknet_py.device.cpu.conv import winograd
@@ -57,7 +57,7 @@ def suits(conv: Conv) -> bool:
 
 def _fold_input(x: Host, conv: Conv) -> Host:
     shape = _folded(conv).input
-    folded = workspace("folded", shape.size)
+    folded = workspace(shape.size)
     _fold(parts_for(shape.size), x, folded, conv.input, shape, conv.window.stride_x, conv.window.pad, False)
     return folded
 
@@ -73,20 +73,23 @@ def takes(conv: Conv, layout: Layout) -> bool:
 
 
 def forward(
-    x: Host, weights: Host, y: Host, conv: Conv, finish: Epilogue, layout: Layout, prepared: dict[str, Any] | None
+    x: Host, weights: Host, y: Host, conv: Conv, finish: Epilogue, layout: Layout, cache: WeightCache | None
 ) -> None:
     shapes = _weight_shapes(conv)
-    folded = workspace("folded_weights", shapes[1].size)
-    if not winograd.is_prepared(_folded(conv), prepared):
-        _fold(parts_for(folded.size), weights, folded, *shapes, conv.window.stride_x, 0, False)
+
+    def folded() -> Any:
+        y = workspace(shapes[1].size)
+        _fold(parts_for(y.size), weights, y, *shapes, conv.window.stride_x, 0, False)
+        return y
+
     winograd.forward(
-        _fold_input(x, conv), folded, y, _folded(conv), finish, layout._replace(x_pitch=_folded(conv).input.c), prepared
+        _fold_input(x, conv), folded, y, _folded(conv), finish, layout._replace(x_pitch=_folded(conv).input.c), cache
     )
 
 
 def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
     shapes = _weight_shapes(conv)
-    folded = workspace("folded_weights", shapes[1].size)
+    folded = workspace(shapes[1].size)
     fill(folded, folded.size, 0.0)
     winograd.updates(_fold_input(x, conv), delta, folded, _folded(conv))
     _fold(parts_for(folded.size), weight_updates, folded, *shapes, conv.window.stride_x, 0, True)

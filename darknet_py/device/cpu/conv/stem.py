@@ -4,10 +4,8 @@ Gathering such small patches would cost more than multiplying them. So the produ
 where they lie, in a copy of the input's rows that has zeros around it.
 """
 
-from typing import Any
-
 from darknet_py.arrays import Host
-from darknet_py.device import Conv
+from darknet_py.device import Conv, WeightCache
 from darknet_py.device.cpu.codegen.jit import Floats, inline
 from darknet_py.device.cpu.conv.epilogue import Epilogue, Layout, dense, finish_rows, from_channel, make_finish
 from darknet_py.device.cpu.conv.gemm import DEPTH, LINE, PANEL, ROWS, Matrix, multiply_panel
@@ -122,14 +120,14 @@ def takes(conv: Conv, layout: Layout) -> bool:
 
 
 def forward(
-    x: Host, weights: Host, y: Host, conv: Conv, finish: Epilogue, layout: Layout, prepared: dict[str, Any] | None
+    x: Host, weights: Host, y: Host, conv: Conv, finish: Epilogue, layout: Layout, cache: WeightCache | None
 ) -> None:
-    packed = right_matrix(weights, conv, False, {} if prepared is None else prepared)[0][0]
+    packed = right_matrix(weights, conv, False, cache, True)[0][0]
     scratch = _band(conv) + 2 * STRETCH * conv.output.c + LINE
     _forward(_parts(conv), x, packed, y, conv, finish, layout.halved, _band(conv), scratch=scratch)
 
 
 def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
-    partial = workspace("partial", _parts(conv) * weight_updates.size)
+    partial = workspace(_parts(conv) * weight_updates.size)
     _updates(_parts(conv), x, delta, partial, conv, make_finish(partial, add=True), scratch=_band(conv))
     sum_parts(partial, weight_updates, _parts(conv), weight_updates.size, add=True)

@@ -8,8 +8,8 @@ tiles through transform, products and back-transform while they are in its cache
 import functools
 from typing import Any, NamedTuple
 
-from darknet_py.arrays import Host, Shape, ceil_div, zeros
-from darknet_py.device import Conv
+from darknet_py.arrays import Host, Shape, ceil_div
+from darknet_py.device import Conv, WeightCache
 from darknet_py.device.cpu.codegen.jit import Floats, inline
 from darknet_py.device.cpu.codegen.simd import LANES
 from darknet_py.device.cpu.conv.epilogue import Epilogue, Layout, dense, finish_rows, from_channel, make_finish, plain
@@ -28,7 +28,7 @@ from darknet_py.device.cpu.conv.transforms import (
 )
 from darknet_py.device.cpu.ops.blas import sum_parts, transpose
 from darknet_py.device.cpu.ops.pooling import halve
-from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span, workspace
+from darknet_py.device.cpu.runtime.launch import Kernel, Task, packed_weights, parts_for, span, workspace
 from darknet_py.device.threads import get_threads
 from darknet_py.device.toom_cook import PRECISE
 
@@ -255,22 +255,16 @@ def takes(conv: Conv, layout: Layout) -> bool:
 
 
 def forward(
-    x: Host, weights: Host, y: Host, conv: Conv, finish: Epilogue, layout: Layout, prepared: dict[str, Any] | None
+    x: Host, weights: Any, y: Host, conv: Conv, finish: Epilogue, layout: Layout, cache: WeightCache | None
 ) -> None:
     plan = _plan(conv, False)
-    if (u := (prepared or {}).get(f"winograd{plan.matrices}")) is None:
-        floats, filters = _weight_floats(conv, plan), conv.output.c // conv.groups
-        u = workspace("winograd", floats) if prepared is None else zeros((floats,))
-        _transform_weights(parts_for(floats), (weights, conv.output.c, 1), u, conv, plan, filters, False, finish)
-        if prepared is not None:
-            for key in [key for key in prepared if key.startswith("winograd")][:-1]:  # two serve sizes that alternate
-                del prepared[key]
-            prepared[f"winograd{plan.matrices}"] = u
-    _convolve(x, u, y, conv, plan, finish, layout)
+    floats, filters = _weight_floats(conv, plan), conv.output.c // conv.groups
 
+    def pack(u: Host) -> None:
+        plain = weights() if callable(weights) else weights
+        _transform_weights(parts_for(floats), (plain, conv.output.c, 1), u, conv, plan, filters, False, make_finish(u))
 
-def is_prepared(conv: Conv, prepared: dict[str, Any] | None) -> bool:
-    return f"winograd{_plan(conv, False).matrices}" in (prepared or {})
+    _convolve(x, packed_weights(cache, ("winograd", plan.matrices), floats, pack), y, conv, plan, finish, layout)
 
 
 def reverse(conv: Conv) -> Conv:
@@ -282,11 +276,11 @@ def suits_backward(conv: Conv) -> bool:
     return conv.window.stride_x == 1 and suits(reverse(conv))
 
 
-def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, prepared: dict[str, Any] | None) -> None:
+def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, cache: WeightCache | None) -> None:
     channels, filters, turned = conv.input.c // conv.groups, conv.output.c // conv.groups, reverse(conv)
     plan = _plan(turned, True)
     floats = _weight_floats(turned, plan)
-    swapped, u = workspace("transposed", weights.size), workspace("winograd", floats)
+    swapped, u = workspace(weights.size), workspace(floats)
     transpose(weights, swapped, conv.window.size**2, channels, conv.output.c)
     _transform_weights(
         parts_for(floats), (swapped, channels, 1), u, turned, plan, filters * channels, True, make_finish(u)
@@ -299,7 +293,7 @@ def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
     plan = _plan(conv, True, UPDATE_BLOCK, ceil_div(channels, UPDATE_SLAB), ceil_div(panels, UPDATE_SLAB // PANEL))
     slabs, threads = plan.rows * plan.columns * conv.groups, get_threads()
     shares = max(1, min(ceil_div(2 * threads, slabs), plan.tiles // UPDATE_BLOCK))
-    sums = workspace("partial", shares * weight_updates.size) if shares > 1 else weight_updates
+    sums = workspace(shares * weight_updates.size) if shares > 1 else weight_updates
     rows = ceil_div(ceil_div(channels, LINE), plan.rows) * LINE + LINE
     scratch = plan.block * (rows + PANEL) + 2 * LINE + ceil_div(panels, plan.columns) * rows * PANEL
     _updates(

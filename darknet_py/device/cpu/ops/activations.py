@@ -17,6 +17,15 @@ def _tanh_softplus(x: Vec) -> Vec:
 
 
 @inline
+def _normal(x: Vec) -> tuple[Vec, Vec]:
+    """The normal distribution's integral up to x, within 1e-7 (Abramowitz and Stegun, 26.2.17), and its density."""
+    t = 1 / (1 + 0.2316419 * where(x < 0, 0 - x, x))
+    density = 0.3989422804 * exp(x * x * -0.5)
+    tail = density * t * (0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))))
+    return where(x < 0, tail, 1 - tail), density
+
+
+@inline
 def ramp(kind: int) -> tuple[float, float]:
     """The slopes below and above zero, for the kinds up to RAMP."""
     below = 1.0 if kind == Act.LINEAR else 0.0 if kind == Act.RELU else 0.01 if kind == Act.RELIE else 0.1
@@ -49,6 +58,12 @@ def curve(x: Vec, kind: int) -> tuple[Vec, Vec]:
     if kind == Act.HARD_MISH:
         inner = clip(x, -2, 0) / 2 + 1
         return x * inner, where(x > 0, 1, where(x > -2, x + 1, 0))
+    if kind == Act.HARD_SWISH:
+        gate = clip(x * (1 / 6) + 0.5, 0, 1)
+        return x * gate, where(x > -3, where(x < 3, x * (1 / 3) + 0.5, 1), 0)
+    if kind == Act.GELU_ERF:
+        integral, density = _normal(x)
+        return x * integral, integral + x * density
     if kind == Act.STAIR:
         half = floor(x / 2)
         rise = x - 2 * half - 1
@@ -59,6 +74,8 @@ def curve(x: Vec, kind: int) -> tuple[Vec, Vec]:
         low, high = 0.0, 6.0
     elif kind == Act.LHTAN:
         low, outside = 0.0, 0.001
+    elif kind == Act.HARD_SIGMOID:
+        low, high, inside, middle = -3.0, 3.0, 1 / 6, 0.5
     elif kind == Act.PLSE:
         low, high, inside, outside, middle = -4.0, 4.0, 0.125, 0.01, 0.5
     held = clip(x, low, high)

@@ -48,7 +48,7 @@ def _merge_moments(
 def moments(x: Host, mean: Host, variance: Host, shape: Shape) -> None:
     width = wide(shape.c)
     blocks = ceil_div(shape.size, max(1 << 16, 128 * width))  # short sums round little
-    partial = workspace("partial", blocks * 2 * shape.c)
+    partial = workspace(blocks * 2 * shape.c)
     _block_moments(blocks, x, partial, shape.pixels, shape.c, width, scratch=wide_scratch(width))
     _merge_moments(parts_for(blocks * shape.c), x, partial, mean, variance, blocks, shape.pixels, shape.c)
 

@@ -87,7 +87,7 @@ def _activate_backward(
 
 def activate_backward(x: Host, bias_activation: BiasActivation[Host], delta: Host, sums: Host, shape: Shape) -> None:
     parts, width = parts_for(shape.size, shape.pixels), wide(shape.c)
-    partial = workspace("partial", parts * 2 * shape.c)
+    partial = workspace(parts * 2 * shape.c)
     _activate_backward(
         parts, x, bias_activation, delta, partial, shape.pixels, shape.c, width, scratch=wide_scratch(width)
     )

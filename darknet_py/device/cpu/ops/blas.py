@@ -1,9 +1,9 @@
 """Passes that move or add floats."""
 
 from darknet_py.arrays import Host, Shape
-from darknet_py.device import View
+from darknet_py.device import RAMPS, Activation, View
 from darknet_py.device.cpu.codegen.jit import Floats, inline
-from darknet_py.device.cpu.codegen.simd import LANES, load, splat, store, transpose_square
+from darknet_py.device.cpu.codegen.simd import LANES, load, splat, store, transpose_square, where
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span, workspace
 
 
@@ -69,6 +69,18 @@ def copy(
 
 
 @Kernel
+def _add(task: Task, x: Floats, residual: Floats, y: Floats, count: int, slope: float) -> None:
+    first, last = vector_span(count, task)
+    for i in range(first, last, LANES):
+        total = load(x + i) + load(residual + i)
+        store(y + i, where(total > 0, total, total * slope), last - i)
+
+
+def add(x: Host, residual: Host, y: Host, count: int, activation: int) -> None:
+    _add(parts_for(count), x, residual, y, count, RAMPS[Activation(activation)])
+
+
+@Kernel
 def _multiply(task: Task, x: Floats, factors: Floats, y: Floats, shape: Shape, at: View, spread: int, add: int) -> None:
     first, last = span(shape.n * shape.h, task.part, task.parts)
     for line in range(first, last):
@@ -99,7 +111,7 @@ def _transpose(task: Task, x: Floats, y: Floats, count: int, rows: int, columns:
 def transpose(x: Host, y: Host, count: int, rows: int, columns: int, add: bool = False) -> None:
     size = count * rows * columns
     if rows > 1 and columns > 1:
-        target = workspace("transposed", size) if add else y
+        target = workspace(size) if add else y
         _transpose(parts_for(size), x, target, count, rows, columns)
         if not add:
             return

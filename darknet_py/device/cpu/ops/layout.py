@@ -3,47 +3,69 @@
 import numpy as np
 
 from darknet_py.arrays import Host, Shape
-from darknet_py.device.cpu.codegen.jit import Floats
+from darknet_py.device.cpu.codegen.jit import Floats, Ints, inline
+from darknet_py.device.cpu.codegen.simd import as_ints
 from darknet_py.device.cpu.ops.blas import transpose
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span
 
-RUN = 1024  # pixels that are woven while they are in the first-level cache
-FEW = 4  # channels
+RUN = 1024  # pixels that are interleaved while they are in the first-level cache
+EXPONENT = 0x7F800000  # these bits of a float32 are all set only in NaN and infinity
+
+
+@inline
+def _is_finite(x: Floats, count: int) -> bool:
+    bits, largest = as_ints(x), np.int32(0)
+    for i in range(count):
+        largest = max(largest, np.int32(bits[i] & EXPONENT))
+    return bool(largest != EXPONENT)
 
 
 @Kernel
-def _weave(task: Task, x: Floats, y: Floats, images: int, channels: int, pixels: int) -> None:
-    """One float at a time, since nothing may be read past the end of the caller's array."""
+def _to_nhwc(task: Task, x: Floats, y: Floats, finite: Ints, images: int, channels: int, pixels: int) -> None:
+    """Clears finite[0] if x is not. It reads no whole vectors, since nothing lies past the end of a caller's array."""
     runs = (pixels + RUN - 1) // RUN
     first, last = span(images * runs, task.part, task.parts)
     for run in range(first, last):
         n, start = run // runs, run % runs * RUN
-        source, target = x + n * channels * pixels + start, y + (n * pixels + start) * channels
+        count = min(RUN, pixels - start)
+        source = x + n * channels * pixels + start
+        target = y + (n * pixels + start) * channels
         if channels == 3:  # the compiler makes shuffles of this
-            for i in range(min(RUN, pixels - start)):
-                target[3 * i], target[3 * i + 1], target[3 * i + 2] = (
-                    source[i],
-                    source[pixels + i],
-                    source[2 * pixels + i],
-                )
-            continue
-        for c in range(channels):
-            for i in range(min(RUN, pixels - start)):
-                target[i * channels + c] = source[c * pixels + i]
+            for i in range(count):
+                red, green, blue = source[i], source[pixels + i], source[2 * pixels + i]
+                target[3 * i] = red
+                target[3 * i + 1] = green
+                target[3 * i + 2] = blue
+        elif channels == 1:
+            for i in range(count):
+                target[i] = source[i]
+        else:
+            for c in range(channels):
+                for i in range(count):
+                    target[i * channels + c] = source[c * pixels + i]
+        if not _is_finite(target, count * channels):
+            finite[0] = 0
 
 
-def set_nchw(x: Host, y: Host) -> None:
-    (n, c, h, w), pixels = x.shape, x.transpose(0, 2, 3, 1)
-    if pixels.flags.c_contiguous or c > FEW:
-        y[:n] = pixels
+def set_nchw(x: Host, y: Host, check: bool) -> bool:
+    n, c, h, w = x.shape
+    nhwc = x.transpose(0, 2, 3, 1)
+    if nhwc.flags.c_contiguous:  # then it is one long image of one channel
+        x, sizes = nhwc, (1, 1, x.size)
     else:
-        _weave(parts_for(x.size), np.require(x, np.float32, ["C", "A"]), y, n, c, h * w)
+        sizes = n, c, h * w
+    if x.dtype != np.float32:
+        with np.errstate(over="ignore"):
+            x = x.astype(np.float32)
+    finite = np.ones(1, np.int32)
+    _to_nhwc(parts_for(x.size), np.require(x, requirements=["C", "A"]), y, finite, *sizes)
+    return bool(finite[0]) or not check
 
 
 def get_nchw(x: Host, shape: Shape) -> Host:
     n, h, w, c = shape
     if h * w == 1:
-        return x.reshape(n, c, 1, 1).copy()
+        return np.ndarray((n, c, 1, 1), np.float32, x).copy()
     y = np.empty((n, c, h, w), np.float32)
     transpose(x, y, n, h * w, c)
     return y

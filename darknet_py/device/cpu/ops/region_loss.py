@@ -2,10 +2,8 @@
 
 import math
 
-import numpy as np
-
 from darknet_py.arrays import Host
-from darknet_py.boxes import TRUTH, Grid, RegionLoss
+from darknet_py.boxes import ANCHOR_PULL_IMAGES, TRUTH, Grid, RegionLoss
 from darknet_py.device.cpu.codegen.jit import Floats, Ints, inline
 from darknet_py.device.cpu.ops.blas import clear_floats
 from darknet_py.device.cpu.ops.iou import Box, box_at, count_truths, iou
@@ -20,6 +18,14 @@ def _predicted(o: Floats, i: int, j: int, g: Grid, anchor: Floats) -> Box:
 
 
 @inline
+def _squares(x: Floats, count: int) -> float:
+    total = 0.0
+    for i in range(count):
+        total += x[i] * x[i]
+    return total
+
+
+@inline
 def _pull(o: Floats, d: Floats, target: Box, scale: float) -> None:
     for k in range(4):
         d[k] = scale * (target[k] - o[k]) * (o[k] * (1 - o[k]) if k < 2 else 1.0)
@@ -27,12 +33,12 @@ def _pull(o: Floats, d: Floats, target: Box, scale: float) -> None:
 
 @Kernel
 def _region_loss(
-    task: Task, output: Floats, truths: Floats, most: int, anchors: Floats, families: Ints, delta: Floats, g: Grid,
-    f: RegionLoss, early: int,
+    task: Task, output: Floats, truths: Floats, anchors: Floats, families: Ints, seen: Floats, delta: Floats,
+    cost: Floats, g: Grid, f: RegionLoss,
 ) -> None:  # fmt: skip
-    predictions, truths = g.h * g.w * g.anchors, truths + task.part * most * TRUTH
+    predictions, truths = g.h * g.w * g.anchors, truths + task.part * g.boxes * TRUTH
     output, delta = output + task.part * predictions * g.entries, delta + task.part * predictions * g.entries
-    count = count_truths(truths, most)
+    count = count_truths(truths, g.boxes)
     clear_floats(delta, predictions * g.entries)
     for p in range(predictions):
         o, d, cell, best = output + p * g.entries, delta + p * g.entries, p // g.anchors, 0.0
@@ -40,7 +46,7 @@ def _region_loss(
         for t in range(count):
             best = max(best, iou(box, box_at(truths + t * TRUTH)))
         d[4] = 0.0 if best > f.thresh else -f.noobject_scale * o[4] * o[4] * (1 - o[4])
-        _pull(o, d, Box(0.5, 0.5, 0.0, 0.0), ANCHOR_PULL * early)
+        _pull(o, d, Box(0.5, 0.5, 0.0, 0.0), ANCHOR_PULL if seen[0] < ANCHOR_PULL_IMAGES else 0.0)
     for t in range(count):
         truth, right = box_at(truths + t * TRUTH), int(truths[t * TRUTH + 4])
         i, j, best, closest = min(int(truth.x * g.w), g.w - 1), min(int(truth.y * g.h), g.h - 1), 0.0, 0
@@ -59,32 +65,29 @@ def _region_loss(
             for c in range(families[3 * right + 1], families[3 * right + 2]):
                 d[5 + c] = f.class_scale * (int(c == right) - o[5 + c])
             right = int(families[3 * right])
+    cost[task.part] = _squares(delta, predictions * g.entries)
 
 
 def region_loss(
-    output: Host, truths: Host, anchors: Host, families: Host, delta: Host, grid: Grid, f: RegionLoss, early: bool
-) -> float:
-    """Fill delta, and return the cost. families is int32 [class][parent, first sibling, end of the siblings].
-
-    While it is `early`, every box is drawn gently to its anchor.
-    """
-    _region_loss(grid.n, output, truths, truths.shape[1], anchors, families, delta, grid, f, early)
-    return float(np.square(delta).sum(dtype=float))
+    output: Host, boxes: Host, anchors: Host, families: Host, seen: Host, delta: Host, cost: Host,
+    grid: Grid, f: RegionLoss,
+) -> None:  # fmt: skip
+    _region_loss(grid.n, output, boxes, anchors, families, seen, delta, cost, grid, f)
 
 
 @Kernel
 def _detection_loss(
-    task: Task, output: Floats, truths: Floats, most: int, delta: Floats, g: Grid, f: RegionLoss
+    task: Task, output: Floats, truths: Floats, delta: Floats, cost: Floats, g: Grid, f: RegionLoss
 ) -> None:
     """A row is [cell][class], then [cell][box] confidences, then [cell][box][4]. A cell takes its first truth."""
-    cells, truths, taken = g.h * g.w, truths + task.part * most * TRUTH, task.scratch
+    cells, truths, taken = g.h * g.w, truths + task.part * g.boxes * TRUTH, task.scratch
     confidences, boxes, size = cells * g.classes, cells * (g.classes + g.anchors), cells * (g.classes + 5 * g.anchors)
     o, d = output + task.part * size, delta + task.part * size
     clear_floats(d, size)
     clear_floats(taken, cells)
     for at in range(confidences, boxes):
         d[at] = -f.noobject_scale * o[at]
-    for t in range(count_truths(truths, most)):
+    for t in range(count_truths(truths, g.boxes)):
         truth, right = box_at(truths + t * TRUTH), int(truths[t * TRUTH + 4])
         i, j = min(int(truth.x * g.w), g.w - 1), min(int(truth.y * g.h), g.h - 1)
         cell, best, closest = j * g.w + i, -math.inf, 0
@@ -105,9 +108,8 @@ def _detection_loss(
         target = truth.x * g.w - i, truth.y * g.h - j, w, h
         for k in range(4):
             d[boxes + 4 * closest + k] = f.coord_scale * (target[k] - o[boxes + 4 * closest + k])
+    cost[task.part] = _squares(d, size)
 
 
-def detection_loss(output: Host, truths: Host, delta: Host, grid: Grid, f: RegionLoss) -> float:
-    """Fill delta, and return the cost."""
-    _detection_loss(grid.n, output, truths, truths.shape[1], delta, grid, f, scratch=grid.h * grid.w)
-    return float(np.square(delta).sum(dtype=float))
+def detection_loss(output: Host, boxes: Host, delta: Host, cost: Host, grid: Grid, f: RegionLoss) -> None:
+    _detection_loss(grid.n, output, boxes, delta, cost, grid, f, scratch=grid.h * grid.w)

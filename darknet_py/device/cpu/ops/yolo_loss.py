@@ -2,14 +2,12 @@
 
 import math
 
-import numpy as np
-
 from darknet_py.arrays import Host
 from darknet_py.boxes import TRUTH, BoxLoss, Grid, YoloLoss
 from darknet_py.device.cpu.codegen.jit import Floats, Ints, inline
 from darknet_py.device.cpu.ops.blas import clear_floats
 from darknet_py.device.cpu.ops.iou import Box, box_at, count_truths, giou, iou, iou_gradient
-from darknet_py.device.cpu.runtime.launch import Kernel, Task
+from darknet_py.device.cpu.runtime.launch import Kernel, Task, workspace
 
 BOX_SQUARES, OTHER_SQUARES, IOU_LOSS, ASSIGNED, SUMS = range(5)  # of each image
 SURE = 0.25  # a prediction without a class above this is never spared
@@ -73,14 +71,15 @@ def _best_overlap(o: Floats, box: Box, classes: int, truths: Floats, count: int)
 
 @Kernel
 def _yolo_loss(
-    task: Task, output: Floats, truths: Floats, most: int, anchors: Floats, total: int, mask: Ints, weights: Floats,
+    task: Task, output: Floats, truths: Floats, anchors: Floats, mask: Ints, weights: Floats,
     delta: Floats, sums: Floats, g: Grid, f: YoloLoss,
 ) -> None:  # fmt: skip
     """A task takes one image."""
     predictions, obj, assigned = g.h * g.w * g.anchors, g.entries - g.classes - 1, task.scratch
     output, delta = output + task.part * predictions * g.entries, delta + task.part * predictions * g.entries
-    truths, sums, step = truths + task.part * most * TRUTH, sums + task.part * SUMS, obj // 4
-    count = count_truths(truths, most)
+    truths, sums, step = truths + task.part * g.boxes * TRUTH, sums + task.part * SUMS, obj // 4
+    count = count_truths(truths, g.boxes)
+    clear_floats(sums, SUMS)
     clear_floats(delta, predictions * g.entries)
     clear_floats(assigned, predictions)
     for p in range(predictions):  # all are pushed towards "nothing here", but for those that have found something
@@ -93,7 +92,7 @@ def _yolo_loss(
         truth, right = box_at(truths + t * TRUTH), int(truths[t * TRUTH + 4])
         i, j, size = min(int(truth.x * g.w), g.w - 1), min(int(truth.y * g.h), g.h - 1), Box(0.0, 0.0, truth.w, truth.h)
         best, closest = 0.0, 0
-        for a in range(total):
+        for a in range(g.all_anchors):
             fit = iou(size, Box(0.0, 0.0, anchors[2 * a] + 0.0, anchors[2 * a + 1] + 0.0))
             best, closest = (fit, a) if fit > best else (best, closest)
         for a in range(g.anchors):
@@ -121,14 +120,25 @@ def _yolo_loss(
     sums[OTHER_SQUARES] = squares
 
 
+@Kernel
+def _yolo_cost(task: Task, sums: Floats, cost: Floats, images: int, f: YoloLoss) -> None:
+    """An IoU loss counts by its mean over the whole batch's assignments."""
+    assigned = 0.0
+    for n in range(images):
+        assigned += sums[n * SUMS + ASSIGNED]
+    for n in range(images):
+        own = sums + n * SUMS
+        if f.iou_loss == BoxLoss.MSE:
+            cost[n] = own[BOX_SQUARES] + own[OTHER_SQUARES]
+        else:
+            cost[n] = f.obj_normalizer * own[OTHER_SQUARES] + f.iou_normalizer * own[IOU_LOSS] / max(assigned, 1.0)
+
+
 def yolo_loss(
-    output: Host, truths: Host, anchors: Host, mask: Host, weights: Host, delta: Host, grid: Grid, f: YoloLoss
-) -> float:
-    """Fill delta, and return the cost. The anchors are fractions of the image, and `weights` are the classes'."""
-    sums, scratch = np.zeros((grid.n, SUMS), np.float32), grid.h * grid.w * grid.anchors
-    arrays = output, truths, truths.shape[1], anchors, len(anchors), mask, weights, delta, sums
-    _yolo_loss(grid.n, *arrays, grid, f, scratch=scratch)
-    box_squares, other_squares, iou_loss, assigned = sums.sum(0, dtype=float)
-    if f.iou_loss == BoxLoss.MSE:
-        return float(box_squares + other_squares)
-    return float(f.obj_normalizer * other_squares + f.iou_normalizer * iou_loss / max(assigned, 1))
+    output: Host, boxes: Host, anchors: Host, mask: Host, class_weights: Host, delta: Host, cost: Host,
+    grid: Grid, f: YoloLoss,
+) -> None:  # fmt: skip
+    sums = workspace(grid.n * SUMS)
+    predictions = grid.h * grid.w * grid.anchors
+    _yolo_loss(grid.n, output, boxes, anchors, mask, class_weights, delta, sums, grid, f, scratch=predictions)
+    _yolo_cost(1, sums, cost, grid.n, f)

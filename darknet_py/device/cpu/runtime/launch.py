@@ -1,22 +1,33 @@
-"""Kernels: functions whose tasks run on all threads. Their launches can be recorded, and replayed without Python."""
+"""Kernels: functions whose tasks run on all threads. Their launches can be recorded, and linked into one program."""
 
 import functools
+import operator
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numba import types
 
 from darknet_py.arrays import Host, zeros
+from darknet_py.device import WeightCache
+from darknet_py.device.backend import Program, Recording
 from darknet_py.device.cpu.codegen.jit import Floats, inline, load, signature
 from darknet_py.device.cpu.runtime.thread_pool import address, run_jobs
+from darknet_py.device.tensor import Tensor
 from darknet_py.device.threads import get_threads
 
 GRAIN = 1 << 13  # floats; a smaller task costs more to hand over than to do
-_local = threading.local()
+
+
+class _Local(threading.local):
+    recording: Recording | None = None
+
+
+_local = _Local()
 
 
 class Task(NamedTuple):
@@ -39,14 +50,28 @@ def parts_for(floats: int, most: int = sys.maxsize) -> int:
     return max(1, min(grains, threads * max(1, min(grains // (8 * threads), 4)), most))
 
 
-def _flatten(values: Iterable[Any], words: list[Any]) -> list[Any]:
+@dataclass
+class Offset:
+    """As an argument of a kernel: a pointer to so many floats past an array's start."""
+
+    array: Any
+    floats: int
+
+
+def _flatten(values: Iterable[Any], words: list[Any], storage: Callable[[Tensor], Host]) -> list[Any]:
     for value in values:
-        if type(value) is int:
+        kind = type(value)
+        if kind is int:
             words.append(value)
+        elif kind is Tensor:
+            words.append(address(storage(value)))
+        elif isinstance(value, tuple):
+            _flatten(value, words, storage)
+        elif kind is Offset:
+            _flatten([value.array], words, storage)
+            words[-1] += 4 * value.floats
         elif isinstance(value, np.ndarray):
             words.append(address(value))
-        elif isinstance(value, tuple):
-            _flatten(value, words)
         else:
             words.append(value or 0)
     return words
@@ -59,9 +84,10 @@ def _layout(kind: Any) -> str:
 
 
 class Launch(NamedTuple):
-    job: bytes
+    kernel: "Kernel"
+    parts: int
+    arguments: tuple[Any, ...]
     scratch: int
-    arguments: tuple[Any, ...]  # which must outlive the job's pointers
 
 
 class Kernel:
@@ -79,27 +105,58 @@ class Kernel:
         return load(self.function, headed=True).address, layout
 
     def __call__(self, parts: int, *arguments: Any, scratch: int = 0) -> None:
-        function, layout = self.native
-        job = layout.pack(*_flatten(arguments, [function, parts, layout.size // 8]))
-        run_jobs(job, scratch)
-        if (tape := getattr(_local, "tape", None)) is not None:
-            tape.append(Launch(job, scratch, arguments))
+        launch = Launch(self, parts, arguments, scratch)
+        if _local.recording is None:
+            link([launch], operator.attrgetter("storage"))()
+        else:
+            _local.recording.launches.append(launch)
 
 
-def record(work: Callable[[], None]) -> Callable[[], None]:
-    tape = _local.tape = list[Launch]()
+def record(work: Callable[[], None]) -> Recording:
+    outer, recording = _local.recording, Recording()
     try:
+        _local.recording = recording
         work()
-    finally:
-        _local.tape = None
-    jobs, scratch = b"".join(launch.job for launch in tape), max((launch.scratch for launch in tape), default=0)
-    return lambda _=tape: run_jobs(jobs, scratch)  # type: ignore[misc]
+        _local.recording = outer  # not in a `finally`, which Ctrl-C could cut short
+    except BaseException:
+        _local.recording = outer
+        raise
+    return recording
 
 
-def workspace(name: str, floats: int) -> Host:
-    """A reused buffer for results that pass between kernels. Each calling thread has its own."""
-    buffer: Host | None = getattr(_local, name, None)
-    if buffer is None or len(buffer) < floats:
-        buffer = zeros((floats,))
-        setattr(_local, name, buffer)
-    return buffer[:floats]
+def link(launches: Sequence[Launch], storage: Callable[[Tensor], Host]) -> Program:
+    """Each launch becomes a job for the thread pool: a row of words with its function, its parts and its arguments."""
+    arrays = []  # which must outlive the pointers to them
+
+    def hold(tensor: Tensor) -> Host:
+        arrays.append(storage(tensor))
+        return arrays[-1]
+
+    jobs = []
+    for kernel, parts, arguments, _ in launches:
+        function, layout = kernel.native
+        jobs.append(layout.pack(*_flatten(arguments, [function, parts, layout.size // 8], hold)))
+    scratch = max((launch.scratch for launch in launches), default=0)
+    return functools.partial(_run, b"".join(jobs), scratch, (arrays, launches))
+
+
+def _run(jobs: bytes, scratch: int, referents: object) -> None:
+    run_jobs(jobs, scratch)
+
+
+def workspace(floats: int) -> Host:
+    """An array for results that pass between the launches of one operation. It starts with any values."""
+    if _local.recording is None:
+        return zeros((floats,))
+    tensor = Tensor(None, (floats,), transient=True)
+    _local.recording.workspaces.append(tensor)
+    return cast(Host, tensor)  # launchers only pass it on
+
+
+def packed_weights(cache: WeightCache | None, key: tuple[Any, ...], floats: int, pack: Callable[[Any], None]) -> Any:
+    """From the cache if there is one, or else packed anew in every pass."""
+    packed = cache(key, floats, pack) if cache else None
+    if packed is None:
+        packed = workspace(floats)
+        pack(packed)
+    return packed

@@ -1,0 +1,145 @@
+"""The loops over a network's layers, forward, backward and update, each as a list of operations."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from darknet_py.device import POINT, Activation, BiasActivation, Conv, Method
+from darknet_py.device.tensor import Tensor
+from darknet_py.layer import Delta, Layer, Param, PassContext, State, axpby
+from darknet_py.network import Network, output_layers
+from darknet_py.network.solver import MOMENTS
+from darknet_py.plan.eager import eager_op
+from darknet_py.plan.operations import Op, Tracer, trace
+
+Context = Callable[[], PassContext]  # called anew for each layer that runs eagerly
+Flow = list[bool | None]  # for each input of a layer: whether its delta is added to; None if it needs no delta
+INPUT = -1  # in place of a layer's index
+
+
+def _live_tensors(fields: Iterable[Any]) -> list[Tensor]:
+    found = []
+    for value in fields:
+        if isinstance(value, Tensor):
+            found.append(value.live)
+        elif isinstance(value, Param):
+            found += [value.values.live, value.updates.live]
+        elif type(value) in (tuple, list):
+            found += _live_tensors(value)
+    return list(dict.fromkeys(found))
+
+
+def _layer_ops(
+    net: Network, l: Layer, function: Any, train: bool, deltas: list[Delta[Tensor] | None], context: Context
+) -> list[Op]:
+    """`function` is the layer's forward or backward."""
+    inputs = [net.layers[i].output.live if i != INPUT else net.input.live for i in l.sources]
+
+    def call(dev: Any) -> None:
+        function(l, State(dev, train and l.index >= net.frozen, inputs, deltas, context()))
+
+    if not l.varies:
+        draws = net.rng.bit_generator.state
+        ops = trace(net.memory, l.index, call)
+        if ops is not None and net.rng.bit_generator.state == draws:
+            return ops
+        net.rng.bit_generator.state = draws
+    # What the layer will touch is unknown, so all that it could counts. A parameter that it reads gets a new version.
+    own = [tensor for tensor in _live_tensors(vars(l).values()) if tensor.size and not tensor.parameter]
+    if not train:
+        own = [tensor for tensor in own if tensor is not l.delta.live]
+    return [eager_op(l.index, call, inputs, own + [delta.array for delta in deltas if delta])]
+
+
+def preprocessing_ops(net: Network) -> list[Op]:
+    """From `pixels` to the input. The scale, the mean and the order of the channels make one 1x1 convolution."""
+    mixing = net.preprocessing.mixing
+    assert mixing is not None
+    ones = np.ones(net.shape.c, np.float32)
+    arrays = mixing[None, None, :-1], 0 * ones, ones, mixing[-1]
+    weights, mean, gain, bias = (net.memory.constant(array)[0].live for array in arrays)
+    ops: list[Op] = []
+    dev = Tracer(ops.append, INPUT)
+    dev.convolve(net.pass_inputs.pixels, weights, net.input.live, Conv(net.shape, net.shape, POINT, 1))
+    dev.activate(net.input.live, BiasActivation(mean, gain, bias, Activation.LINEAR), net.input.live, net.shape)
+    return ops
+
+
+def needed_layers(net: Network, wanted: Iterable[int]) -> list[Layer]:
+    """Those whose outputs the wanted ones depend on, and the wanted ones."""
+    needed = set(wanted)
+    for l in reversed(net.layers):
+        if l.index in needed:
+            needed.update(l.sources)
+    return [l for l in net.layers if l.index in needed]
+
+
+def forward_ops(net: Network, layers: Sequence[Layer], train: bool, context: Context) -> list[Op]:
+    ops = []
+    for l in layers:
+        ops += _layer_ops(net, l, l.type.forward, train, [], context)
+    return ops
+
+
+def learning_layers(net: Network) -> list[Layer]:
+    """The layers after the last `stopbackward` in force. A value above 1 holds until that update."""
+    stops = [l.index for l in net.layers if l.stopbackward == 1 or net.updates + 1 < l.stopbackward]
+    return net.layers[max(stops, default=-1) + 1 :]
+
+
+def _delta_flows(layers: list[Layer], seeds: list[Layer]) -> dict[Layer, Flow]:
+    """The layers that have a backward pass, in its order. The first to reach a delta writes it, and the rest add."""
+    needs_delta: set[int] = set()
+    for l in layers:
+        if not l.onlyforward and (l.learns or needs_delta.intersection(l.sources)):
+            needs_delta.add(l.index)
+    has_delta = {l.index for l in seeds}
+    flows: dict[Layer, Flow] = {}
+    for l in reversed(layers):
+        if l.index in needs_delta and l.index in has_delta:
+            flows[l] = []
+            for source in l.sources:
+                flows[l].append(source in has_delta if source in needs_delta else None)
+                has_delta.add(source)
+    return flows
+
+
+def backward_ops(net: Network, context: Context) -> list[Op]:
+    ops: list[Op] = []
+    seeds = [l for l in net.layers if l.has_loss]
+    if context().own_loss:
+        seeds = []
+        for l, delta in zip(output_layers(net), net.pass_inputs.deltas, strict=True):
+            if l.index >= net.frozen:
+                tracer: Any = Tracer(ops.append, len(net.layers) - 1)
+                axpby(tracer, delta, l.delta.live, delta.size, keep=l in seeds)
+                seeds.append(l)
+    for l, flow in _delta_flows(learning_layers(net), seeds).items():
+        pairs = zip(l.sources, flow, strict=True)
+        deltas = [None if add is None else Delta(net.layers[source].delta.live, add) for source, add in pairs]
+        ops += _layer_ops(net, l, l.type.backward, True, deltas, context)
+    return ops
+
+
+def make_moments(net: Network, p: Param) -> None:
+    count = MOMENTS[net.solver.method]
+    if len(p.moments) != count:
+        vars(p)["moments"] = [net.memory.tensor(p.values.shape) for _ in range(count)]  # which is no edit
+
+
+def update_ops(net: Network) -> list[Op]:
+    ops: list[Op] = []
+    method, step = net.solver.method, net.pass_inputs.hyperparameters
+    for l in learning_layers(net):
+        dev = Tracer(ops.append, l.index)
+        for p in l.params:
+            if not p.updates.size or l.onlyforward:
+                continue
+            make_moments(net, p)
+            moments = p.moments or [step]  # SGD reads neither
+            decays = p.decays or method == Method.ADAM  # Darknet's Adam decays biases too
+            decay = float(decays if p.decay is None else p.decay)
+            rate = l.learning_rate * p.rate
+            dev.update(p.values.live, p.updates.live, moments[0], moments[-1], step, p.values.size, rate, decay, method)
+    return ops

@@ -1,0 +1,59 @@
+"""The one cache of derived weights: those that a device has packed, transformed or flipped for its kernels."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from darknet_py.device.backend import Program, Recording
+from darknet_py.device.tensor import Memory, Tensor
+
+VARIANTS = 2  # of one kind of packing that are kept for one layer, so that sizes can alternate without packing again
+
+
+@dataclass(eq=False)
+class Packed:
+    weights: Tensor
+    packed: Tensor
+    recording: Recording  # the launches that fill `packed`
+    program: Program | None = None
+    version: int | None = None  # that the weights had when they were last packed
+
+
+def link_alone(memory: Memory, recording: Recording) -> Program:
+    """Launches that are no part of a plan, with memory of their own for their workspaces."""
+    own = {tensor: memory.dev.allocate(tensor.shape) for tensor in recording.workspaces}
+    return memory.dev.link(recording.launches, lambda tensor: tensor.storage if tensor.memory else own[tensor])
+
+
+class PackedWeights:
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self.entries: dict[tuple[Tensor, Any], dict[tuple[Any, ...], Packed]] = {}  # by weights and kind, then by key
+        self.nbytes = 0
+
+    def find(self, weights: Tensor, key: tuple[Any, ...], floats: int, pack: Callable[[Any], None]) -> Packed | None:
+        """See `device.WeightCache`. Nothing is packed until `refresh`."""
+        variants = self.entries.setdefault((weights, key[0]), {})
+        if key not in variants:
+            if len(variants) >= VARIANTS:
+                self.nbytes -= variants.pop(next(iter(variants))).packed.nbytes
+            packed = Tensor(self.memory, (floats,))
+            if self.nbytes + packed.nbytes > self.memory.dev.memory_limits().cache:
+                return None
+            variants[key] = Packed(weights, packed, self.memory.dev.record(lambda: pack(packed)))
+            self.nbytes += packed.nbytes
+        return variants[key]
+
+    def refresh(self, entry: Packed) -> None:
+        if entry.version != entry.weights.version:
+            entry.program = entry.program or link_alone(self.memory, entry.recording)
+            entry.program()
+            entry.version = entry.weights.version  # only now, so that Ctrl-C leaves the entry out of date
+
+    def keep_only(self, wanted: Collection[Packed]) -> None:
+        kept = set(wanted)
+        self.entries = {
+            kind: {key: entry for key, entry in variants.items() if entry in kept}
+            for kind, variants in self.entries.items()
+        }
+        self.nbytes = sum(entry.packed.nbytes for entry in kept)
