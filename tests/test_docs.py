@@ -22,6 +22,7 @@ def blocks(page, language):
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(LAYER_TYPES, "mirror", None)  # so that it is taken out again
+    monkeypatch.setitem(LAYER_TYPES, "cube", None)
     shutil.copytree(ROOT / "data/images", "data/images")
     names = {}
     for example in blocks(page, "python"):

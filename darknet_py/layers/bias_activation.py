@@ -123,8 +123,8 @@ def backward_bias_activation(l: BiasActivationLayer, s: State[A], x: A) -> A:
     if l.biases and l.learns:
         axpby(dev, sums, dev.pick(l.biases.updates, l.biases.updates_gpu), shape.c, keep=1.0)
     if l.scaled and l.learns:
-        scale_updates = dev.pick(l.scales.updates, l.scales.updates_gpu)
-        dev.copy(sums, scale_updates, View(shape.c), View(), Shape(1, 1, 1, shape.c), keep=1.0)
+        updates = dev.pick(l.scales.updates, l.scales.updates_gpu)
+        dev.copy(sums, updates, View(shape.c), View(), Shape(1, 1, 1, shape.c), keep=1.0)
     if _uses_batch_statistics(l, s):
         scale_updates = dev.pick(l.scales.updates, l.scales.updates_gpu) if l.learns else None
         dev.batchnorm_backward(x, f, dev.pick(*l.variance), sums, delta, scale_updates, shape)

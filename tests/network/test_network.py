@@ -100,7 +100,15 @@ def test_train_batch_refuses_what_it_cannot_train(tiny):
     with pytest.raises(dn.DarknetError, match="train=True"):
         dn.train_batch(dn.load_network(tiny), x, np.eye(3)[:2])
     with pytest.raises(dn.DarknetError, match=r"shape \(2, 3\)"):
-        dn.train_batch(dn.load_network(tiny, train=True), x, [0, 1])
+        dn.train_batch(dn.load_network(tiny, train=True), x, [0.0, 1.0])
+    with pytest.raises(dn.DarknetError, match="from 0 to 2, not 0 to 3"):
+        dn.train_batch(dn.load_network(tiny, train=True), x, [0, 3])
+
+
+def test_class_numbers_train_as_their_one_hot_rows(tiny):
+    x = np.random.default_rng(0).random((2, 3, 8, 8))
+    losses = [dn.train_batch(dn.load_network(tiny, train=True), x, truth) for truth in ([2, 0], np.eye(3)[[2, 0]])]
+    assert losses[0] == losses[1]
 
 
 def test_adam_follows_its_formula(write, gpu):
