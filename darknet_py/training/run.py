@@ -76,7 +76,9 @@ def _given_options(
     )
 
 
-def _outline(sections: list[Section], options: Options, group: ProcessGroup, gpu: bool | None, device: int | Sequence[int] | None) -> Network:
+def _outline(
+    sections: list[Section], options: Options, group: ProcessGroup, gpu: bool | None, device: int | Sequence[int] | None
+) -> Network:
     """The network without its memory, and with the options in place of the cfg's values."""
     override(sections[0], read_settings(options.settings))
     net = outline_network(sections, True, gpu, group.own_device(device), group.local_rank)
