@@ -131,10 +131,10 @@ def load_draft(
     *, train: bool = False, device: int | None = None, seed: int = 0, folder: Path = Path(),
 ) -> Network:  # fmt: skip
     """The network that a draft's files would give, if they were in `folder`."""
-    net = outline_network(draft.sections(folder / f"{draft.source} (converted)"), train)
+    net = outline_network(draft.sections(folder / f"{draft.source} (converted)"), train, gpu, device)
     with tempfile.TemporaryDirectory() as temporary:
         weights = Path(temporary, "draft.weights")
         with reporting(weights, "write"), weights.open("wb") as file:
             draft.write_weights(file, np.random.default_rng(max(seed, 0)))
-        build_network(net, weights, gpu, device, seed)
+        build_network(net, weights, seed)
     return net

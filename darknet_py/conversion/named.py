@@ -13,6 +13,7 @@ from darknet_py.conversion.published import MODELS, fetch
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, shipped
 from darknet_py.network import Network, parser
+from darknet_py.network.class_names import load_names
 from darknet_py.network.fresh import note_fresh_weights
 
 PRETRAINED = "pretrained"  # as weights: those of the cfg's model. As a key of [net]: that model's name
@@ -91,7 +92,7 @@ def load_network(
     if is_prototxt(cfg, weights):
         draft = draft_for_images(read_model(cfg, weights), size, mean, scale, rgb)
         net = load_draft(draft, gpu, train=train, device=device, seed=seed, folder=Path(cfg).parent)
-        parser.load_names(net, weights, names)
+        load_names(net, weights, names)
         if weights is None:
             note_fresh_weights(net)
         return net

@@ -5,7 +5,7 @@ on what. Arrays are float32 and channels-last unless said otherwise. A delta is 
 over the batch. With `add`, a result is added to what the output holds; without it the old contents are never read.
 """
 
-from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Protocol, TypeAlias
 
 from darknet_py.arrays import A, Shape
 from darknet_py.boxes import Grid, RegionLoss, YoloLoss

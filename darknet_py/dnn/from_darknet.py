@@ -100,7 +100,6 @@ def _use_opencv_epsilon(network: Network) -> None:
         if isinstance(l, BiasActivationLayer) and l.batch_normalize and l.params:
             variance = l.rolling_variance.values.astype(float).clip(0)
             l.scales.values *= np.sqrt((variance + BATCHNORM_EPSILON) / (variance + OPENCV_EPSILON))
-            network.dev.push(l.scales.values, l.scales.values_gpu)
 
 
 def _undo_batchnorm(network: Network, l: OurLayer) -> None:
@@ -112,7 +111,6 @@ def _undo_batchnorm(network: Network, l: OurLayer) -> None:
             (l.rolling_variance, 1 - BATCHNORM_EPSILON),
         ):
             p.values[...] = value
-            network.dev.push(p.values, p.values_gpu)
 
 
 def _stop_early(sections: list[Section], inner: Layer) -> None:
@@ -145,8 +143,8 @@ class DarknetImporter:
         sections = copy.deepcopy(self.sections)
         if inner:
             _stop_early(sections, inner)
-        network = outline_network(sections, train=False)
-        build_network(network, self.weights, gpu, None, 0)
+        network = outline_network(sections, train=False, gpu=gpu)
+        build_network(network, self.weights, 0)
         if self.weights:
             _use_opencv_epsilon(network)
         if inner and inner.type != "BatchNorm":

@@ -8,11 +8,11 @@ import numpy as np
 from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Formula, Function, View, Window
+from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
 from darknet_py.layer import Layer, LayerType, Setup, State, axpby, resize_output
 from darknet_py.layers.caffe.common import (
     FLOAT_MAX,
-    Pair,
     apply,
     backward_nothing,
     one_hot,

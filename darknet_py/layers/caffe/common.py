@@ -4,11 +4,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from darknet_py.arrays import A, Gpu, Host, Shape
+from darknet_py.arrays import A, Shape
 from darknet_py.device import Device, Formula, Function, View, view
+from darknet_py.device.tensor import Pair
 from darknet_py.layer import Delta, Layer, State
 
-Pair: TypeAlias = tuple[Host, "Gpu | None"]  # an array and its twin on the GPU
+Pair: TypeAlias = Pair  # an array and its twin on the GPU
 FLOAT_MAX = float(np.finfo(np.float32).max)
 
 

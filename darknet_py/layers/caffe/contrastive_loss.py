@@ -7,9 +7,10 @@ Another costs max(margin - d, 0)^2 / 2, or with `legacy` max(margin - d^2, 0) / 
 from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Formula, Function
+from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
 from darknet_py.layer import Layer, LayerType, Setup, State, axpby, earlier_layers, resize_output
-from darknet_py.layers.caffe.common import Pair, apply, product, runs, scale_runs
+from darknet_py.layers.caffe.common import apply, product, runs, scale_runs
 
 DISTANCE_EPSILON = 1e-4  # Caffe's, under the gradient of the distance
 

@@ -9,9 +9,10 @@ import numpy as np
 from darknet_py.arrays import NOTHING, A
 from darknet_py.cfg import Section
 from darknet_py.device import POINT, Conv, Formula, Function, Loss, View
+from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
 from darknet_py.layer import Layer, LayerType, Setup, State, add_param, axpby, resize_like_input
-from darknet_py.layers.caffe.common import Pair, apply, runs, scale_runs
+from darknet_py.layers.caffe.common import apply, runs, scale_runs
 from darknet_py.layers.softmax import SoftmaxLayer
 
 # What the loss of a pass is divided by: its images, its pixels, those of them that count, or nothing.

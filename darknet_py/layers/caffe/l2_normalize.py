@@ -3,8 +3,9 @@
 from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Formula, Function
+from darknet_py.device.tensor import Pair
 from darknet_py.layer import Layer, LayerType, Setup, State, axpby, resize_like_input
-from darknet_py.layers.caffe.common import Pair, apply, product, runs, scale_runs
+from darknet_py.layers.caffe.common import apply, product, runs, scale_runs
 
 
 class NormalizeLayer(Layer):

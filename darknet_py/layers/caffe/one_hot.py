@@ -7,9 +7,10 @@ import numpy as np
 
 from darknet_py.arrays import A
 from darknet_py.cfg import Section
+from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
 from darknet_py.layer import Layer, LayerType, Setup, State, resize_output
-from darknet_py.layers.caffe.common import Pair, backward_nothing, one_hot, runs
+from darknet_py.layers.caffe.common import backward_nothing, one_hot, runs
 
 
 class OneHotLayer(Layer):

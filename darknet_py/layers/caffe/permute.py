@@ -3,8 +3,8 @@
 from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Device, View, view
+from darknet_py.device.tensor import Pair
 from darknet_py.layer import Layer, LayerType, Setup, State, axpby, resize_output
-from darknet_py.layers.caffe.common import Pair
 
 
 class PermuteLayer(Layer):

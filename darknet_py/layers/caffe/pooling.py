@@ -12,9 +12,10 @@ import numpy as np
 from darknet_py.arrays import NOTHING, A, Host, Shape, ceil_div
 from darknet_py.cfg import Section
 from darknet_py.device import Window, view
+from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
 from darknet_py.layer import LayerType, Setup, State, resize_output
-from darknet_py.layers.caffe.common import FLOAT_MAX, Pair
+from darknet_py.layers.caffe.common import FLOAT_MAX
 from darknet_py.layers.caffe.separable import (
     SeparableLayer,
     backward_separable_layer,

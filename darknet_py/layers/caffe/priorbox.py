@@ -11,8 +11,9 @@ import numpy as np
 from darknet_py.arrays import A, Host, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import View, view
+from darknet_py.device.tensor import Pair
 from darknet_py.layer import Layer, LayerType, Setup, State, resize_output
-from darknet_py.layers.caffe.common import Pair, backward_nothing
+from darknet_py.layers.caffe.common import backward_nothing
 
 MAX_SIZES = 32  # of each of min_size and aspect_ratio
 

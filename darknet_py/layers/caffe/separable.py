@@ -5,9 +5,9 @@ Each of the two products is a 1x1 convolution, after a transpose has made that a
 
 from darknet_py.arrays import A, Host, Shape
 from darknet_py.device import POINT, Conv, Device
+from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
 from darknet_py.layer import Layer, Setup, State
-from darknet_py.layers.caffe.common import Pair
 
 MAX_SIDE = 8192  # the matrices are dense
 
@@ -33,7 +33,7 @@ def set_matrices(l: SeparableLayer, setup: Setup, down: Host, across: Host) -> N
 
 
 def _multiply(dev: Device[A], x: A, matrix: A, y: A, rows: Shape, outputs: int) -> None:
-    dev.convolve(x, matrix, y, Conv(rows, rows._replace(c=outputs), POINT, 1), None, None)
+    dev.convolve(x, matrix, y, Conv(rows, rows._replace(c=outputs), POINT, 1))
 
 
 def _transform(

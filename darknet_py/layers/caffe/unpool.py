@@ -8,9 +8,10 @@ import numpy as np
 from darknet_py.arrays import NOTHING, A
 from darknet_py.cfg import Section
 from darknet_py.device import Window
+from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
 from darknet_py.layer import Layer, LayerType, Setup, State, earlier_layers, resize_output, window_cells
-from darknet_py.layers.caffe.common import Pair, product, zero_delta
+from darknet_py.layers.caffe.common import product, zero_delta
 from darknet_py.layers.maxpool import MaxpoolLayer
 
 
