@@ -200,7 +200,7 @@ def timm(rng):
 def images(rng):
     Image.effect_mandelbrot((9, 7), (-2, -1, 1, 1), 9).save("image", rng.choice(["JPEG", "PNG", "BMP", "GIF", "PPM"]))
     damage(rng, "image")
-    dn.classify(small_classifier(), "image")
+    dn.prepare(small_classifier(), "image")
 
 
 READERS = {f.__name__: f for f in (cfg, weights, lists, idx, checkpoint, prototxt, solver, caffemodel, timm, images)}
