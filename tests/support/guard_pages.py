@@ -20,6 +20,7 @@ from darknet_py import arrays
 
 PAGE = mmap.PAGESIZE
 CANARY = 0xFF
+ACCESS_VIOLATION = 0xC0000005
 _numbers = itertools.count()
 
 
@@ -58,7 +59,22 @@ def guarded_zeros(shape, dtype=np.float32):
     return block[start:end].view(dtype).reshape(shape)
 
 
+def _exit_on_access_violation():
+    """Windows would look for a handler up the stack, and can loop for ever in code that has no unwinding tables."""
+
+    @ctypes.WINFUNCTYPE(ctypes.c_long, ctypes.POINTER(ctypes.POINTER(ctypes.c_ulong)))
+    def handler(exception):
+        if exception[0][0] == ACCESS_VIOLATION:
+            os._exit(1)
+        return 0  # try the next handler
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(handler))  # it must outlive this module
+    ctypes.windll.kernel32.AddVectoredExceptionHandler(0, handler)
+
+
 def install():
+    if sys.platform == "win32":
+        _exit_on_access_violation()
     unguarded = arrays.zeros
     for name, module in list(sys.modules.items()):
         if name.startswith("darknet_py") and vars(module).get("zeros") is unguarded:
