@@ -13,8 +13,10 @@ from darknet_py.conversion.output import write_model
 from darknet_py.conversion.timm import draft_timm, read_config
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike
+from darknet_py.scalars import plain_numbers
 
 
+@plain_numbers
 def convert(
     source: PathLike, weights: PathLike | None = None, out: PathLike | None = None, *,
     size: tuple[int, int] | None = None, mean: Mean = None, scale: float | None = None, rgb: bool = False,

@@ -15,6 +15,7 @@ from darknet_py.files import PathLike, shipped
 from darknet_py.network import Network, parser
 from darknet_py.network.class_names import load_names
 from darknet_py.network.fresh import note_fresh_weights
+from darknet_py.scalars import plain_numbers
 
 PRETRAINED = "pretrained"  # as weights: those of the cfg's model. As a key of [net]: that model's name
 
@@ -79,6 +80,7 @@ def model_to_fit(cfg: PathLike, weights: PathLike | None) -> str | None:
     return name if pretrained and is_model_name(name) else None
 
 
+@plain_numbers
 def load_network(
     cfg: PathLike, weights: PathLike | None = None, gpu: bool | None = None,
     *, train: bool = False, device: int | None = None, names: PathLike | None = None, seed: int = 0,

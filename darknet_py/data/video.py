@@ -17,6 +17,7 @@ from darknet_py.arrays import Host
 from darknet_py.data.live import newest
 from darknet_py.errors import DarknetError, extra, log
 from darknet_py.files import PathLike, reporting
+from darknet_py.scalars import plain_numbers
 
 Source = PathLike | int  # a file, a stream's URL, or a camera's number
 SUFFIXES = {".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ogv"}
@@ -192,6 +193,7 @@ def open_video(source: Source) -> Iterator[Video]:
                 yield Video(_live_frames(latest, name), rate, live=True)
 
 
+@plain_numbers
 def read_video(source: Source) -> Generator[Host]:
     """Each frame, upright, as an RGB uint8 (H, W, 3) array. Damaged packets are skipped.
 

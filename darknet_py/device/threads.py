@@ -1,10 +1,10 @@
 """How many threads the process computes with."""
 
 import functools
-import numbers
 
 from darknet_py.device.machine import best_thread_count
 from darknet_py.errors import DarknetError
+from darknet_py.scalars import plain_numbers
 
 MAX_THREADS = 1024
 _count = 0  # the user's choice, or 0 for none
@@ -20,12 +20,13 @@ def get_threads() -> int:
     return _count or max(1, _machine_threads() // _processes)
 
 
+@plain_numbers
 def set_threads(count: int) -> None:
     """Set the number of threads for every network in this process. The default is one for each physical core."""
     global _count
-    if not isinstance(count, numbers.Integral) or not 1 <= count <= MAX_THREADS:
+    if not isinstance(count, int) or not 1 <= count <= MAX_THREADS:
         raise DarknetError(f"the number of threads must be a whole number from 1 to {MAX_THREADS}, not {count!r}")
-    _count = int(count)
+    _count = count
 
 
 def share_cores(processes: int) -> None:

@@ -15,6 +15,7 @@ from darknet_py.layers.softmax import SoftmaxLayer
 from darknet_py.layers.tree import path_products
 from darknet_py.network import Network, output_layers, require
 from darknet_py.network.fresh import require_weights
+from darknet_py.scalars import plain_numbers
 
 
 class Prediction(NamedTuple):
@@ -55,12 +56,14 @@ def predictions(net: Network, scores: Host, top: int) -> list[Prediction]:
     return [Prediction(i, class_name(net, i), float(scores[i])) for i in best_classes(scores, top)]
 
 
+@plain_numbers
 def classify(net: Network, image: Picture, top: int = 5) -> list[Prediction]:
     """The best classes, best first. An image is a path, a file's bytes, a file object, a PIL image or an RGB array."""
     scores = run_image(net, image, classifier_fit(net), scorer(net))
     return predictions(net, scores, top)
 
 
+@plain_numbers
 def classify_many(
     net: Network, images: Iterable[Picture], top: int = 5, *, batch: int | None = None
 ) -> Iterator[list[Prediction]]:

@@ -18,6 +18,7 @@ from darknet_py.inference.batches import Reader, Shown, run_image, run_many
 from darknet_py.inference.classifier import class_name
 from darknet_py.network import Network, require
 from darknet_py.network.fresh import require_weights
+from darknet_py.scalars import plain_numbers
 
 THRESH = 0.25
 NMS = 0.45
@@ -147,6 +148,7 @@ def detections(net: Network, found: Found, clip: bool = False) -> list[Detection
     return [Detection(i, class_name(net, i), score, tuple(box)) for i, score, box in rows]
 
 
+@plain_numbers
 def detect(
     net: Network, image: Picture, thresh: float = THRESH, *, nms: float = NMS, letterbox: bool | None = None,
     classes: Classes | None = None, agnostic_nms: bool = False, clip: bool = True,
@@ -160,6 +162,7 @@ def detect(
     return detections(net, run_image(net, image, detector_fit(net, letterbox), read), clip)
 
 
+@plain_numbers
 def detect_many(
     net: Network, images: Iterable[Picture], thresh: float = THRESH, *, nms: float = NMS, letterbox: bool | None = None,
     classes: Classes | None = None, agnostic_nms: bool = False, clip: bool = True,

@@ -15,6 +15,7 @@ from darknet_py.network.passes import FORWARD, get_output, inference_plan, run, 
 from darknet_py.network.resize import Snapshot, preserving, resize_network, set_size
 from darknet_py.plan.execution import Observer
 from darknet_py.plan.packed import link_alone
+from darknet_py.scalars import plain_numbers
 
 BATCH_BYTES = 512 << 20  # of activations, before they share buffers. A CPU gains little from a larger batch
 
@@ -134,6 +135,7 @@ def _predict(net: Network, x: Host, batch: int, layers: Sequence[Layer], lengths
     return outputs
 
 
+@plain_numbers
 def network_predict(
     net: Network, x: ArrayLike, layers: Sequence[int | str] | None = None, *, lengths: ArrayLike | None = None
 ) -> list[Host]:

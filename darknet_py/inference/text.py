@@ -12,6 +12,7 @@ from darknet_py.inference.predict import check_finite, run_network
 from darknet_py.network import Network, output_layers, require
 from darknet_py.network.passes import get_output
 from darknet_py.network.resize import preserving, set_size
+from darknet_py.scalars import plain_numbers
 
 STREAMS, STEPS = 32, 32  # in validation: parts of the text that are read side by side, and bytes of each in a pass
 STREAM_BYTES = 512  # at least, since each part starts from a blank state
@@ -92,6 +93,7 @@ def generate_pieces(
         preserving(net, sample)
 
 
+@plain_numbers
 def generate(net: Network, prompt: str = "", length: int = 1000, temperature: float = 0.7, seed: int | None = 0) -> str:
     """The `length` bytes of text that follow the prompt. At temperature 0, each is the likeliest."""
     pieces: list[str] = []

@@ -13,6 +13,7 @@ from darknet_py.layers.connected import CONNECTED
 from darknet_py.layers.gated import GRU, LSTM
 from darknet_py.layers.rnn import RNN
 from darknet_py.network import Network
+from darknet_py.scalars import plain_numbers
 
 MATRIX_LAYERS = CONNECTED, RNN, LSTM, GRU  # whose weights Darknet holds as [outputs][inputs]
 
@@ -51,6 +52,7 @@ def _get(l: Layer, p: Param, part: slice) -> Host:
     return values.reshape(len(values), -1) if l.type in MATRIX_LAYERS and values.ndim == 4 else values
 
 
+@plain_numbers
 def get_weights(net: Network, layer: int | str) -> dict[str, Host]:
     """New arrays, such as `biases`, `scales`, `rolling_mean`, `rolling_variance` and `weights`."""
     with net.lock:
@@ -80,6 +82,7 @@ def _set(l: Layer, arrays: dict[str, Host]) -> None:
             target[...] = values.reshape(target.shape)
 
 
+@plain_numbers
 def set_weights(net: Network, layer: int | str, **arrays: ArrayLike) -> None:
     """Replace some of the arrays that `get_weights` gives. If one is refused, none is changed."""
     with net.lock:

@@ -17,6 +17,7 @@ from darknet_py.device.tensor import Memory
 from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.layer import MAX_FLOATS, Layer, Setup
 from darknet_py.network import Network, PassInputs, output_layers
+from darknet_py.scalars import plain_numbers
 
 T = TypeVar("T")
 SIZED_FIELDS = "shape", "time_steps", "input", "input_gpu", "pass_inputs"
@@ -168,6 +169,7 @@ def resize_outline(net: Network, size: tuple[int, int] | None, batch: int | None
     resize_network(net, width, height, batch and batch * net.time_steps)
 
 
+@plain_numbers
 def resize_network(
     net: Network, width: int | None = None, height: int | None = None, batch: int | None = None,
     time_steps: int | None = None,

@@ -16,6 +16,7 @@ from darknet_py.layer import Layer, Param, Piece
 from darknet_py.layers.convolutional import ConvolutionalLayer
 from darknet_py.network import Network, class_layers
 from darknet_py.network.weights_fit import COLOURS, WeightsFit, explain_length, is_exact, misfit
+from darknet_py.scalars import plain_numbers
 
 CLASS_DEVIATION = 0.001
 SLAB = 1 << 18  # floats reordered at a time, so that both orders stay in the cache
@@ -214,6 +215,7 @@ def write_weights(net: Network, file: BinaryIO, name: PathLike, layers: int | No
         file.write(RANGE_TRAILER.pack(RANGE_TAG, *pixel_range))
 
 
+@plain_numbers
 def save_weights(net: Network, path: PathLike, layers: int | None = None) -> None:
     """Write a file that C Darknet reads. With `layers`, a partial file of that many."""
     with net.lock, replacing(Path(path)) as file:

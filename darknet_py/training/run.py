@@ -13,6 +13,7 @@ from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike
 from darknet_py.network import Network, Purpose, purpose
 from darknet_py.network.parser import build_network, outline_network
+from darknet_py.scalars import plain_numbers
 from darknet_py.training.batch import own_passes, set_batch
 from darknet_py.training.changes import describe_network
 from darknet_py.training.checkpoint import COUNTERS, Options, Origin, find_state, optimizer_arrays, save_checkpoint
@@ -153,6 +154,7 @@ def _announce(net: Network, run: RunFolder) -> None:
     log.info("Training %s on %s, into %s.", net.section.path, where, run.folder)
 
 
+@plain_numbers
 def train(
     cfg: PathLike, weights: PathLike | None = None, *, data: PathLike | None = None, out: PathLike | None = None,
     max_batches: int | None = None, batch: int | None = None, size: tuple[int, int] | None = None,

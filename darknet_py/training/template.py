@@ -14,6 +14,7 @@ from darknet_py.inference.detector import detector_fit
 from darknet_py.network import Network, class_layers, purpose
 from darknet_py.network.parser import outline_network
 from darknet_py.network.resize import resize_outline
+from darknet_py.scalars import plain_numbers
 from darknet_py.training import recipe
 from darknet_py.training.anchors import box_sizes, fit_anchors
 from darknet_py.training.batch import fitting_subdivisions
@@ -127,6 +128,7 @@ def fit_cfg(
     return _edited(net.section.path, edits), dataset
 
 
+@plain_numbers
 def new_cfg(
     template: PathLike, data: PathLike | None, out: PathLike, *, size: tuple[int, int] | None = None,
     batch: int | None = None, max_batches: int | None = None, epochs: float | None = None, lr: float | None = None,

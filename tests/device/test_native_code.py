@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+from enum import EnumType
 from pathlib import Path
 
 import llvmlite.binding
@@ -10,7 +11,8 @@ import numpy as np
 import pytest
 
 import darknet_py as dn
-from darknet_py.device import numba_private
+from darknet_py import device
+from darknet_py.device import arguments, numba_private
 from darknet_py.device.cpu.codegen import jit
 from darknet_py.device.cpu.runtime import thread_pool
 
@@ -31,7 +33,10 @@ def test_kernels_flush_denormals_and_leave_the_callers_mode_alone(write):
 
 
 def test_the_cache_key_covers_every_module_that_kernels_import():
-    only_python = {"errors.py", "device/threads.py", "device/jit_cache.py", "device/machine.py"}
+    only_python = {"errors.py"}
+    only_python |= {
+        f"device/{name}.py" for name in ("__init__", "backend", "jit_cache", "machine", "tensor", "threads")
+    }
     imported = set()
     for path in jit.PACKAGE.glob("device/cpu/**/*.py"):
         for node in ast.walk(ast.parse(path.read_bytes())):
@@ -39,6 +44,9 @@ def test_the_cache_key_covers_every_module_that_kernels_import():
                 imported.add(Path(importlib.util.find_spec(node.module).origin))
     assert jit.PACKAGE / "device/toom_cook.py" in imported
     assert {path.relative_to(jit.PACKAGE).as_posix() for path in imported - set(jit.COMPILED_IN)} <= only_python
+    # device/__init__.py only passes on the constants and enums of device/arguments.py.
+    constants = {name for name, value in vars(device).items() if isinstance(value, int | float | tuple | EnumType)}
+    assert constants - set(vars(arguments)) <= {"TYPE_CHECKING"}
 
 
 def test_the_cache_fits_in_a_windows_path():
