@@ -3,6 +3,8 @@
 All get the same weights, NumPy batch and threads, and their outputs must agree with ours. Each runs in a process of
 its own, and they take turns so that drift hits all alike. The peers' models are made with PyTorch.
 
+hf:timm/NAME is a network too, and --backbones stands for five of those.
+
 With --gpu we run on OpenCL after tuning, beside PyTorch on CUDA and tinygrad on OpenCL. Without a network, --gpu
 also checks the driver, and times some standard networks and a matrix product.
 """
@@ -33,6 +35,11 @@ from darknet_py.network import purpose
 
 ROUNDS, SECONDS = 5, 0.4  # turns for each engine, and the least that one lasts
 GPU_JOBS = ["alexnet:128", "vgg-16:16", "yolov4-tiny:8"]  # for inference and training
+BACKBONES = [
+    "mobilenetv2_100.ra_in1k", "mobilenetv3_large_100.ra_in1k", "efficientnet_b0.ra_in1k", "densenet121.ra_in1k",
+    "convnext_tiny.fb_in1k",
+]  # fmt: skip
+BACKBONE_BATCH = 16  # in training
 PAUSE = 0.25  # before a turn, while the last engine's threads stop spinning
 
 
@@ -184,7 +191,10 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=get_threads())
     parser.add_argument("--gpu", action="store_true", help="on the best OpenCL device")
     parser.add_argument("--device", type=int, help="with --gpu, on this one")
+    parser.add_argument("--backbones", action="store_true", help="timm's " + ", ".join(BACKBONES))
     args = parser.parse_args()
+    if args.backbones:
+        args.jobs += [f"hf:timm/{name}:{BACKBONE_BATCH if args.train else 1}" for name in BACKBONES]
     if args.jobs:
         return table(args, args.jobs, args.train)
     if not args.gpu:

@@ -10,8 +10,9 @@ from darknet_py import Network
 from darknet_py.device import BATCHNORM_EPSILON
 
 FUSED = {"LINEAR": "", "RELU": "9=1", "LEAKY": "9=2 -23310=1,0.1", "RELU6": "9=3 -23310=2,0.0,6.0"}
-FUSED |= {"LOGISTIC": "9=4", "MISH": "9=5"}
+FUSED |= {"LOGISTIC": "9=4", "MISH": "9=5", "HARD_SWISH": "9=6 -23310=2,0.16666667,0.5"}
 ALONE = {"RELU": ("ReLU", ""), "LEAKY": ("ReLU", "0=0.1"), "SWISH": ("Swish", ""), "MISH": ("Mish", "")}
+ALONE |= {"HARD_SIGMOID": ("HardSigmoid", "0=0.16666667 1=0.5"), "GELU_ERF": ("GELU", "")}
 
 
 class Graph:
@@ -23,11 +24,27 @@ class Graph:
         self.nodes.append((kind, list(inputs), options))
         return f"b{len(self.nodes) - 1}"
 
+    def activate(self, l: Any, x: str) -> str:
+        return x if l.activation.name == "LINEAR" else self.add(*ALONE[l.activation.name], x)
+
+    def store(self, *params: Any) -> None:
+        self.weights += b"".join(np.asarray(param).tobytes() for param in params)
+
+    def layernorm(self, l: Any, x: str) -> str:
+        """ncnn normalises along the width, so the channels go there and back, as its own converter has it."""
+        self.store(l.scales, l.biases)
+        options = f"0={l.out_shape.c} 1={l.epsilon:e} 2=1"
+        if l.out_shape.h == l.out_shape.w == 1:
+            return self.add("LayerNorm", options, self.add("Flatten", "", x))
+        return self.add("Permute", "0=4", self.add("LayerNorm", options, self.add("Permute", "0=3", x)))
+
     def weighted(self, l: Any, x: str) -> str:
-        w, bias, (size, stride, _, pad, dilation, *_) = l.weights, l.biases.values, l.conv.window
+        size, stride, _, pad, dilation, *_ = l.conv.window
+        w, bias = np.asarray(l.weights), np.asarray(l.biases)
         if l.batch_normalize:
-            gain = l.scales.values / np.sqrt(l.rolling_variance.values + np.float32(BATCHNORM_EPSILON))
-            w, bias = w * gain, bias - l.rolling_mean.values * gain
+            gain = np.asarray(l.scales) / np.sqrt(np.asarray(l.rolling_variance) + np.float32(BATCHNORM_EPSILON))
+            w = w * gain
+            bias = bias - np.asarray(l.rolling_mean) * gain
         self.weights += bytes(4) + w.transpose(3, 2, 0, 1).tobytes() + bias.tobytes()
         fused = FUSED.get(l.activation.name, "")
         if l.conv.input.h == l.conv.input.w == size == 1:
@@ -41,6 +58,13 @@ class Graph:
         match l.type.names[0]:
             case "convolutional" | "connected":
                 return self.weighted(l, x)
+            case "batchnorm":
+                self.store(l.scales, l.rolling_mean, l.rolling_variance, l.biases)
+                return self.activate(l, self.add("BatchNorm", f"0={l.out_shape.c} 1={BATCHNORM_EPSILON:e}", x))
+            case "layernorm":
+                return self.activate(l, self.layernorm(l, x))
+            case "local_avgpool" if not l.padding:
+                return self.add("Pooling", f"0=1 1={l.window.size} 2={l.window.stride_y} 5=1", x)
             case "maxpool":
                 (size, stride, _, pad, *_), rest = l.window, l.padding - l.window.pad
                 return self.add("Pooling", f"1={size} 2={stride} 3={pad} 13={pad} 14={rest} 15={rest} 5=1", x)
@@ -60,8 +84,7 @@ class Graph:
                 (shape, _, source, _, _), (y,) = l.terms[1], more
                 y = self.add("Pooling", f"1=1 2={source.pixel // shape.c} 5=1", y) if source.pixel > shape.c else y
                 y = self.add("Padding", f"8={l.out_shape.c - shape.c}", y) if shape.c < l.out_shape.c else y
-                x = self.add("Eltwise", "0=1", x, y)
-                return x if l.activation.name == "LINEAR" else self.add(*ALONE[l.activation.name], x)
+                return self.activate(l, self.add("Eltwise", "0=1", x, y))
             case "route" if l.groups > 1 and not more:
                 first = l.group_id * l.out_shape.c
                 return self.add("Crop", f"-23309=1,{first} -23310=1,{first + l.out_shape.c} -23311=1,0", x)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from engines import ENDS, raw_outputs
 from torch import nn
@@ -24,11 +25,33 @@ ACTIVATIONS: dict[Activation, Callable[[Any], Any]] = {
     Activation.LOGISTIC: torch.sigmoid,
     Activation.MISH: F.mish,
     Activation.SWISH: F.silu,
+    Activation.HARD_SWISH: F.hardswish,
+    Activation.HARD_SIGMOID: F.hardsigmoid,
+    Activation.GELU_ERF: F.gelu,
 }
 
 
+def _tensor(values: Any) -> Any:
+    return torch.tensor(np.asarray(values))
+
+
+def _batchnorm(l: Any, kind: Any = nn.BatchNorm2d) -> Any:
+    norm = kind(l.out_shape.c)
+    arrays = l.scales, l.biases, l.rolling_mean, l.rolling_variance
+    for tensor, param in zip((norm.weight, norm.bias, norm.running_mean, norm.running_var), arrays, strict=True):
+        tensor.data = _tensor(param)
+    return norm
+
+
+def _layernorm(l: Any) -> Any:
+    norm = nn.LayerNorm(l.out_shape.c, l.epsilon)
+    norm.weight.data = _tensor(l.scales)
+    norm.bias.data = _tensor(l.biases)
+    return norm
+
+
 def _weighted(l: Any) -> Any:
-    weights = torch.from_numpy(l.weights.transpose(3, 2, 0, 1).copy())
+    weights = _tensor(l.weights).permute(3, 2, 0, 1).contiguous()
     if l.type.names[0] == "connected":
         module = nn.Linear(weights[0].numel(), l.filters, not l.batch_normalize)
     else:
@@ -38,20 +61,16 @@ def _weighted(l: Any) -> Any:
         )
     module.weight.data = weights.reshape(module.weight.shape)
     if not l.batch_normalize:
-        module.bias.data = torch.tensor(l.biases.values)
+        module.bias.data = _tensor(l.biases)
         return module
-    norm = (nn.BatchNorm1d if isinstance(module, nn.Linear) else nn.BatchNorm2d)(l.filters)
-    arrays = l.scales, l.biases, l.rolling_mean, l.rolling_variance
-    for tensor, param in zip((norm.weight, norm.bias, norm.running_mean, norm.running_var), arrays, strict=True):
-        tensor.data = torch.tensor(param.values)
-    return nn.Sequential(module, norm)
+    return nn.Sequential(module, _batchnorm(l, nn.BatchNorm1d if isinstance(module, nn.Linear) else nn.BatchNorm2d))
 
 
 def _lstm(l: Any) -> Any:
     module, d = nn.LSTM(l.in_shape.flat.c, l.hidden), l.directions[0]
     for name, block in (("ih", d.input), ("hh", d.blocks[0])):
-        for kind, values in (("weight", block.weights[0, 0].T), ("bias", block.biases.values)):
-            f, i, g, o = torch.tensor(values).chunk(4)
+        for kind, values in (("weight", np.asarray(block.weights)[0, 0].T), ("bias", block.biases.values)):
+            f, i, g, o = _tensor(values).chunk(4)
             getattr(module, f"{kind}_{name}_l0").data = torch.cat([i, f, g, o])
     return module
 
@@ -67,15 +86,22 @@ class TorchModel(nn.Module):  # type: ignore[misc]
     def __init__(self, net: Network) -> None:
         super().__init__()
         self.layers, self.ends = [describe(l) for l in net.layers if l.type.names[0] not in ENDS], raw_outputs(net)
-        makers = {"convolutional": _weighted, "connected": _weighted, "lstm": _lstm}
-        self.weighted = nn.ModuleDict({str(l.index): makers[l.type.names[0]](l) for l in net.layers if l.multiplies})
+        makers: dict[str, Callable[[Any], Any]] = {"convolutional": _weighted, "connected": _weighted, "lstm": _lstm}
+        makers |= {"batchnorm": _batchnorm, "layernorm": _layernorm}
+        modules = {str(l.index): makers[l.type.names[0]](l) for l in net.layers if l.type.names[0] in makers}
+        self.weighted = nn.ModuleDict(modules)
 
     def layer(self, l: Any, x: Any, *more: Any) -> Any:
         match l.kind:
-            case "convolutional":
+            case "convolutional" | "batchnorm":
                 return ACTIVATIONS[l.activation](self.weighted[str(l.index)](x))
             case "connected":
                 return ACTIVATIONS[l.activation](self.weighted[str(l.index)](x.flatten(1)))
+            case "layernorm":
+                channels_last = self.weighted[str(l.index)](x.permute(0, 2, 3, 1))
+                return ACTIVATIONS[l.activation](channels_last.permute(0, 3, 1, 2))
+            case "local_avgpool" if not l.padding:
+                return F.avg_pool2d(x, l.window.size, l.window.stride_y)
             case "lstm":
                 return self.weighted[str(l.index)](x.reshape(l.steps, len(x) // l.steps, -1))[0].flatten(0, 1)
             case "maxpool":

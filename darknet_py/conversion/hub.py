@@ -6,7 +6,7 @@ from pathlib import Path
 from darknet_py.conversion.draft import Draft
 from darknet_py.conversion.output import write_model
 from darknet_py.conversion.published import cache_folder
-from darknet_py.conversion.timm import check_family, draft_timm, read_config
+from darknet_py.conversion.timm import draft_timm, find_family, read_config
 from darknet_py.errors import DarknetError, extra, log
 
 PREFIX = "hf:"
@@ -27,7 +27,7 @@ def draft_from_hub(source: str) -> Draft:
     repository = source.removeprefix(PREFIX)
     log.info("Fetching and converting %s.", repository)
     config = read_config(_download(repository, "config.json"))
-    check_family(config, source)  # before the weights are downloaded
+    find_family(config, source)  # refuses another family before its weights are downloaded
     draft = draft_timm(_download(repository, "model.safetensors"), config, source)
     if not draft.names and draft.shape(draft.last).c == 1000:
         labels = read_config(_download(IMAGENET_NAMES, "config.json"))["id2label"]

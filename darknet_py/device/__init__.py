@@ -111,6 +111,12 @@ class Kernels(Protocol[A]):
         """Zero some elements and scale up the rest. Both devices choose by a hash of seed[0] ^ salt (int32), and of the
         place in a batch in which x starts at row seed[1]."""
 
+    def layernorm(self, x: A, y: Out[A], gains: Out[A], shape: Shape, epsilon: float) -> None:
+        """Over the channels of each pixel: gains[pixel] = 1 / sqrt(variance + epsilon), and y = (x - mean) * gain."""
+
+    def layernorm_backward(self, y: A, gains: A, delta: A, x_delta: Out[A], shape: Shape, add: bool) -> None:
+        """From the delta of y to that of x."""
+
     def lrn(self, x: A, values: A, y: Out[A], shape: Shape, lrn: Lrn, add: bool) -> None:
         """y = values * (kappa + alpha * Darknet's sum of x * x over nearby channels) ** -beta."""
 

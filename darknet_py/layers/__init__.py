@@ -15,6 +15,7 @@ from darknet_py.layers.deconvolutional import DECONVOLUTIONAL
 from darknet_py.layers.detection import DETECTION
 from darknet_py.layers.dropout import DROPOUT
 from darknet_py.layers.gated import GRU, LSTM
+from darknet_py.layers.layernorm import LAYERNORM
 from darknet_py.layers.local import LOCAL
 from darknet_py.layers.local_avgpool import LOCAL_AVGPOOL
 from darknet_py.layers.lrn import LRN
@@ -32,8 +33,8 @@ from darknet_py.layers.yolo import GAUSSIAN_YOLO, YOLO
 
 _ALL: list[LayerType[Any]] = [
     ACTIVATION, AVGPOOL, BATCHNORM, CONNECTED, CONVOLUTIONAL, COST, CRNN, CROP, DECONVOLUTIONAL, DETECTION, DROPOUT,
-    GAUSSIAN_YOLO, GRU, LOCAL, LOCAL_AVGPOOL, LRN, LSTM, MAXPOOL, MVN, REGION, REORG, REORG3D, RNN, ROUTE, ROWS, SAM,
-    SCALE_CHANNELS, SHORTCUT, SOFTMAX, TIMEPOOL, UPSAMPLE, YOLO,
+    GAUSSIAN_YOLO, GRU, LAYERNORM, LOCAL, LOCAL_AVGPOOL, LRN, LSTM, MAXPOOL, MVN, REGION, REORG, REORG3D, RNN, ROUTE,
+    ROWS, SAM, SCALE_CHANNELS, SHORTCUT, SOFTMAX, TIMEPOOL, UPSAMPLE, YOLO,
 ]  # fmt: skip
 LAYER_TYPES = {name.lower(): kind for kind in _ALL + CAFFE_LAYERS for name in kind.names}
 # Sections that some fork of Darknet has.

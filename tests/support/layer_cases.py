@@ -66,6 +66,8 @@ LAYERS = {
     "abs": "[activation] activation=abs",
     "softplus": "[activation] activation=softplus scale=12",
     "step": "[activation] activation=step shift=-0.2 [route] layers=0,1",
+    "layernorm": "[layernorm] eps=0.01",
+    "layernorm_wide": "[convolutional] filters=37 activation=linear [layernorm] activation=tanh [route] layers=-1,-2",
     "mvn": "[mvn]",
     "mvn_across": "[mvn] across_channels=1 [mvn] normalize_variance=0",
     "slice": f"{CONV} filters=9 [route] layers=1 first_channel=2 channels=5 {CONV} filters=3 [route] layers=2,3,1",

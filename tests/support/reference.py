@@ -190,6 +190,11 @@ class Model(CaffeLayers):
             return np.where(x > 0, x, x * self.array("slopes", 1 if s("shared", 0) else x.shape[1])[:, None, None])
         return np.where(x > 0, x, x * s("slope", 0.0)) if "slope" in s else ACTIVATIONS[name](x)
 
+    def layernorm(self, s, x):
+        biases, scales = (self.array(name, x.shape[1])[:, None, None] for name in ("biases", "scales"))
+        x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + s("eps", 1e-5))
+        return self.activation(s, x * scales + biases)
+
     def mvn(self, s, x):
         axes = (1, 2, 3) if s("across_channels", 0) else (2, 3)
         x = x - x.mean(axes, keepdims=True)

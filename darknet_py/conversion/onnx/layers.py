@@ -127,6 +127,12 @@ def batchnorm(g: Graph, l: Any, x: str) -> str:
     return _activate(g, l, g.Add(g.Mul(x, gain[:, None, None]), bias[:, None, None]))
 
 
+def layernorm(g: Graph, l: Any, x: str) -> str:
+    channels_last = g.Transpose(x, perm=[0, 2, 3, 1])
+    y = g.LayerNormalization(channels_last, l.scales.values, l.biases.values, epsilon=l.epsilon)
+    return _activate(g, l, g.Transpose(y, perm=[0, 3, 1, 2]))
+
+
 def lrn(g: Graph, l: Any, x: str) -> str:
     squares, c = g.Mul(x, x), l.in_shape.c
     if isinstance(l, RegionLrnLayer):
@@ -215,6 +221,7 @@ EXPORTERS: dict[str, Callable[..., str]] = {
     **{f.__name__: f for f in (lrn, mvn, crop, route, shortcut, upsample, reorg, softmax)},
     **dict.fromkeys(("sam", "scale_channels"), lambda g, l, factors, x: _activate(g, l, g.Mul(x, factors))),
     **CAFFE_EXPORTERS,
+    "layernorm": layernorm,
     "maxpool": lambda g, l, x: g.MaxPool(x, **_pooling(l)),
     "avgpool": lambda g, l, x: g.GlobalAveragePool(x),
     "reorg3d": lambda g, l, x: g.SpaceToDepth(x, blocksize=l.stride),

@@ -18,6 +18,7 @@ from darknet_py.device.cpu.ops.cells import gru, gru_backward, gru_reset, gru_re
 from darknet_py.device.cpu.ops.dropout import dropout
 from darknet_py.device.cpu.ops.functions import function, prelu
 from darknet_py.device.cpu.ops.iou import nms
+from darknet_py.device.cpu.ops.layernorm import layernorm, layernorm_backward
 from darknet_py.device.cpu.ops.layout import get_nchw, set_nchw
 from darknet_py.device.cpu.ops.losses import loss, softmax
 from darknet_py.device.cpu.ops.lrn import lrn

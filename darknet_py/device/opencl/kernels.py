@@ -176,6 +176,13 @@ class OpenCL(Convolutions):
     def dropout(self, x: Gpu, y: Gpu, seed: Gpu, shape: Shape, probability: float, salt: int, add: bool) -> None:
         self.each("dropout.dropout", shape.size, x, y, seed, shape.size, shape.flat.c, float(probability), salt, add)
 
+    def layernorm(self, x: Gpu, y: Gpu, gains: Gpu, shape: Shape, epsilon: float) -> None:
+        self.teams("layernorm.layernorm", shape.pixels, shape.c, x, y, gains, shape.pixels, shape.c, float(epsilon))
+
+    def layernorm_backward(self, y: Gpu, gains: Gpu, delta: Gpu, x_delta: Gpu, shape: Shape, add: bool) -> None:
+        arguments = y, gains, delta, x_delta, shape.pixels, shape.c, add
+        self.teams("layernorm.layernorm_backward", shape.pixels, shape.c, *arguments)
+
     def lrn(self, x: Gpu, values: Gpu, y: Gpu, shape: Shape, lrn: Lrn, add: bool) -> None:
         self.each("lrn.lrn", shape.size, x, values, y, shape.size, shape.c, lrn.size, *map(float, lrn[1:]), add)
 
