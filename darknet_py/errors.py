@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 EXTRAS = {  # what each installs
-    "caffe": "protobuf lmdb",
+    "caffe": "protobuf lmdb h5py",
     "heif": "pillow-heif",
     "hub": "huggingface-hub safetensors",
     "mpi": "mpi4py impi-rt" if sys.platform == "win32" else "mpi4py mpich",

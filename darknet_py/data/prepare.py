@@ -83,7 +83,7 @@ def _resize(image: Host, size: tuple[int, int], interpolation: str, box: tuple[f
     return resized.round().clip(0, white(image)).astype(image.dtype)
 
 
-def _resize_as_opencv(image: Host, size: tuple[int, int], kept: Rect) -> Host:
+def resize_as_opencv(image: Host, size: tuple[int, int], kept: Rect) -> Host:
     """A part of the image at this size, by INTER_LINEAR, which lines up the images' edges and does not smooth."""
     h, w, c = image.shape
     left, top, right, bottom = kept
@@ -115,7 +115,7 @@ def resample(image: Host, out: Host, fit: Fit, how: Preprocessing, cut: bool) ->
     kept_h = min(height, net_h if cut else MAX_ASPECT * width)
     if how.interpolation == "OPENCV":
         left, top = (width - kept_w) // 2, (height - kept_h) // 2
-        return _resize_as_opencv(image, (width, height), (left, top, left + kept_w, top + kept_h))
+        return resize_as_opencv(image, (width, height), (left, top, left + kept_w, top + kept_h))
     left = round((width - kept_w) / 2)
     top = round((height - kept_h) / 2)
     box = left * w / width, top * h / height, (left + kept_w) * w / width, (top + kept_h) * h / height

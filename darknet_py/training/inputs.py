@@ -12,6 +12,7 @@ from darknet_py.cfg import Section, read_cfg, read_sections
 from darknet_py.conversion.caffe.solver import read_recipe, solver_prefix
 from darknet_py.conversion.draft import Draft
 from darknet_py.conversion.named import find_cfg, find_model, names_weights
+from darknet_py.data.examples import ExampleSet
 from darknet_py.data.reader import Source, backup_folder
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, read_text
@@ -25,7 +26,7 @@ from darknet_py.training.folder import RunFolder
 class RunInputs:
     sections: list[Section]  # [net] and the layers
     weights: PathLike | None
-    data: Source
+    data: Source | ExampleSet
     files: dict[Path, bytes] = field(default_factory=dict)  # for a new run to write, such as a cfg made for it
     draft: Draft | None = None  # a solver's network, which holds its first weights
 

@@ -8,6 +8,7 @@ from typing import Any
 from darknet_py.cfg import Section
 from darknet_py.conversion.caffe.solver import keep_preprocessing
 from darknet_py.conversion.named import model_to_fit
+from darknet_py.data.examples import ExampleSet
 from darknet_py.data.names import names_text
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike
@@ -49,6 +50,7 @@ from darknet_py.training.resume import (
 from darknet_py.training.step import check_trainable
 from darknet_py.training.tasks.classifier import Autoencoding, Classification
 from darknet_py.training.tasks.detector import BoxTask
+from darknet_py.training.tasks.examples import ExampleTask
 from darknet_py.training.tasks.images import ImageTask
 from darknet_py.training.tasks.task import Callback, History, Result, Task
 from darknet_py.training.tasks.text import TextTask
@@ -96,10 +98,16 @@ def _outline(
     return net
 
 
+def _make_task(net: Network, inputs: RunInputs, history: History) -> Task:
+    if isinstance(inputs.data, ExampleSet):
+        return ExampleTask(net, inputs.data)
+    return TASKS[purpose(net)](net, inputs.data, history)
+
+
 def _set_length(net: Network, task: Task, epochs: float | None) -> None:
     solver = net.solver
     if epochs is not None:
-        if not isinstance(task, ImageTask):
+        if not isinstance(task, ImageTask | ExampleTask):
             raise DarknetError("--epochs counts images. For a text, give --max-batches")
         solver.max_batches = updates_for(epochs, task.train.size, solver.batch * net.time_steps)
     if solver.max_batches < 1:
@@ -198,7 +206,7 @@ def train(
 
         # The data. Most mistakes have shown by the end of this, before anything is allocated or written.
         history = ranks.first(read_history(net, run, inputs.weights, state, resume) if is_leader else History())
-        task = TASKS[purpose(net)](net, inputs.data, history)
+        task = _make_task(net, inputs, history)
         net.names = task.names
         run.columns += task.metrics
         _set_length(net, task, epochs)

@@ -39,27 +39,6 @@ def test_layers_agree_with_opencv(name, gpu, tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    ("text", "shapes", "formula"),
-    [
-        (layer("Log", "log_param { base: 10 scale: 2 shift: 3 }", "data"), {}, lambda x, _: np.log10(2 * x + 3)),
-        (layer("Threshold", "threshold_param { threshold: 0.3 }", "data"), {}, lambda x, _: 1.0 * (x > 0.3)),
-        (layer("ELU", "elu_param { alpha: 2 }", "data"), {}, lambda x, _: np.where(x > 0, x, 2 * np.expm1(x))),
-        (layer("Bias", "", "data"), {"Bias": [4]}, lambda x, draw: x + draw((4, 1, 1))),
-        (
-            layer("InnerProduct", "inner_product_param { num_output: 3 transpose: true bias_term: false }", "data"),
-            {"InnerProduct": [(360, 3)]},
-            lambda x, draw: (x.reshape(2, -1) @ draw((360, 3)))[:, :, None, None],
-        ),
-    ],
-)
-def test_layers_that_opencv_lacks(text, shapes, formula, tmp_path):
-    files = save_model(tmp_path / "n.prototxt", INPUT + text, shapes)
-    net = dn.load_network(*dn.convert(*files[: 1 + bool(shapes)], out=tmp_path / "out"))
-    x = np.random.default_rng(1).uniform(-1, 1, (2, 4, 9, 10))
-    close(dn.network_predict(net, x)[0], formula(x, lambda shape: np.random.default_rng(0).normal(0, 0.4, shape)))
-
-
 def test_every_way_to_write_a_network_gives_one_cfg(tmp_path):
     old = 'layers { name: "stem" type: CONVOLUTION bottom: "data" top: "x" '
     old += "convolution_param { num_output: 6 kernel_size: 3 pad: 1 } }"

@@ -186,7 +186,7 @@ def caffe_blobs(prototxt, caffemodel, x, names, gpu):
     """The tops of these layers, in Caffe's shapes."""
     draft = draft_model(read_model(prototxt, caffemodel), x.shape[1:], names)
     net, tops = load_draft(draft, gpu), [draft.tops[name][0] for name in names]
-    outputs = dn.network_predict(net, x, [top.layer for top in tops])
+    outputs = dn.network_predict(net, x.reshape((*x.shape, 1, 1, 1)[:4]), [top.layer for top in tops])
     return [
         detection_rows(net.layers[top.layer], y)
         if net.layers[top.layer] in net.heads

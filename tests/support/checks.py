@@ -70,7 +70,7 @@ def check_forward(model, net, x):
             close(dn.network_predict(net, x, [i])[0], expected[i])
 
 
-def check_gradients(model, net, x):
+def check_gradients(model, net, x, given_truth=None):
     """One step at rate 1 moves the weights by the gradient. Compare it with the reference's finite differences."""
     rng = np.random.default_rng(2)
     n, c, h, w = model.forward(x)[-1].shape
@@ -79,8 +79,9 @@ def check_gradients(model, net, x):
         truth = rng.dirichlet(np.ones(c), (n, h * w)).transpose(0, 2, 1).reshape(n, -1)
     if model.sections[-1].get("type") == "masked":
         truth[:, ::2] = -1234
+    truth = truth if given_truth is None else given_truth
     model.loss(x, truth)
-    dn.train_batch(net, x, truth)
+    loss = dn.train_batch(net, x, truth)
     path = net.section.path.with_name("after.weights")
     dn.save_weights(net, path)
     learnt = {key: new for key, new in model.read(path).items() if not key.endswith(("mean", "variance"))}
@@ -96,6 +97,7 @@ def check_gradients(model, net, x):
             slope = (losses[0] - losses[1]) / 2e-7
             assert abs((gradient * direction).sum() - slope) <= 1e-3 * np.linalg.norm(gradient) + floor, key
         model.arrays[key] = old
+    return loss
 
 
 def check_resize(write, layers, shape, gpu, sizes, options=""):

@@ -120,6 +120,9 @@ def draft_network(
 ) -> CaffeDraft:  # fmt: skip
     """`sides` are the input's, without the batch."""
     graph = connect(path, net, layers, keep)
+    truths = {blob for node in graph.nodes if node.kind in LOSSES for blob in node.bottoms[1:] if blob.is_label}
+    if training and len(truths) > 1:
+        raise DarknetError(f"{path} has losses on different labels, which is not supported")
     c, h, w = (*sides, 1, 1, 1)[:3]
     draft = CaffeDraft(path.name, Shape(1, h, w, c))
     draft.input_name = graph.input_name

@@ -3,45 +3,28 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from darknet_py.cfg import Section, read_sections
 from darknet_py.conversion.caffe.convert import draft_network, read_definition
-from darknet_py.conversion.caffe.graph import kind_of, layers_in
+from darknet_py.conversion.caffe.graph import layers_in
 from darknet_py.conversion.caffe.inputs import (
-    Transform,
     data_layer,
-    data_options,
     declared_shape,
-    read_input,
     transform_options,
 )
+from darknet_py.conversion.caffe.training_data import Phase, read_training_data
 from darknet_py.conversion.caffe.weights import Stored, read_caffemodel
 from darknet_py.conversion.draft import Draft, Options
-from darknet_py.data.class_data import read_labelled_lists
-from darknet_py.data.dataset import Dataset, Split
-from darknet_py.data.images import natural_channels, open_image
-from darknet_py.data.lmdb import is_lmdb, read_lmdbs
-from darknet_py.data.pixels import eight_bit
-from darknet_py.data.reader import read_dataset
-from darknet_py.data.settings import PREPROCESSING_KEYS, blue_first
+from darknet_py.data.caffe_proto import new_message
+from darknet_py.data.dataset import Dataset
+from darknet_py.data.examples import ExampleSet
+from darknet_py.data.settings import PREPROCESSING_KEYS
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike, resolve
-
-MEAN_IMAGES = 1000  # that stand for a data set
 
 
 class Recipe(NamedTuple):
     draft: Draft
-    data: Dataset
-
-
-class Phase(NamedTuple):
-    """A network in training or in testing."""
-
-    path: Path
-    net: Any
-    layers: list[Any]
+    data: Dataset | ExampleSet
 
 
 def _schedule(path: Path, s: Any) -> Options:
@@ -107,55 +90,8 @@ def _testing_phases(path: Path, s: Any) -> list[Phase]:
     if not found:
         return []
     file, net = found
-    return [Phase(file, net, layers_in(net, "TEST", state)) for state in s.test_state] or [
-        Phase(file, net, layers_in(net, "TEST"))
-    ]
-
-
-def _source(phase: Phase) -> Path:
-    """The database or list that the data layer names."""
-    layer = data_layer(phase.layers)
-    name = getattr(data_options(layer), "source", "")
-    source = resolve(name, phase.path)
-    is_list = kind_of(layer) in ("imagedata", "hdf5data")
-    if not name or not (source.is_file() if is_list else is_lmdb(source)):
-        wanted = "list" if is_list else "LMDB"
-        raise DarknetError(f"{phase.path}: layer {layer.name!r} names no {wanted} that is there ({name}). Give --data")
-    return source
-
-
-def _named_data(training: Phase, testing: list[Phase]) -> Dataset:
-    """The test set is the first that is not the training set."""
-    layer = data_layer(training.layers)
-    train = _source(training)
-    tests = [_source(phase) for phase in testing if kind_of(data_layer(phase.layers)) == kind_of(layer)]
-    test = next((source for source in tests if source != train), None)
-    if kind_of(layer) == "imagedata":
-        root = layer.image_data_param.root_folder
-        return read_labelled_lists(train, test, resolve(root, training.path) if root else None)
-    return read_lmdbs(train, test)
-
-
-def _channel_means(split: Split, channels: int) -> list[float]:
-    rows = np.unique(np.linspace(0, split.size - 1, MEAN_IMAGES).astype(int))
-    images = (eight_bit(open_image(split.picture(i), channels)) for i in rows)
-    means = np.mean([np.resize(image.mean((0, 1)), channels) for image in images], 0)
-    return [round(float(mean), 2) for mean in means[blue_first(channels)]]
-
-
-def _image_input(training: Phase, dataset: Dataset, size: tuple[int, int] | None) -> tuple[list[int], Transform]:
-    if not dataset.train:
-        raise DarknetError(f"{dataset.path} has validation images only, and none to train on")
-    picture = dataset.train.picture(0)
-    channels = natural_channels(picture)
-    height, width, _ = open_image(picture, channels).shape
-    layer = data_layer(training.layers)
-    sides, transform = read_input(training.path, training.net, layer, (channels, height, width), size)
-    stated_file = transform_options(layer).mean_file
-    if stated_file and not transform.mean_file and not transform.mean:
-        log.info("%s is not there, so the mean is that of the training images.", stated_file)
-        transform.mean = _channel_means(dataset.train, sides[0])
-    return sides, transform
+    states = s.test_state or [new_message("State")]
+    return [Phase(file, net, layers_in(net, "TEST", state)) for state in states]
 
 
 def _first_arrays(path: Path, s: Any, weights: PathLike | None) -> Stored:
@@ -189,8 +125,7 @@ def read_recipe(
         seed = max(s.random_seed, 0) % 2**31
     training = _training_phase(path, s)
     layer = data_layer(training.layers)
-    dataset = read_dataset(data, training=True) if data else _named_data(training, _testing_phases(path, s))
-    sides, transform = _image_input(training, dataset, size)
+    examples, sides, transform = read_training_data(training, [] if data else _testing_phases(path, s), data, size)
 
     stored = _first_arrays(path, s, weights)
     draft = draft_network(training.path, training.net, training.layers, sides, stored, seed=seed, training=True)
@@ -201,10 +136,11 @@ def read_recipe(
     if left_out:
         log.info("These layers of the .caffemodel are not in the net, and are left out: %s.", ", ".join(left_out))
 
-    transform.write(draft)
-    stored_side = round(draft.input.w / transform.crop_fraction)
-    draft.net |= {"flip": transform_options(layer).mirror, "min_crop": stored_side, "max_crop": stored_side}
+    if transform:
+        transform.write(draft)
+        stored_side = round(draft.input.w / transform.crop_fraction)
+        draft.net |= {"flip": transform_options(layer).mirror, "min_crop": stored_side, "max_crop": stored_side}
     batch = max(declared_shape(training.net, layer)[0], 1) * s.iter_size
     draft.net |= {"batch": batch, "subdivisions": s.iter_size}
     draft.net |= _schedule(path, s) | _optimizer(path, s, batch) | _run_options(s, seed)
-    return Recipe(draft, dataset)
+    return Recipe(draft, examples)

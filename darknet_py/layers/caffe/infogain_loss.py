@@ -20,6 +20,7 @@ NORMALIZATIONS = ("batch_size", "full", "valid", "none")
 
 
 class InfogainLossLayer(Layer):
+    ignores: bool  # whether there is an ignore_label
     ignore_label: int
     normalization: str
     scale: float
@@ -36,6 +37,7 @@ def make_infogain_loss_layer(section: Section, setup: Setup) -> InfogainLossLaye
     before = setup.earlier[-1] if setup.earlier else None
     if not isinstance(before, SoftmaxLayer) or before.loss is not None or before.jacobian:
         raise section.error("", "must follow a [softmax] with noloss=1")
+    l.ignores = bool(section.word("ignore_label"))
     l.ignore_label = section.integer("ignore_label", -1, minimum=-(2**31))
     l.normalization = section.choice("normalization", "valid", {name: name for name in NORMALIZATIONS})
     l.scale = section.number("scale", 1)
