@@ -1,16 +1,17 @@
 """A cfg as OpenCV reads it: its names for the layers, its defaults, and its batch norm."""
 
 import copy
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from darknet_py.arrays import Host
 from darknet_py.cfg import Section, read_cfg
 from darknet_py.device import BATCHNORM_EPSILON, Activation
-from darknet_py.dnn.net import Layer
+from darknet_py.dnn.net import Layer, Opened, Top
 from darknet_py.dnn.region import region_rows
-from darknet_py.errors import DarknetError
 from darknet_py.layer import Layer as OurLayer
 from darknet_py.layers.bias_activation import BiasActivationLayer
 from darknet_py.layers.head import HeadLayer
@@ -69,20 +70,25 @@ def _parts(l: OurLayer, number: int) -> tuple[list[tuple[str, str]], int]:
     return parts, number + 1
 
 
-def _name_layers(network: Network) -> list[Layer]:
+class Part(NamedTuple):
+    """One of OpenCV's layers, and ours that computes it."""
+
+    layer: Layer
+    source: int
+    is_inner: bool  # ours goes on after it, as a convolution does to its activation
+
+
+def _name_layers(network: Network) -> dict[str, Part]:
     read = {source for l in network.layers for source in l.sources}
-    layers = []
+    parts = []
     number = 0
     for l in network.layers:
-        parts, number = _parts(l, number)
-        *first, last = parts
+        (*first, last), number = _parts(l, number)
         for name, type in first:
-            if type == "Permute":
-                layers.append(Layer(name, type, l.sources[0]))
-            else:
-                layers.append(Layer(name, type, l.index, inner=True))
-        layers.append(Layer(*last, l.index, is_output=l.index not in read))
-    return layers
+            is_permute = type == "Permute"  # a head's input, with its channels last
+            parts.append(Part(Layer(name, type), l.sources[0] if is_permute else l.index, is_inner=not is_permute))
+        parts.append(Part(Layer(*last, is_output=l.index not in read), l.index, is_inner=False))
+    return {part.layer.name: part for part in parts}
 
 
 def _flat_layers(network: Network) -> set[int]:
@@ -113,18 +119,18 @@ def _undo_batchnorm(network: Network, l: OurLayer) -> None:
             p.values[...] = value
 
 
-def _stop_early(sections: list[Section], inner: Layer) -> None:
-    """Take the activation from an inner layer's section."""
-    section, *later = sections[inner.source + 1 :]
+def _stop_early(sections: list[Section], index: int) -> None:
+    """Take the activation from a layer's section."""
+    section, *later = sections[index + 1 :]
     for after in later[:1]:
         after.options.pop("new_coords", None)  # which would insist on that activation
-    if section.name == "route":
-        raise DarknetError(f"{inner.name} is not kept apart from the other slices that {section.where()} joins")
     key, value = ("noadjust", "1") if section.name == "crop" else ("activation", "linear")
     section.options[key] = value, section.line
 
 
 class DarknetImporter:
+    has_size = True
+
     def __init__(self, cfg: Path, weights: Path | None) -> None:
         self.weights = weights
         self.suppress = True  # whether Region layers do their own NMS
@@ -136,25 +142,27 @@ class DarknetImporter:
             if section.name == "yolo":
                 section.raw("thresh")  # OpenCV's key, and so no mistake
         outline = outline_network(self.sections, train=False)
-        self.layers = _name_layers(outline)
+        self.parts = _name_layers(outline)
+        self.layers = [part.layer for part in self.parts.values()]
         self.flat = _flat_layers(outline)
 
-    def open(self, gpu: bool, inner: Layer | None) -> Network:
+    def open(self, gpu: bool, sides: Sequence[int] | None, keep: Layer | None) -> Opened:
         sections = copy.deepcopy(self.sections)
-        if inner:
-            _stop_early(sections, inner)
+        parts = [part for part in self.parts.values() if not part.is_inner]
+        inner = self.parts[keep.name] if keep else None
+        if inner and sections[inner.source + 1].name != "route":  # whose slices cannot be had one by one
+            _stop_early(sections, inner.source)
+            parts = [inner]
         network = outline_network(sections, train=False, gpu=gpu)
         build_network(network, self.weights, 0)
         if self.weights:
             _use_opencv_epsilon(network)
-        if inner and inner.type != "BatchNorm":
+        if inner and inner.layer.type != "BatchNorm":
             _undo_batchnorm(network, network.layers[inner.source])
-        return network
+        tops = {part.layer.name: Top(part.source, 2 if part.source in self.flat else 4) for part in parts}
+        return Opened(network, tops)
 
-    def reshape(self, network: Network, layer: Layer, output: Host) -> Host:
-        l = network.layers[layer.source]
+    def reshape(self, l: OurLayer, layer: Layer, output: Host) -> Host:
         if layer.type == "Region" and isinstance(l, HeadLayer):
             return region_rows(l, output, self.suppress)
-        if layer.type == "Permute":
-            return np.ascontiguousarray(output.transpose(0, 2, 3, 1))
-        return output.reshape(len(output), -1) if layer.source in self.flat else output
+        return np.ascontiguousarray(output.transpose(0, 2, 3, 1)) if layer.type == "Permute" else output

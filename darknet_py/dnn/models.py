@@ -22,7 +22,7 @@ class Model:
     def __init__(self, model: Net | PathLike, config: PathLike = "") -> None:
         self.net = model if isinstance(model, Net) else readNet(model, config)
         self._outputs = self.net.getUnconnectedOutLayersNames()
-        self._own_size = self.net.network.shape.w, self.net.network.shape.h
+        self._own_size = self.net.network.shape[2:0:-1] if self.net.importer.has_size else None  # width and height
         self.setInputParams()
 
     def setInputParams(

@@ -2,17 +2,19 @@
 
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from darknet_py.arrays import Host
+from darknet_py.device.backend import DeviceChoice, open_device
 from darknet_py.dnn import constants
 from darknet_py.dnn.blobs import scalar
 from darknet_py.errors import DarknetError
 from darknet_py.inference.predict import network_predict
+from darknet_py.layer import Layer as OurLayer
 from darknet_py.network import Network
 from darknet_py.network.fresh import require_weights
 from darknet_py.network.resize import resize_network
@@ -28,8 +30,6 @@ class Layer(NamedTuple):
 
     name: str
     type: str
-    source: int  # the layer of ours that computes it
-    inner: bool = False  # it is only a first part of that layer
     is_output: bool = False  # no layer reads it
 
     def outputNameToIndex(self, outputName: str) -> int:
@@ -37,16 +37,29 @@ class Layer(NamedTuple):
         return -1
 
 
+class Top(NamedTuple):
+    """Where one of OpenCV's outputs is in our network."""
+
+    layer: int
+    axes: int  # OpenCV's shape is the first so many sides of our (N, C, H, W)
+
+
+class Opened(NamedTuple):
+    network: Network
+    tops: Mapping[str, Top]  # by OpenCV's name. A layer that is only the first part of one of ours is not among them
+
+
 class Importer(Protocol):
     """What a Net needs to know of a model's format."""
 
     layers: list[Layer]  # OpenCV numbers them from 1
+    has_size: bool  # the files state the input's size
 
-    def open(self, gpu: bool, inner: Layer | None) -> Network:
-        """With `inner`, a network whose layer `inner.source` stops at that part."""
+    def open(self, gpu: bool, sides: Sequence[int] | None, keep: Layer | None) -> Opened:
+        """`sides` are those of a blob without its batch, if there is one yet. `keep` must be among the tops."""
 
-    def reshape(self, network: Network, layer: Layer, output: Host) -> Host:
-        """OpenCV's output of a layer, from our (N, C, H, W) one."""
+    def reshape(self, l: OurLayer, layer: Layer, output: Host) -> Host:
+        """OpenCV's output of a layer from that of ours, where they differ in more than their axes."""
 
 
 class Net:
@@ -54,19 +67,25 @@ class Net:
 
     def __init__(self, importer: Importer) -> None:
         self.importer = importer
-        self._layers = [Layer("_input", "", -1), *importer.layers]
+        self._layers = [Layer("_input", ""), *importer.layers]
         self._ids = {layer.name: i for i, layer in enumerate(self._layers)}
         self._gpu = False
-        self._networks: dict[Layer | None, Network] = {
-            None: importer.open(False, None)
-        }  # and one for each inner layer that was asked for
+        self._opened: dict[Layer | None, Opened] = {}  # the usual network, and one for each inner layer asked for
         self._blob: Host | None = None
         self._nanoseconds = 0
+        if importer.has_size:
+            self._open()
+
+    def _open(self, keep: Layer | None = None) -> Opened:
+        if keep not in self._opened:
+            sides = None if self._blob is None else self._blob.shape[1:]
+            self._opened[keep] = self.importer.open(self._gpu, sides, keep)
+        return self._opened[keep]
 
     @property
     def network(self) -> Network:
         """For the rest of darknet_py's functions."""
-        return self._networks[None]
+        return self._open().network
 
     def empty(self) -> bool:
         return False
@@ -104,15 +123,14 @@ class Net:
     def setPreferableTarget(self, targetId: int) -> None:
         """Any GPU target means the OpenCL device. As in OpenCV, without one the CPU takes over, with a warning."""
         gpu = targetId in GPU_TARGETS
-        if gpu == self._gpu:
-            return
-        try:
-            self._networks = {None: self.importer.open(gpu, None)}
-        except DarknetError as error:
-            if not gpu:
-                raise
-            warnings.warn(f"The network stays on the CPU: {error}", RuntimeWarning, stacklevel=2)
-        else:
+        if gpu:
+            try:
+                open_device(DeviceChoice(gpu=True))
+            except DarknetError as error:
+                warnings.warn(f"The network stays on the CPU: {error}", RuntimeWarning, stacklevel=2)
+                gpu = False
+        if gpu != self._gpu:
+            self._opened = {}
             self._gpu = gpu
 
     def setInput(
@@ -120,15 +138,11 @@ class Net:
     ) -> None:
         """The input becomes (blob - mean) * scalefactor. A network has one input, so `name` is not needed."""
         x = np.array(blob, np.float32)
-        if x.ndim == 2:
-            x = x[:, :, None, None]
-        channels = self.network.shape.c
-        if x.ndim != 4 or x.shape[1] != channels or not x.size:
-            raise DarknetError(
-                f"the blob must be (N, {channels}, H, W), as blobFromImage makes it, not {np.shape(blob)}"
-            )
+        channels = self.network.shape.c if self._opened else None
+        if x.ndim not in (2, 4) or channels not in (None, x.shape[1]) or not x.size:
+            raise DarknetError(f"the blob must be (N, {channels or 'C'}, H, W), as from blobFromImage, not {x.shape}")
         if mean is not None or scalefactor != 1:
-            x -= scalar(mean, channels)[:, None, None]
+            x -= scalar(mean, x.shape[1]).reshape(-1, *[1] * (x.ndim - 2))
             x *= scalefactor
         self._blob = x
 
@@ -154,18 +168,24 @@ class Net:
         if self._blob is None:
             raise DarknetError("call setInput before forward")
         start = time.perf_counter_ns()
+        x = self._blob if self._blob.ndim == 4 else self._blob[:, :, None, None]
+        groups: dict[Layer | None, list[Layer]] = {}  # by the network that gives them
+        for layer in layers:
+            groups.setdefault(None if layer.name in self._open().tops else layer, []).append(layer)
         outputs = {}
-        for inner in {layer if layer.inner else None for layer in layers}:
-            if inner not in self._networks:
-                self._networks[inner] = self.importer.open(self._gpu, inner)
-            network = self._networks[inner]
-            wanted = [inner] if inner else [layer for layer in layers if not layer.inner]
+        for keep, wanted in groups.items():
+            network, tops = self._open(keep)
+            if wanted[0].name not in tops:
+                raise DarknetError(f"the output of {wanted[0].name} is not kept apart from that of the layers after it")
             require_weights(network)
             with network.lock:
-                resize_network(network, self._blob.shape[3], self._blob.shape[2])
-                arrays = network_predict(network, self._blob, [layer.source for layer in wanted])
+                resize_network(network, x.shape[3], x.shape[2])
+                arrays = network_predict(network, x, [tops[layer.name].layer for layer in wanted])
                 for layer, array in zip(wanted, arrays, strict=True):
-                    outputs[layer] = self.importer.reshape(network, layer, array)
+                    index, axes = tops[layer.name]
+                    outputs[layer] = self.importer.reshape(
+                        network.layers[index], layer, array.reshape(array.shape[:axes])
+                    )
         self._nanoseconds = time.perf_counter_ns() - start
         return tuple(outputs[layer] for layer in layers)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from darknet_py.arrays import Host
+from darknet_py.dnn.from_caffe import CaffeImporter
 from darknet_py.dnn.from_darknet import DarknetImporter
 from darknet_py.dnn.net import Importer, Net
 from darknet_py.errors import DarknetError
@@ -41,7 +42,11 @@ def readNetFromDarknet(cfgFile: Source, darknetModel: Source | None = None) -> N
     return _read(DarknetImporter, cfgFile, darknetModel, "model.cfg", "model.weights")
 
 
-READERS: dict[str, Callable[[Source, Source | None], Net]] = {"darknet": readNetFromDarknet}
+def readNetFromCaffe(prototxt: Source, caffeModel: Source | None = None) -> Net:
+    return _read(CaffeImporter, prototxt, caffeModel, "model.prototxt", "model.caffemodel")
+
+
+READERS: dict[str, Callable[[Source, Source | None], Net]] = {"darknet": readNetFromDarknet, "caffe": readNetFromCaffe}
 
 
 def readNet(model: Source, config: Source = "", framework: Source = "") -> Net:

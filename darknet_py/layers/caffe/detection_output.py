@@ -141,16 +141,13 @@ def detection_rows(l: DetectionOutputLayer, outputs: Host) -> Host:
     """Caffe's blob, from the layer's (N, C, H, W) output: (1, 1, boxes, 7). There may be no boxes.
 
     A row is the image, the class, the score, and the left, top, right and bottom as fractions. As in OpenCV, an image's
-    rows are sorted by class and then score, or by score alone where keep_top_k has cut them short.
+    rows come best first.
     """
     tables = []
     for image, output in enumerate(outputs):
         kept = best_boxes(l, output.transpose(1, 2, 0), l.thresh)
         table = np.column_stack([np.full(len(kept.scores), image), kept.classes, kept.scores, kept.corners])
-        if 0 < l.keep_top_k < len(table):
-            tables.append(table[: l.keep_top_k])
-        else:
-            tables.append(table[np.argsort(kept.classes, kind="stable")])
+        tables.append(table[: l.keep_top_k or None])
     return np.concatenate(tables).astype(np.float32)[None, None]
 
 
