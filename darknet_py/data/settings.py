@@ -30,6 +30,7 @@ class Augmentation:
     cutmix: bool = False  # a rectangle of one image in another
     mixup: bool = False  # the mean of two images
     blur: int = 0  # the side of a Gaussian kernel, or 1 for Darknet's usual one
+    jitter_until: float = 1.0  # the share of a detector's run after which its images are neither moved nor mixed
 
 
 def read_augmentation(net: Section, width: int) -> Augmentation:
@@ -51,6 +52,7 @@ def read_augmentation(net: Section, width: int) -> Augmentation:
         cutmix=cutmix,
         mixup=mode == 1 and not (mosaic or cutmix),
         blur=net.integer("blur", 0, 0, 255),
+        jitter_until=net.number("jitter_until", 1, 0, 1),
     )
 
 

@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import darknet_py as dn
+from darknet_py.boxes import pad_boxes
 from darknet_py.cfg import read_cfg
 from darknet_py.training.overrides import read_overrides, read_settings, write_settings
+from darknet_py.training.tasks import detector
 from tests.support.published import NAME, publish
 
 
@@ -123,6 +125,15 @@ def test_a_bad_option_is_refused_before_anything_is_written(verb, options, messa
 )
 def test_settings_are_stored_as_they_were_given(keys):
     assert read_settings(write_settings(read_overrides(None, None, None, None, keys).settings)) == keys
+
+
+def test_a_detector_ends_on_whole_images(boxes, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(
+        detector, "pad_boxes", lambda images: sizes.append(np.vstack(images)[:, 2:4]) or pad_boxes(images)
+    )
+    dn.train(NAME, "pretrained", data=boxes, out=boxes.parent / "run", max_batches=20, set={"mosaic": 1})
+    assert [np.allclose(*batch.T) for batch in sizes] == [False] * 17 + [True] * 3  # the objects are squares
 
 
 def test_new_keeps_an_optimiser_that_was_chosen(tiny, colours, tmp_path):

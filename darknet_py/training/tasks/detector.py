@@ -1,5 +1,6 @@
 """Training a detector."""
 
+import dataclasses
 import itertools
 from contextlib import closing
 
@@ -40,6 +41,7 @@ class BoxTask(ImageTask):
         head = net.heads[-1]
         fit = detector_fit(net)
         jitter = Jitter(head.jitter, head.resize)
+        unmixed = dataclasses.replace(net.augmentation, mosaic=False, cutmix=False, mixup=False)
         stride = total_stride(net)
         steps = net.time_steps
         seed = net.solver.seed
@@ -60,6 +62,8 @@ class BoxTask(ImageTask):
                     row, image = self.readable_image(net, others[quarter] if quarter else rows[i])
                     return image, self.train.labels[row]
 
+                if update >= net.augmentation.jitter_until * net.solver.max_batches:
+                    return augment_boxes(fetch, out, fit, unmixed, Jitter(0, 1), rng)
                 return augment_boxes(fetch, out, fit, net.augmentation, jitter, rng)
 
             if not head.random or update >= settled:
