@@ -4,13 +4,11 @@ import re
 from pathlib import Path
 
 from darknet_py.conversion.draft import Draft
-from darknet_py.conversion.output import write_model
-from darknet_py.conversion.published import cache_folder
+from darknet_py.conversion.output import convert_once
 from darknet_py.conversion.timm import draft_timm, find_family, read_config
 from darknet_py.errors import DarknetError, extra, log
 
 PREFIX = "hf:"
-CACHE = "converted-1"  # the number changes when a conversion does
 IMAGENET_NAMES = "microsoft/resnet-50"  # timm's own repositories leave the 1,000 names out
 
 
@@ -35,15 +33,7 @@ def draft_from_hub(source: str) -> Draft:
     return draft
 
 
-def file_stem(source: str) -> str:
-    """For the files of a model, and of a run that starts from it."""
-    return re.sub(r"[^\w.-]", "--", source.removeprefix(PREFIX))
-
-
 def cached_model(source: str) -> tuple[Path, Path]:
-    """The cfg and weights of `hf:NAME`, converted once into the user's cache."""
-    stem = cache_folder() / CACHE / file_stem(source)
-    cfg, weights = Path(f"{stem}.cfg"), Path(f"{stem}.weights")
-    if cfg.is_file() and weights.is_file():
-        return cfg, weights
-    return write_model(draft_from_hub(source), stem)
+    """The cfg and weights of `hf:NAME`."""
+    stem = re.sub(r"[^\w.-]", "--", source.removeprefix(PREFIX))
+    return convert_once(stem, lambda: draft_from_hub(source))

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from darknet_py.cfg import read_cfg, suggest
 from darknet_py.conversion import hub
 from darknet_py.conversion.caffe.model import Mean, draft_for_images, is_prototxt, read_model
-from darknet_py.conversion.draft import load_draft
+from darknet_py.conversion.draft import Draft, load_draft
+from darknet_py.conversion.output import convert_once
 from darknet_py.conversion.published import MODELS, fetch
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, shipped
@@ -36,13 +37,31 @@ def names_weights(word: PathLike | None) -> bool:
     return is_model_name(word) or (word == PRETRAINED and not Path(PRETRAINED).is_file())
 
 
+def _converted(name: str) -> tuple[Path, Path] | None:
+    """The cfg and weights of a named model, if it was published in another framework's format."""
+    if name.startswith(hub.PREFIX):
+        return hub.cached_model(name)
+    model = MODELS[name]
+    if not model.caffe_mean:
+        return None
+
+    def make_draft() -> Draft:
+        assert model.cfg
+        caffe_model = read_model(fetch(model.cfg), fetch(model.weights))
+        draft = draft_for_images(caffe_model, size=None, mean=model.caffe_mean, scale=None, rgb=False)
+        draft.names = list(model.names)
+        return draft
+
+    return convert_once(name, make_draft)
+
+
 def find_cfg(cfg: PathLike) -> PathLike:
     """What `read_cfg` takes."""
     if not is_model_name(cfg):
         return cfg
     name = os.fspath(cfg)
-    if name.startswith(hub.PREFIX):
-        return hub.cached_model(name)[0]
+    if converted := _converted(name):
+        return converted[0]
     download = MODELS[name].cfg
     return fetch(download) if download else name
 
@@ -66,8 +85,8 @@ def find_model(cfg: PathLike, weights: PathLike | None) -> ModelFiles:
     if weights is None or not names_weights(weights):
         return ModelFiles(find_cfg(cfg), weights, ())
     name = _model_of(cfg) if weights == PRETRAINED else os.fspath(weights)
-    if name.startswith(hub.PREFIX):
-        return ModelFiles(find_cfg(cfg), hub.cached_model(name)[1], ())
+    if converted := _converted(name):
+        return ModelFiles(find_cfg(cfg), converted[1], ())
     return ModelFiles(find_cfg(cfg), fetch(MODELS[name].weights), MODELS[name].names)
 
 

@@ -7,8 +7,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-import platformdirs
-
+from darknet_py.conversion import output
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import reporting
 
@@ -30,6 +29,7 @@ class Model(NamedTuple):
     names: tuple[str, ...]  # of the classes
     description: str
     licence: str
+    caffe_mean: tuple[float, ...] = ()  # if the files are a prototxt and a caffemodel: the mean pixel, blue first
 
 
 # COCO's classes, in the order and the spelling of Darknet's models.
@@ -51,6 +51,9 @@ RAW = "https://raw.githubusercontent.com"
 FASTEST = f"{RAW}/dog-qiuqiu/Yolo-Fastest/96a2900d163196c396e73f3fdab04ca4dd9a2f70/ModelZoo/yolo-fastest-1.1_coco"
 DARKNET_CFGS = f"{RAW}/AlexeyAB/darknet/59596d7880f6504768df41d6daa586f5cb2b932f/cfg"
 DARKNET_RELEASE = "https://github.com/AlexeyAB/darknet/releases/download/yolov4"
+OPENCV_FACE = "https://github.com/opencv/opencv_3rdparty/raw/dnn_samples_face_detector_20170830"
+# A copy of OpenCV's prototxt, from a project under the MIT licence.
+FACE = f"{RAW}/chandrikadeb7/Face-Mask-Detection/7e500749401bad4bb338790fbdb89b58e41ef2d9/face_detector"
 
 MODELS = {
     "yolo-fastest-1.1": Model(
@@ -103,11 +106,17 @@ MODELS = {
         "COCO at 416x416, by Joseph Redmon",
         YOLO_LICENCE,
     ),
+    "opencv-face": Model(
+        Download(f"{FACE}/deploy.prototxt", "sha256:f62621cac923d6f37bd669298c428bb7ee72233b5f8c3389bb893e35ebbcf795"),
+        Download(
+            f"{OPENCV_FACE}/res10_300x300_ssd_iter_140000.caffemodel", "sha1:15aa726b4d46d9f023526d85537db81cbc8dd566"
+        ),
+        ("background", "face"),
+        "Faces at 300x300, by OpenCV",
+        "None stated for the weights",
+        caffe_mean=(104, 177, 123),
+    ),
 }
-
-
-def cache_folder() -> Path:
-    return platformdirs.user_cache_path("darknet_py", appauthor=False)
 
 
 def _is_intact(path: Path, file: Download) -> bool:
@@ -150,7 +159,7 @@ def fetch(file: Download) -> Path:
     mirror = os.environ.get(MIRROR, "")
     if mirror and not mirror.lower().startswith(("http://", "https://")):
         return _from_folder(Path(mirror).expanduser(), file)
-    path = cache_folder() / "published" / file.name
+    path = output.cache_folder() / "published" / file.name
     if not (path.is_file() and _is_intact(path, file)):
         _download(f"{mirror.rstrip('/')}/{file.name}" if mirror else file.url, file, path)
     return path

@@ -1,5 +1,6 @@
 """Models by name, from a folder and from a server on this machine."""
 
+import hashlib
 import http.server
 import json
 import socket
@@ -13,6 +14,7 @@ from PIL import Image
 import darknet_py as dn
 from darknet_py.cli.models import imply_pretrained
 from darknet_py.conversion import published
+from tests.support.caffe_models import random_caffemodel
 from tests.support.checks import SHARED
 from tests.support.published import CLASSES, NAME, publish
 
@@ -150,6 +152,25 @@ def test_weights_that_are_given_are_kept(command, meant, tmp_path, monkeypatch):
     for name in "mine.backup", "a.jpg":
         (tmp_path / name).touch()
     assert imply_pretrained(command.split()) == (meant or command).split()
+
+
+def test_a_caffe_model_is_converted_once_with_its_mean_and_names(host, tmp_path):
+    prototxt = host.folder / "deploy.prototxt"
+    prototxt.write_text(
+        'input: "data" input_shape { dim: 1 dim: 3 dim: 8 dim: 8 } layer { name: "scores" type: "InnerProduct" '
+        'bottom: "data" top: "scores" inner_product_param { num_output: 2 } }'
+    )
+    weights = random_caffemodel(prototxt, host.folder / "net.caffemodel", (3, 8, 8))
+    files = [
+        published.Download(f"{host.url}/{path.name}", f"sha1:{hashlib.sha1(path.read_bytes()).hexdigest()}")
+        for path in (prototxt, weights)
+    ]
+    published.MODELS[NAME] = published.Model(*files, ("no", "yes"), "a test", "none", caffe_mean=(10, 20, 30))
+    expected = dn.classify(dn.load_network(prototxt, weights, mean=(10, 20, 30)), tmp_path / "photo.jpg")
+    for _ in range(2):
+        found = dn.classify(dn.load_network(NAME, "pretrained"), tmp_path / "photo.jpg")
+        assert [(p.name, p.score) for p in found] == [(("no", "yes")[p.class_id], p.score) for p in expected]
+    assert len(host.requests) == 2
 
 
 def test_the_list_of_models(run):

@@ -82,7 +82,7 @@ def test_a_modern_backbone_runs_and_exports(architecture, gpu, tmp_path):
 def test_a_name_on_the_hub_is_fine_tuned_in_one_call(architecture, gpu, colours, tmp_path, monkeypatch):
     publish(architecture, np.zeros((1, 3, 32, 32)), tmp_path)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repository, name: tmp_path / name)
-    monkeypatch.setattr("darknet_py.conversion.hub.cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("darknet_py.conversion.output.cache_folder", lambda: tmp_path / "cache")
     assert dn.load_network("hf:timm/small").names == [*"abcde"]
     result = dn.train("hf:timm/small", data=colours, out=tmp_path / "run", batch=8, max_batches=60, gpu=gpu)
     net = dn.load_network(result.cfg, result.weights)

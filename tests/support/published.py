@@ -3,7 +3,7 @@
 import hashlib
 
 import darknet_py as dn
-from darknet_py.conversion import published
+from darknet_py.conversion import output, published
 
 NAME = "tiny-yolo"
 CFG = (
@@ -25,6 +25,6 @@ def publish(folder, monkeypatch, host):
         for path, kind in ((cfg, "sha256"), (weights, "sha1"))
     ]
     monkeypatch.setitem(published.MODELS, NAME, published.Model(*files, CLASSES, "a test", "none"))
-    monkeypatch.setattr(published, "cache_folder", lambda: folder.parent / "cache")
+    monkeypatch.setattr(output, "cache_folder", lambda: folder.parent / "cache")
     monkeypatch.delenv(published.MIRROR, raising=False)
     return folder
