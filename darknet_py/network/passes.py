@@ -101,15 +101,14 @@ def _context(net: Network, mode: Mode) -> PassContext:
 
 def _forward(net: Network, layers: Sequence[Layer], mode: Mode) -> list[Op]:
     ops = preprocessing_ops(net) if mode.preprocess else []
-    ops += forward_ops(net, layers, mode.train, functools.partial(_context, net, mode))
-    return fuse_activations(ops)
+    return ops + forward_ops(net, layers, mode.train, functools.partial(_context, net, mode))
 
 
 def _make_inference_plan(net: Network, wanted: Sequence[int], mode: Mode) -> Plan:
     outputs = {net.layers[i].output.live for i in wanted}
     constants, ops = split_constants(_forward(net, needed_layers(net, wanted), mode), [])
     pinned: set[Tensor] = outputs | {tensor for op in ops if op.kernel == EAGER for tensor in op.tensors}
-    ops = fuse_epilogues(drop_copies(ops, pinned), pinned)
+    ops = fuse_epilogues(drop_copies(fuse_activations(ops), pinned), pinned)
     if "slices" in net.dev.fusions():
         ops = join_in_place(ops, pinned)
     return Plan({CONSTANTS: constants, FORWARD: ops}, outputs, net.executor.cache)
@@ -126,7 +125,7 @@ def _make_training_plan(net: Network, mode: Mode) -> Plan:
     done: list[Op] = []
     Tracer(done.append, len(net.layers) - 1).fill(net.pass_inputs.done, 1, 1.0)
     constants, forward = split_constants(forward, backward + update)
-    stages = {CONSTANTS: constants, FORWARD: forward, BACKWARD: backward, UPDATE: update, DONE: done}
+    stages = {CONSTANTS: constants, FORWARD: fuse_activations(forward), BACKWARD: backward, UPDATE: update, DONE: done}
     return Plan(stages, {l.output.live for l in net.layers}, net.executor.cache)
 
 

@@ -46,8 +46,9 @@ class PackedWeights:
 
     def refresh(self, entry: Packed) -> None:
         if entry.version != entry.weights.version:
-            entry.program = entry.program or link_alone(self.memory, entry.recording)
-            entry.program()
+            program = entry.program or link_alone(self.memory, entry.recording)
+            program()
+            entry.program = None if entry.recording.workspaces else program  # which it would keep allocated
             entry.version = entry.weights.version  # only now, so that Ctrl-C leaves the entry out of date
 
     def keep_only(self, wanted: Collection[Packed]) -> None:
