@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from darknet_py.arrays import Host
-from darknet_py.cfg import read_cfg
 from darknet_py.cli.common import print_json, print_table
 from darknet_py.cli.roofline import measure_device, rooflines
-from darknet_py.conversion.named import find_cfg
+from darknet_py.conversion.named import read_network
 from darknet_py.inference.predict import run_network
 from darknet_py.network import Network, output_layers, purpose
 from darknet_py.network.parser import build_network, outline_network
@@ -23,7 +22,7 @@ PASSES = FORWARD, BACKWARD, UPDATE
 
 
 def open_with_input(args: Namespace) -> tuple[Network, Host]:
-    net = outline_network(read_cfg(find_cfg(args.cfg)), args.train, args.gpu, args.device)
+    net = outline_network(read_network(args.cfg, args.size), args.train, args.gpu, args.device)
     if args.train:
         check_trainable(net)
     build_network(net, None, 0, args.size, args.batch)

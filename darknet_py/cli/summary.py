@@ -1,8 +1,7 @@
 from argparse import Namespace
 
-from darknet_py.cfg import read_cfg
 from darknet_py.cli.common import print_json, print_table
-from darknet_py.conversion.named import find_cfg
+from darknet_py.conversion.named import read_network
 from darknet_py.layer import Layer
 from darknet_py.network.budget import weight_bytes
 from darknet_py.network.parser import outline_network
@@ -15,7 +14,7 @@ def _floats(l: Layer) -> int:
 
 def summary(args: Namespace) -> None:
     """Show a network's layers, shapes, parameters, arithmetic and memory."""
-    net = outline_network(read_cfg(find_cfg(args.cfg)), args.train)
+    net = outline_network(read_network(args.cfg, args.size), args.train)
     resize_outline(net, args.size, args.batch)
     floats, (n, h, w, c) = sum(map(_floats, net.layers)), net.shape
     if args.json:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from darknet_py.cfg import read_cfg, suggest
+from darknet_py.cfg import Section, read_cfg, suggest
 from darknet_py.conversion import hub
 from darknet_py.conversion.caffe.model import Mean, draft_for_images, is_prototxt, read_model
 from darknet_py.conversion.draft import Draft, load_draft
@@ -64,6 +64,14 @@ def find_cfg(cfg: PathLike) -> PathLike:
         return converted[0]
     download = MODELS[name].cfg
     return fetch(download) if download else name
+
+
+def read_network(cfg: PathLike, size: tuple[int, int] | None = None) -> list[Section]:
+    """[net] and the layers, of a cfg, a model's name or a prototxt. Only the last may need a size."""
+    if is_prototxt(cfg):
+        draft = draft_for_images(read_model(cfg, None), size, None, None, False)
+        return draft.sections(Path(f"{cfg} (converted)"))
+    return read_cfg(find_cfg(cfg))
 
 
 def _model_of(cfg: PathLike) -> str:

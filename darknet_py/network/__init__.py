@@ -38,6 +38,7 @@ class PassInputs:
     seed: Tensor
     seen: Tensor
     hyperparameters: Tensor  # the optimiser's, for the next update
+    inverse_rows: Tensor  # one float: 1 over the rows of the next update
     done: Tensor  # one float, which the device sets at the end of a program that changes the network
     deltas: list[Tensor]  # of the output layers, from a caller with a loss of its own
     lengths: Host | None = None

@@ -7,7 +7,6 @@ from darknet_py.arrays import Shape
 from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.network import Network
 from darknet_py.network.resize import declared_memory
-from darknet_py.network.solver import MOMENTS
 
 
 def total_stride(net: Network) -> int:
@@ -28,7 +27,7 @@ def largest_shape(net: Network, shape: Shape) -> Shape:
 
 def weight_bytes(net: Network) -> int:
     """With what training keeps beside them."""
-    copies = 1 + MOMENTS[net.solver.method]
+    copies = 1 + net.solver.moments
     return sum(p.values.nbytes + copies * p.updates.nbytes for l in net.layers for p in l.params)
 
 

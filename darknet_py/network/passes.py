@@ -148,7 +148,14 @@ def inference_plan(net: Network, wanted: tuple[int, ...], mode: Mode) -> Plan:
 
 def training_plan(net: Network, mode: Mode) -> Plan:
     executor = net.executor
-    key: Hashable = mode, len(learning_layers(net)), net.solver.method, get_threads()
+    key: Hashable = (
+        mode,
+        len(learning_layers(net)),
+        net.solver.method,
+        net.solver.l1,
+        net.solver.clip_gradients,
+        get_threads(),
+    )
     is_new = key not in executor.plans
     if is_new:
         executor.remember(key, _make_training_plan(net, mode))

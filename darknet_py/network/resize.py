@@ -107,6 +107,7 @@ def resize_input(net: Network, shape: Shape) -> None:
         seed=tensor((2,), np.int32),
         seen=tensor((1,)),
         hyperparameters=tensor((len(Hyperparameters._fields),)),
+        inverse_rows=tensor((1,)),
         done=tensor((1,)),
         deltas=[tensor(l.out_shape) for l in output_layers(net)],
     )

@@ -19,6 +19,8 @@ class Solver:
     learning_rate: float
     momentum: float
     decay: float
+    l1: bool  # the decay is of the weights' sizes, and not of their squares
+    clip_gradients: float  # the most that the L2 norm of the mean gradient may be, or 0
     method: Method
     betas: tuple[float, float]
     epsilon: float
@@ -40,6 +42,11 @@ class Solver:
     def batch(self) -> int:
         return self.rows * self.subdivisions
 
+    @property
+    def moments(self) -> int:
+        """Arrays for each weight. Clipping needs the gradient alone, so SGD's momentum then has an array too."""
+        return MOMENTS[self.method] or (1 if self.clip_gradients else 0)
+
 
 def read_solver(net: Section) -> Solver:
     batch, subdivisions = net.integer("batch", 1, minimum=1), net.integer("subdivisions", 1, minimum=1)
@@ -57,6 +64,8 @@ def read_solver(net: Section) -> Solver:
         learning_rate=net.number("learning_rate", 0.001, minimum=0),
         momentum=net.number("momentum", 0.9, 0, 1),
         decay=net.number("decay", 0.0001, minimum=0),
+        l1=net.choice("regularization", "l2", {"l1": True, "l2": False}),
+        clip_gradients=net.number("clip_gradients", 0, minimum=0),
         method=net.choice("optimizer", "adam" if net.flag("adam") else "sgd", {m.name.lower(): m for m in Method}),
         betas=(net.number("b1", 0.9, 0, 0.999999), net.number("b2", 0.999, 0, 0.999999)),
         epsilon=net.number("eps", 1e-7, 1e-30),

@@ -9,7 +9,7 @@ from darknet_py.device import POINT, Activation, BiasActivation, Conv, Method
 from darknet_py.device.tensor import Tensor
 from darknet_py.layer import Delta, Layer, Param, PassContext, State, axpby
 from darknet_py.network import Network, output_layers
-from darknet_py.network.solver import MOMENTS
+from darknet_py.network.gradients import add_l1_gradient, clip_gradients
 from darknet_py.plan.eager import eager_op
 from darknet_py.plan.operations import Op, Tracer, trace
 
@@ -123,23 +123,36 @@ def backward_ops(net: Network, context: Context) -> list[Op]:
 
 
 def make_moments(net: Network, p: Param) -> None:
-    count = MOMENTS[net.solver.method]
+    count = net.solver.moments
     if len(p.moments) != count:
         vars(p)["moments"] = [net.memory.tensor(p.values.shape) for _ in range(count)]  # which is no edit
 
 
+def _update(net: Network, dev: Any, l: Layer, p: Param) -> None:
+    method, step = net.solver.method, net.pass_inputs.hyperparameters
+    values, updates, size = p.values.live, p.updates.live, p.values.size
+    make_moments(net, p)
+    decays = p.decays or method == Method.ADAM  # Darknet's Adam decays biases too
+    decay = float(decays if p.decay is None else p.decay)
+    if net.solver.l1 and decay:
+        add_l1_gradient(net, dev, p, decay)
+        decay = 0.0
+    momentum_apart = method == Method.SGD and bool(p.moments)
+    if momentum_apart:  # the kernel wants it among the updates, of which each rank has a share
+        axpby(dev, p.moments[0], updates, size, net.ranks.count, 1.0)
+    moments = p.moments or [step]  # SGD reads neither
+    dev.update(values, updates, moments[0], moments[-1], step, size, l.learning_rate * p.rate, decay, method)
+    if momentum_apart:
+        axpby(dev, updates, p.moments[0], size)
+        dev.fill(updates, size, 0.0)
+
+
 def update_ops(net: Network) -> list[Op]:
     ops: list[Op] = []
-    method, step = net.solver.method, net.pass_inputs.hyperparameters
-    for l in learning_layers(net):
-        dev = Tracer(ops.append, l.index)
-        for p in l.params:
-            if not p.updates.size or l.onlyforward:
-                continue
-            make_moments(net, p)
-            moments = p.moments or [step]  # SGD reads neither
-            decays = p.decays or method == Method.ADAM  # Darknet's Adam decays biases too
-            decay = float(decays if p.decay is None else p.decay)
-            rate = l.learning_rate * p.rate
-            dev.update(p.values.live, p.updates.live, moments[0], moments[-1], step, p.values.size, rate, decay, method)
+    learners = [(l, p) for l in learning_layers(net) if not l.onlyforward for p in l.params if p.updates.size]
+    if net.solver.clip_gradients and learners:
+        moving = [p for l, p in learners if l.learning_rate and p.rate]
+        clip_gradients(net, Tracer(ops.append, learners[0][0].index), moving)
+    for l, p in learners:
+        _update(net, Tracer(ops.append, l.index), l, p)
     return ops

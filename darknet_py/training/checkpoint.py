@@ -95,7 +95,7 @@ def optimizer_arrays(net: Network) -> Iterator[tuple[str, Tensor]]:
         for i, p in enumerate(l.params):
             if p.updates.size:
                 make_moments(net, p)
-                tensors = [p.updates] if net.solver.method == Method.SGD else p.moments
+                tensors = p.moments or [p.updates]
                 yield from ((f"{l.index}.{i}.{j}", tensor) for j, tensor in enumerate(tensors))
 
 

@@ -86,6 +86,8 @@ def begin_update(net: Network, rows: int) -> None:
     if net.solver.method == Method.SGD:  # its momentum stays among the gradients, which the ranks add up
         step = step._replace(momentum=step.momentum / net.ranks.count)
     net.pass_inputs.hyperparameters.write(np.array(step, np.float32))
+    if net.solver.clip_gradients:
+        net.pass_inputs.inverse_rows.write(np.array([1 / rows], np.float32))
 
 
 def _forward(net: Network, sample: Sample, images: bool, seen: int, seed: int) -> tuple[Plan, float]:

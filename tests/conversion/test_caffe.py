@@ -130,7 +130,7 @@ def solver(tmp_path, monkeypatch):
         )
         for p in ("train", "test")
     )
-    fillers = "weight_filler { value: 0.01 } bias_filler { value: 0.2 }"
+    fillers = "weight_filler { value: 0.013 } bias_filler { value: 0.2 }"
     options = f"param {{ decay_mult: 3 }} param {{ lr_mult: 2 }} inner_product_param {{ num_output: 3 {fillers} }}"
     text += layer("InnerProduct", options, "data") + layer("Accuracy", "", "x label", "top1")
     (tmp_path / "net.prototxt").write_text(text + layer("SoftmaxWithLoss", "loss_weight: 0.5", "x label", "loss"))
@@ -145,13 +145,27 @@ def solver(tmp_path, monkeypatch):
     return solver
 
 
-@pytest.mark.parametrize("kind", ["SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam"])
-def test_a_solver_takes_caffes_steps(kind, solver, gpu):
-    result = dn.train(solver(f'type: "{kind}" momentum: 0.8 momentum2: 0.9 rms_decay: 0.7 delta: 0.01'), gpu=gpu)
-    p, h, v, is_bias = np.r_[np.full((48, 3), 0.01), np.full((1, 3), 0.2)], 0, 0, np.arange(49)[:, None] == 48
+@pytest.mark.parametrize(
+    ("kind", "penalty", "limit"),
+    [
+        *((kind, "L2", -1) for kind in ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")),
+        *((kind, *options) for kind in ("SGD", "Adam") for options in (("L1", 99), ("L2", 0.9))),
+        ("AdaGrad", "L1", 0.9),
+    ],
+)
+def test_a_solver_takes_caffes_steps(kind, penalty, limit, solver, gpu):
+    options = f'regularization_type: "{penalty}" clip_gradients: {limit} '
+    path = solver(options + f'type: "{kind}" momentum: 0.8 momentum2: 0.9 rms_decay: 0.7 delta: 0.01')
+    dn.train(path, gpu=gpu, max_batches=2)
+    result, clipped = dn.train(path, gpu=gpu, max_batches=4, resume=True), []
+    p, h, v, is_bias = np.r_[np.full((48, 3), 0.013), np.full((1, 3), 0.2)], 0, 0, np.arange(49)[:, None] == 48
     for t in range(1, 5):
         e, rate = np.exp(solver.x @ p), 0.05 * np.where(is_bias, 2, 1)
-        g = 0.5 * solver.x.T @ (e / e.sum(1, keepdims=True) - solver.truth) / 6 + 0.02 * np.where(is_bias, 1, 3) * p
+        g = 0.5 * solver.x.T @ (e / e.sum(1, keepdims=True) - solver.truth) / 6
+        norm = 2 * np.linalg.norm(g)  # of the sum of iter_size gradients
+        clipped.append(0 < limit < norm)
+        g = g * (limit / norm if clipped[-1] else 1)
+        g = g + 0.02 * np.where(is_bias, 1, 3) * (np.sign(p) if penalty == "L1" else p)
         keep = {"RMSProp": 0.7, "AdaDelta": 0.8, "Adam": 0.9}.get(kind)
         v = v + g * g if keep is None else keep * v + (1 - keep) * g * g
         if kind in ("SGD", "Nesterov"):
@@ -166,6 +180,7 @@ def test_a_solver_takes_caffes_steps(kind, solver, gpu):
         else:
             p = p - rate * g / (np.sqrt(v) + 0.01)
     close(np.fromfile(result.weights, "<f4", offset=20), np.r_[p[48], p[:48].T.ravel()])
+    assert any(clipped) == (limit == 0.9)
 
 
 @pytest.mark.parametrize(

@@ -141,6 +141,7 @@ def test_a_last_window_past_the_image_is_kept(run):
         "n",
     )
     assert json.loads(run("summary", "n.cfg", "--json").out)["layers"][-1]["output"] == [3, 29, 29]
+    assert "29x29x3" in run("summary", "n.prototxt").out
     theirs = cv2.dnn.readNetFromCaffe("n.prototxt")
     theirs.setInput(np.ones((1, 3, 56, 56), np.float32))
     assert theirs.forward().shape == (1, 3, 29, 29)

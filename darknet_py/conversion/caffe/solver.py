@@ -52,9 +52,16 @@ def _optimizer(path: Path, s: Any, batch: int) -> Options:
         "adam": {"B1": s.momentum, "B2": s.momentum2, "eps": s.delta * batch},  # ours takes the batch's sum
     }
     name = s.type.lower() or list(methods)[s.solver_type]
-    if name not in methods or s.regularization_type != "L2" or s.clip_gradients >= 0:
-        raise DarknetError(f"{path}: the type must be one of {', '.join(methods)}, with L2 and no clip_gradients")
-    return {"optimizer": name, "decay": s.weight_decay} | methods[name]
+    if name not in methods:
+        raise DarknetError(f"{path}: the type must be one of {', '.join(methods)}")
+    if s.regularization_type not in ("L1", "L2") or s.clip_gradients == 0:
+        raise DarknetError(f"{path}: regularization_type must be L1 or L2, and clip_gradients not 0")
+    options: Options = {"optimizer": name, "decay": s.weight_decay, **methods[name]}
+    if s.regularization_type == "L1":
+        options["regularization"] = "l1"
+    if s.clip_gradients > 0:  # Caffe clips the sum of its iter_size gradients, and we their mean
+        options["clip_gradients"] = s.clip_gradients / max(s.iter_size, 1)
+    return options
 
 
 def _run_options(s: Any, seed: int) -> Options:

@@ -10,7 +10,7 @@ from darknet_py.cfg import Section
 from darknet_py.device import Formula, Function, View, Window
 from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
-from darknet_py.layer import Layer, LayerType, Setup, State, axpby, resize_output
+from darknet_py.layer import Layer, LayerType, Setup, State, axpby, pass_buffer, resize_output
 from darknet_py.layers.caffe.common import (
     FLOAT_MAX,
     apply,
@@ -52,10 +52,10 @@ def resize_argmax_layer(l: ArgmaxLayer, setup: Setup) -> None:
     resize_output(l, setup, shape._replace(c=l.top_k))
     l.rows = runs(shape.pixels, shape.c)
     l.counting = setup.dev.constant(np.arange(shape.c, dtype=np.float32))
-    l.rest = setup.dev.mirror(shape)
-    l.mask = setup.dev.mirror(shape)
-    l.largest = setup.dev.mirror((shape.pixels,))
-    l.winner = setup.dev.mirror((shape.pixels,))
+    l.rest = pass_buffer(setup, shape)
+    l.mask = pass_buffer(setup, shape)
+    l.largest = pass_buffer(setup, (shape.pixels,))
+    l.winner = pass_buffer(setup, (shape.pixels,))
 
 
 def forward_argmax_layer(l: ArgmaxLayer, s: State[A]) -> None:

@@ -9,10 +9,10 @@ from darknet_py.cfg import Section
 from darknet_py.device import Formula, Function
 from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
-from darknet_py.layer import Layer, LayerType, Setup, State, axpby, earlier_layers, resize_output
+from darknet_py.layer import Layer, LayerType, Setup, State, axpby, earlier_layers, pass_buffer, resize_output
 from darknet_py.layers.caffe.common import apply, product, runs, scale_runs
 
-DISTANCE_EPSILON = 1e-4  # Caffe's, under the gradient of the distance
+RECIPROCAL = Function(Formula.POWER, shift=1e-4, power=-1.0)  # of a distance, with Caffe's guard against 0
 
 
 class ContrastiveLossLayer(Layer):
@@ -48,8 +48,8 @@ def resize_contrastive_loss_layer(l: ContrastiveLossLayer, setup: Setup) -> None
     l.truths = 1 if setup.train else 0
     l.cost, l.cost_gpu = setup.dev.mirror((shape.n,))
     l.pairs = runs(shape.n, shape.flat.c)
-    l.difference, l.products = (setup.dev.mirror(shape) for _ in range(2))
-    l.squared, l.pushed, l.shortfall = (setup.dev.mirror((shape.n,)) for _ in range(3))
+    l.difference, l.products = (pass_buffer(setup, shape) for _ in range(2))
+    l.squared, l.pushed, l.shortfall = (pass_buffer(setup, (shape.n,)) for _ in range(3))
 
 
 def _measure_loss(l: ContrastiveLossLayer, s: State[A], distance: A, squared: A) -> None:
@@ -71,8 +71,7 @@ def _measure_loss(l: ContrastiveLossLayer, s: State[A], distance: A, squared: A)
     if l.legacy:
         axpby(dev, pushed, delta, count, keep=1.0)
     else:
-        reciprocal = Function(Formula.POWER, shift=DISTANCE_EPSILON, power=-1.0)
-        apply(dev, reciprocal, distance, delta, count, times=shortfall, add=True)
+        apply(dev, RECIPROCAL, distance, delta, count, times=shortfall, add=True)
 
 
 def forward_contrastive_loss_layer(l: ContrastiveLossLayer, s: State[A]) -> None:
@@ -85,16 +84,21 @@ def forward_contrastive_loss_layer(l: ContrastiveLossLayer, s: State[A]) -> None
     axpby(dev, squared, squared, l.pairs.n, l.pairs.w)
     distance = dev.pick(l.output, l.output_gpu)
     apply(dev, Function(Formula.POWER, power=0.5), squared, distance, l.pairs.n)
-    if s.train:
+    if s.train and not s.context.own_loss:
         _measure_loss(l, s, distance, squared)
 
 
 def backward_contrastive_loss_layer(l: ContrastiveLossLayer, s: State[A]) -> None:
+    factors = s.dev.pick(l.delta, l.delta_gpu)
+    scale = l.scale
+    if s.context.own_loss:  # the caller's delta is that of the distance
+        apply(s.dev, RECIPROCAL, s.dev.pick(l.output, l.output_gpu), factors, l.pairs.n, times=factors)
+        scale = 1.0
     first_delta = s.dev.pick(*l.products)
-    scale_runs(s.dev, s.dev.pick(*l.difference), s.dev.pick(l.delta, l.delta_gpu), first_delta, l.pairs)
+    scale_runs(s.dev, s.dev.pick(*l.difference), factors, first_delta, l.pairs)
     for delta, sign in zip(s.deltas, (1, -1), strict=True):
         if delta:
-            axpby(s.dev, first_delta, delta.array, l.pairs.size, sign * l.scale, delta.add)
+            axpby(s.dev, first_delta, delta.array, l.pairs.size, sign * scale, delta.add)
 
 
 CONTRASTIVE_LOSS: LayerType[ContrastiveLossLayer] = LayerType(

@@ -6,12 +6,12 @@ whose truth is all zeros, does not count. The delta is that of the softmax's inp
 
 import numpy as np
 
-from darknet_py.arrays import NOTHING, A
+from darknet_py.arrays import A
 from darknet_py.cfg import Section
 from darknet_py.device import POINT, Conv, Formula, Function, Loss, View
 from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
-from darknet_py.layer import Layer, LayerType, Setup, State, add_param, axpby, resize_like_input
+from darknet_py.layer import Layer, LayerType, Setup, State, add_param, axpby, pass_buffer, resize_like_input
 from darknet_py.layers.caffe.common import apply, runs, scale_runs
 from darknet_py.layers.softmax import SoftmaxLayer
 
@@ -58,11 +58,11 @@ def resize_infogain_loss_layer(l: InfogainLossLayer, setup: Setup) -> None:
     l.truths = shape.flat.c if setup.train else 0
     l.cost, l.cost_gpu = setup.dev.mirror((shape.n,))
     l.counted = setup.dev.constant((np.arange(shape.c) != l.ignore_label).astype(np.float32))
-    l.labels = setup.dev.mirror(shape if setup.train else NOTHING)
-    l.targets = setup.dev.mirror(shape if setup.train and l.params else NOTHING)
-    l.means = setup.dev.mirror((shape.pixels,))
-    l.share = setup.dev.mirror((1,))
-    l.factor = setup.dev.mirror((1,))
+    l.labels = pass_buffer(setup, shape, used=setup.train)
+    l.targets = pass_buffer(setup, shape, used=setup.train and bool(l.params))
+    l.means = pass_buffer(setup, (shape.pixels,))
+    l.share = pass_buffer(setup, (1,))
+    l.factor = pass_buffer(setup, (1,))
 
 
 def _find_factor(l: InfogainLossLayer, s: State[A], labels: A) -> A:
@@ -84,7 +84,7 @@ def forward_infogain_loss_layer(l: InfogainLossLayer, s: State[A]) -> None:
     """The delta is targets - probabilities * sum(targets), for each pixel."""
     dev, shape = s.dev, l.out_shape
     axpby(dev, s.input, dev.pick(l.output, l.output_gpu), shape.size)
-    if not s.train:
+    if not s.train or s.context.own_loss:
         return
     delta = dev.pick(l.delta, l.delta_gpu)
     cost = dev.pick(l.cost, l.cost_gpu)
@@ -112,7 +112,8 @@ def forward_infogain_loss_layer(l: InfogainLossLayer, s: State[A]) -> None:
 
 def backward_infogain_loss_layer(l: InfogainLossLayer, s: State[A]) -> None:
     if s.delta:
-        axpby(s.dev, s.dev.pick(l.delta, l.delta_gpu), s.delta.array, l.out_shape.size, l.scale, s.delta.add)
+        scale = 1.0 if s.context.own_loss else l.scale
+        axpby(s.dev, s.dev.pick(l.delta, l.delta_gpu), s.delta.array, l.out_shape.size, scale, s.delta.add)
 
 
 INFOGAIN_LOSS: LayerType[InfogainLossLayer] = LayerType(

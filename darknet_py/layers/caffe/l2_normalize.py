@@ -4,7 +4,7 @@ from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Formula, Function
 from darknet_py.device.tensor import Pair
-from darknet_py.layer import Layer, LayerType, Setup, State, axpby, resize_like_input
+from darknet_py.layer import Layer, LayerType, Setup, State, axpby, pass_buffer, resize_like_input
 from darknet_py.layers.caffe.common import apply, product, runs, scale_runs
 
 
@@ -29,9 +29,9 @@ def resize_normalize_layer(l: NormalizeLayer, setup: Setup) -> None:
     resize_like_input(l, setup)
     shape = setup.input.flat if l.across_spatial else setup.input
     l.vectors = runs(shape.pixels, shape.c)
-    l.products = setup.dev.mirror(shape)
-    l.gains = setup.dev.mirror((shape.pixels,))
-    l.means = setup.dev.mirror((shape.pixels,))
+    l.products = pass_buffer(setup, shape)
+    l.gains = pass_buffer(setup, (shape.pixels,))
+    l.means = pass_buffer(setup, (shape.pixels,))
 
 
 def _mean_product(l: NormalizeLayer, s: State[A], a: A, b: A) -> A:

@@ -21,7 +21,7 @@ def make_multinomial_loss_layer(section: Section, setup: Setup) -> CostLayer:
 def forward_multinomial_loss_layer(l: CostLayer, s: State[A]) -> None:
     """The kernel's delta is that of a softmax's input. The probabilities' own is truth / p."""
     forward_cost_layer(l, s)
-    if s.train:
+    if s.train and not s.context.own_loss:
         probabilities = s.dev.pick(l.output, l.output_gpu)
         delta = s.dev.pick(l.delta, l.delta_gpu)
         apply(s.dev, RECIPROCAL, probabilities, delta, l.out_shape.size, times=s.context.truth)

@@ -4,7 +4,7 @@ from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import Device, View, view
 from darknet_py.device.tensor import Pair
-from darknet_py.layer import Layer, LayerType, Setup, State, axpby, resize_output
+from darknet_py.layer import Layer, LayerType, Setup, State, axpby, pass_buffer, resize_output
 
 
 class PermuteLayer(Layer):
@@ -25,7 +25,7 @@ def resize_permute_layer(l: PermuteLayer, setup: Setup) -> None:
     n, h, w, c = setup.input
     _, channels, height, width = ((n, c, h, w)[axis] for axis in l.order)
     resize_output(l, setup, Shape(n, height, width, channels))
-    l.scratch = setup.dev.mirror(setup.input)
+    l.scratch = pass_buffer(setup, setup.input)
 
 
 def _permute(dev: Device[A], x: A, scratch: A, y: A, shape: Shape, order: list[int], add: bool) -> None:

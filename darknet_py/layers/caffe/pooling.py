@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py.arrays import NOTHING, A, Host, Shape, ceil_div
+from darknet_py.arrays import A, Host, Shape, ceil_div
 from darknet_py.cfg import Section
 from darknet_py.device import Window, view
 from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
-from darknet_py.layer import LayerType, Setup, State, resize_output
+from darknet_py.layer import LayerType, Setup, State, pass_buffer, resize_output
 from darknet_py.layers.caffe.common import FLOAT_MAX
 from darknet_py.layers.caffe.separable import (
     SeparableLayer,
@@ -97,8 +97,8 @@ def _averages(axis: Axis, extent: int, count: int) -> Host:
 
 def _sweep(setup: Setup, rows: Shape, axis: Axis, count: int) -> Sweep:
     output = rows._replace(w=count)
-    indexes = setup.dev.mirror(output if setup.train else NOTHING, np.int32)
-    return Sweep(rows, output, Window(axis.size, 1, axis.stride, axis.pad), setup.dev.mirror(output), indexes)
+    indexes = pass_buffer(setup, output, used=setup.train, dtype=np.int32)
+    return Sweep(rows, output, Window(axis.size, 1, axis.stride, axis.pad), pass_buffer(setup, output), indexes)
 
 
 def resize_pooling_layer(l: PoolingLayer, setup: Setup) -> None:

@@ -7,7 +7,7 @@ from darknet_py.arrays import A, Host, Shape
 from darknet_py.device import POINT, Conv, Device
 from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
-from darknet_py.layer import Layer, Setup, State
+from darknet_py.layer import Layer, Setup, State, pass_buffer
 
 MAX_SIDE = 8192  # the matrices are dense
 
@@ -29,7 +29,7 @@ def set_matrices(l: SeparableLayer, setup: Setup, down: Host, across: Host) -> N
     l.matrices = [setup.dev.constant(matrix[None, None]) for matrix in matrices]
     l.transposed = [setup.dev.constant(matrix.T[None, None]) for matrix in matrices] if setup.train else []
     largest = Shape(*map(max, l.in_shape, l.out_shape))
-    l.scratch = [setup.dev.mirror(largest) for _ in range(2)]
+    l.scratch = [pass_buffer(setup, largest) for _ in range(2)]
 
 
 def _multiply(dev: Device[A], x: A, matrix: A, y: A, rows: Shape, outputs: int) -> None:

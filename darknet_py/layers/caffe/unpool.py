@@ -5,12 +5,12 @@ The layer finds those places again from the pool's input, so that the pool need 
 
 import numpy as np
 
-from darknet_py.arrays import NOTHING, A
+from darknet_py.arrays import A
 from darknet_py.cfg import Section
 from darknet_py.device import Window
 from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
-from darknet_py.layer import Layer, LayerType, Setup, State, earlier_layers, resize_output, window_cells
+from darknet_py.layer import Layer, LayerType, Setup, State, earlier_layers, pass_buffer, resize_output, window_cells
 from darknet_py.layers.caffe.common import product, zero_delta
 from darknet_py.layers.maxpool import MaxpoolLayer
 
@@ -39,9 +39,9 @@ def resize_unpool_layer(l: UnpoolLayer, setup: Setup) -> None:
     if setup.input != setup.shape(l.pool):
         raise ShapeError(f"needs the {setup.shape(l.pool)} of layer {l.pool}, not {setup.input}")
     resize_output(l, setup, setup.shape(l.sources[1]))
-    l.indexes = setup.dev.mirror(l.in_shape, np.int32)
-    l.small = setup.dev.mirror(l.in_shape)
-    l.winners = setup.dev.mirror(l.out_shape if setup.train else NOTHING)
+    l.indexes = pass_buffer(setup, l.in_shape, dtype=np.int32)
+    l.small = pass_buffer(setup, l.in_shape)
+    l.winners = pass_buffer(setup, l.out_shape, used=setup.train)
 
 
 def _scatter(l: UnpoolLayer, s: State[A], x: A, y: A) -> None:
