@@ -129,7 +129,7 @@ VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
     ),
     "new": (new.new, f"template --data --out:cfg --size {SCHEDULE} --freeze"),
     "convert": (convert.convert, f"source start:own --out:path --size {CAFFE}"),
-    "valid": (valid.valid, f"cfg weights --data --names {CAFFE} {RUNNING}"),
+    "valid": (valid.valid, f"cfg weights --data --out --names {CAFFE} {RUNNING}"),
     "summary": (summary.summary, "cfg --train --batch --size --json"),
     "bench": (bench.bench, f"cfg --train --batch {RUNNING}"),
     "tune": (tune.tune, "cfg --train --batch --size --gpu --device --json"),

@@ -30,7 +30,7 @@ def _print_mean_ap(result: MeanAP) -> None:
 def valid(args: Namespace) -> None:
     """Score weights on a data set."""
     net = open_network(args)
-    result, names = evaluate(net, args.data)
+    result, names = evaluate(net, args.data, args.out)
     if args.json:
         print_json({key: value for key, value in result._asdict().items() if key not in TABLE_ONLY})
     elif isinstance(result, Accuracy):

@@ -78,8 +78,11 @@ def write_jpeg(path: Path, image: Image.Image) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="replace"))
+
+
+def write_bytes(path: Path, data: bytes) -> None:
     refuse_foreign(path)
-    data = text.encode(errors="replace")
     with replacing(path) as file, replacing(_checksum_file(path)) as checksum:
         file.write(data)
         checksum.write(hashlib.sha256(data).hexdigest().encode())

@@ -61,7 +61,7 @@ def hold_out_by_position(split: Split) -> Host:
     return held
 
 
-def file_size(file: str) -> int:
+def _file_size(file: str) -> int:
     try:
         return os.path.getsize(file)
     except OSError:
@@ -85,8 +85,8 @@ def _among(files: list[str], others: list[str]) -> Host:
             found[i] = True
             continue
         if name not in sizes:
-            sizes[name] = set(map(file_size, by_name[name]))
-        if file_size(file) in sizes[name]:
+            sizes[name] = set(map(_file_size, by_name[name]))
+        if _file_size(file) in sizes[name]:
             if name not in contents:
                 contents[name] = set(map(_digest, by_name[name]))
             found[i] = _digest(file) in contents[name]
@@ -126,11 +126,13 @@ def separate(data: Dataset, train: Split) -> tuple[Split, Split | None]:
 
 
 def image_marks(split: Split | None) -> Host:
-    """A hash for each image, to know it again by: of a file's name and size, or of a record's place and class."""
+    """A hash for each image, to know it again by: of its class, and a file's name and size or a record's place."""
     if split is None:
         return hashes([])
     files = split.files()
-    if files is not None:
-        return hashes([f"{folded(os.path.basename(file))} {file_size(file)}" for file in files])
+    if files is None:
+        keys = [str(row) for row in split.rows.tolist()]
+    else:
+        keys = [f"{folded(os.path.basename(file))} {_file_size(file)}" for file in files]
     classes = [0] * split.size if split.has_boxes else split.labels.tolist()
-    return hashes([f"{row} {number}" for row, number in zip(split.rows.tolist(), classes, strict=True)])
+    return hashes([f"{key} {number}" for key, number in zip(keys, classes, strict=True)])

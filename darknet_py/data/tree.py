@@ -17,7 +17,8 @@ ROLE_WORDS: dict[Role, str] = {
 ROLE_PATTERNS = {role: re.compile(f"({words})(set|data|dataset|images|imgs)?") for role, words in ROLE_WORDS.items()}
 
 RUN_PICTURES = ".png", "_batch.jpg"  # after the name of a run, whose checkpoint is beside them
-REPORT_FILES = {"report.json", "confusion.png"}  # which together mark the folder of `valid --out`
+REPORT = "report.json"  # of `valid --out`, which writes these pictures beside it
+REPORT_PICTURES = re.compile(r"(confusion|pr_curves|f1)\.png|worst(_\d\d)?\.jpg")
 
 
 def _words(name: str) -> list[str]:
@@ -67,9 +68,8 @@ class Folder:
 def _drop_outputs(folder: Folder) -> None:
     """Take out the pictures of runs and reports, which `--data .` would otherwise take for data."""
     names = os.listdir(folder.path)
-    if REPORT_FILES.issubset(names):
-        folder.images.clear()
-        folder.children.clear()
+    if REPORT in names:
+        folder.images = [image for image in folder.images if not REPORT_PICTURES.fullmatch(os.path.basename(image))]
     runs = [name.removesuffix("_last.weights") for name in names if name.endswith("_last.weights")]
     if runs:
         pictures = {run + ending for run in runs for ending in RUN_PICTURES}

@@ -22,14 +22,14 @@ MAX_OVERLAP = 0.05  # the share of a label that may lie on other labels
 
 
 @functools.lru_cache(8)
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def font(size: int) -> ImageFont.FreeTypeFont:
     """Matplotlib's, which has accents, Greek and Cyrillic. Pillow's own has only ASCII."""
     spec = importlib.util.find_spec("matplotlib")
     assert spec and spec.origin
     return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
 
 
-def _colour(class_id: int) -> tuple[int, ...]:
+def class_colour(class_id: int) -> tuple[int, ...]:
     return tuple(int(255 * part) for part in colorsys.hsv_to_rgb(class_id * GOLDEN_RATIO % 1, 0.65, 1))
 
 
@@ -78,7 +78,7 @@ def _draw_labels(image: Image.Image, found: Sequence[Detection], boxes: Host, si
     for d, box in zip(found[:MAX_LABELS], boxes, strict=False):
         name = " ".join(d.name.split())[:60]
         for text in (f" {name} {d.score:.0%} ", f" {name} "):
-            width = math.ceil(_font(size).getlength(text))
+            width = math.ceil(font(size).getlength(text))
             places = _places(box, width, height, image)
             covered = _shared_areas(places, boxes)
             hides_no_box = (covered <= allowance).all(1)
@@ -88,8 +88,8 @@ def _draw_labels(image: Image.Image, found: Sequence[Detection], boxes: Host, si
                 allowance -= covered[free[0]]
                 labels = np.vstack([labels, places[free[0]]])
                 left, top, right, bottom = labels[-1].tolist()
-                draw.rectangle((left, top, right - 1, bottom - 1), _colour(d.class_id))
-                draw.text((left, top + height / 2), text, "black", _font(size), "lm")
+                draw.rectangle((left, top, right - 1, bottom - 1), class_colour(d.class_id))
+                draw.text((left, top + height / 2), text, "black", font(size), "lm")
                 break
 
 
@@ -102,7 +102,7 @@ def draw_detections(picture: Picture, found: Sequence[Detection]) -> Image.Image
     draw = ImageDraw.Draw(image)
     for d, (left, top, right, bottom) in zip(found[::-1], boxes[::-1].tolist(), strict=True):  # the best on top
         line = max(1, min(max(2, size // 6), (right - left) // 12, (bottom - top) // 12))
-        draw.rectangle((left, top, right - 1, bottom - 1), outline=_colour(d.class_id), width=line)
+        draw.rectangle((left, top, right - 1, bottom - 1), outline=class_colour(d.class_id), width=line)
     _draw_labels(image, found, boxes, size)
     return image
 

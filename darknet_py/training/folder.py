@@ -31,6 +31,7 @@ class RunFolder:
         self.names = folder / f"{name}.names"
         self.cfg = folder / f"{name}.cfg"  # only a run that makes its own cfg writes this
         self.chart = folder / f"{name}.png"
+        self.batch_picture = folder / f"{name}_batch.jpg"
         self.log = folder / f"{name}.csv"
         self.outputs = [self.last, self.state, self.best, self.final, self.chart, self.log]  # which every run writes
         self.own = OwnFiles(folder, name)
@@ -66,7 +67,7 @@ class RunFolder:
         if self.own.manifest.exists():
             self.own.load()
         else:  # the run was copied here without its hidden files, or is from version 0.1.0
-            self.own.paths = {*self.outputs, self.names, *self._matching(r"{}_\d+\.weights")}
+            self.own.paths = {*self.outputs, self.names, self.batch_picture, *self._matching(r"{}_\d+\.weights")}
 
     def _recover(self) -> None:
         """Tidy up after a run that was killed, or that ended while its files were open in another program."""
@@ -109,7 +110,7 @@ class RunFolder:
                     file.rename(target)
                     undo.callback(target.rename, file)
                 except PermissionError:
-                    if file not in (self.log, self.chart):
+                    if file not in (self.log, self.chart, self.batch_picture):
                         raise FileInUseError.of(file) from None
                     shutil.copyfile(file, target)  # the user is still looking at it
                     undo.callback(target.unlink)

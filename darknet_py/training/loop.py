@@ -14,6 +14,7 @@ from darknet_py.arrays import ceil_div
 from darknet_py.network import Network
 from darknet_py.network.solver import learning_rate
 from darknet_py.training.batch import own_passes
+from darknet_py.training.batch_picture import picturing
 from darknet_py.training.checkpointer import Checkpointer
 from darknet_py.training.distributed.group import ProcessGroup
 from darknet_py.training.folder import RunFolder
@@ -95,7 +96,8 @@ def run_updates(
     time_left = TimeLeft()
     metrics: dict[str, float] = {}
     stopping = False
-    with deferred_signals() as signals, contextlib.closing(task.passes(net)) as passes:
+    with deferred_signals() as signals, contextlib.closing(task.passes(net)) as samples:
+        passes = picturing(samples, passes_per_update, net, run) if checkpointer else samples
         while net.updates < solver.max_batches and not stopping:
             net.rng = np.random.default_rng([solver.seed, net.updates, 2])
             start = time.perf_counter()  # on Windows, `monotonic` ticks only every 16 ms

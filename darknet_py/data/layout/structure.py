@@ -66,12 +66,12 @@ def image_splits(root: Folder, has_labels: Callable[[Folder], bool]) -> Parts:
 
 def unwrap(folder: Folder) -> Folder:
     """The folder that holds the class folders. Unzipping often leaves it alone inside another."""
-    while len(folder.children) == 1:
-        (child,) = folder.children.values()
-        if child.images or not (len(child.children) > 1 or child.name == folder.name):
-            break
-        folder = child
-    return folder
+    inner = folder
+    while len(inner.children) == 1:
+        (inner,) = inner.children.values()
+        if inner.images:
+            return folder  # its only child is a class
+    return inner
 
 
 def _classes(folder: Folder) -> set[str]:
@@ -126,7 +126,7 @@ def _split_folders(training: list[Folder], held_out: list[Folder]) -> Parts:
 def class_splits(root: Folder) -> Parts:
     """For a classifier. Each part is a folder of class folders."""
     inner = unwrap(root)
-    if not role_of(inner.name) or _holds_splits(inner):
+    if role_of(inner.name) in (None, "train") or _holds_splits(inner):
         root = inner
     folders = list(root.children.values())
     training = [folder for folder in folders if role_of(folder.name) == "train"]

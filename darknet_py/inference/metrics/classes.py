@@ -1,6 +1,7 @@
 """Making a data set's classes agree with a network's. Where both have names, they are matched by name."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -96,3 +97,14 @@ def scored_split(net: Network, data: Dataset) -> tuple[Split, list[str]]:
 
 def name_of(names: list[str], number: int) -> str:
     return names[number] if number < len(names) else str(number)
+
+
+def class_keys(numbers: Iterable[int], names: list[str]) -> dict[int, str]:
+    """A name for each class that no other has."""
+    keys = {}
+    taken = set()
+    for number in numbers:
+        name = name_of(names, number)
+        keys[number] = f"{name} ({number})" if name in taken else name
+        taken.add(name)
+    return keys

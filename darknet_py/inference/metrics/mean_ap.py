@@ -10,13 +10,14 @@ from darknet_py.boxes import corners, iou_table
 from darknet_py.data.dataset import CLASS, CROWD, Split
 from darknet_py.inference.batches import run_split
 from darknet_py.inference.detector import NMS, Found, detector_fit, finder
-from darknet_py.inference.metrics.classes import name_of
+from darknet_py.inference.metrics.classes import class_keys
 from darknet_py.network import Network
 from darknet_py.network.class_names import class_count
 
 LOWEST = 0.005  # score that counts
 COCO_IOUS = tuple(np.linspace(0.5, 0.95, 10))
 COCO_RECALLS = 101
+NO_TRUTH = -1
 
 
 class Matches(NamedTuple):
@@ -29,11 +30,19 @@ class Matches(NamedTuple):
     ignored: Host  # [detection][IoU threshold]: it lies on a crowd or a difficult object, and is neither true nor false
     truths: Host  # how many each class has
 
-    def of_class(self, number: int, level: int = 0) -> tuple[Host, Host]:
-        """The scores of the class's detections that count at one IoU threshold, and whether each is true."""
+    def hits(self, number: int, level: int = 0) -> Host:
+        """Whether each of the class's detections is true, of those that count at one IoU threshold."""
         rows = np.flatnonzero(self.classes == number)
         rows = rows[~self.ignored[rows, level]]
-        return self.scores[rows], self.overlaps[rows, level] > 0
+        return np.asarray(self.overlaps[rows, level] > 0)
+
+
+class ImageMatches(NamedTuple):
+    """Of one image. Each is [detection][IoU threshold]."""
+
+    truths: Host  # the row of the truth that it found, or NO_TRUTH
+    overlaps: Host
+    ignored: Host
 
 
 class MeanAP(NamedTuple):
@@ -57,27 +66,27 @@ def _same_class(table: Host, found: Found, truths: Host) -> Host:
     return np.where(found.classes[:, None] == truths[:, CLASS], table, 0)
 
 
-def _greedy_overlaps(table: Host, ious: Sequence[float], second_choice: bool) -> Host:
-    """[detection][IoU threshold], from the IoUs of [detection][truth]."""
-    overlaps = np.zeros((len(table), len(ious)), np.float32)
+def assign(table: Host, ious: Sequence[float], second_choice: bool) -> Host:
+    """[detection][IoU threshold]: the truth that it takes, or NO_TRUTH. `table` has the IoUs, as [detection][truth].
+
+    Each detection in turn takes the truth that it overlaps most. If that is taken already, COCO's rules give it a
+    second choice, and Darknet's do not.
+    """
+    taken = np.full((len(table), len(ious)), NO_TRUTH)
     is_free = np.ones((len(ious), table.shape[1]), bool)
     levels = np.arange(len(ious))
     for i in np.flatnonzero(table.max(1, initial=0) >= min(ious)):
         choices = np.where(is_free, table[i], 0) if second_choice else np.broadcast_to(table[i], is_free.shape)
         best = choices.argmax(1)
         is_hit = is_free[levels, best] & (table[i, best] >= ious)
-        overlaps[i, is_hit] = table[i, best[is_hit]]
+        taken[i, is_hit] = best[is_hit]
         is_free[levels[is_hit], best[is_hit]] = False
-    return overlaps
+    return taken
 
 
-def match(found: Found, truths: Host, ignored: Host, ious: Sequence[float], second_choice: bool) -> tuple[Host, Host]:
-    """One image's rows of `Matches.overlaps` and `Matches.ignored`.
-
-    Each detection in turn takes the truth of its class that it overlaps most. If that is taken already, COCO's rules
-    give it a second choice, and Darknet's do not. As in VOC, a detection that overlaps a difficult object most is
-    ignored. As in COCO, so is one that found no truth and lies in a crowd.
-    """
+def match(found: Found, truths: Host, ignored: Host, ious: Sequence[float], second_choice: bool) -> ImageMatches:
+    """As in VOC, a detection is ignored if what it overlaps most is a difficult object. As in COCO, so is one that
+    finds no truth and lies in a crowd. Only boxes of its own class count."""
     table = _same_class(iou_table(found.boxes, truths), found, truths)
     crowds = ignored[ignored[:, CROWD] == 1]
     difficult = ignored[ignored[:, CROWD] == 0]
@@ -85,9 +94,12 @@ def match(found: Found, truths: Host, ignored: Host, ious: Sequence[float], seco
     on_difficult = _same_class(iou_table(found.boxes, difficult), found, difficult).max(1, initial=0)
     prefers_difficult = on_difficult > table.max(1, initial=0)
     table[prefers_difficult] = 0
-    overlaps = _greedy_overlaps(table, ious, second_choice)
+    taken = assign(table, ious, second_choice)
+    overlaps = np.zeros(taken.shape, np.float32)
+    rows, levels = np.nonzero(taken != NO_TRUTH)
+    overlaps[rows, levels] = table[rows, taken[rows, levels]]
     excuse = np.maximum(in_crowd, np.where(prefers_difficult, on_difficult, 0))
-    return overlaps, (overlaps == 0) & (excuse[:, None] >= ious)
+    return ImageMatches(taken, overlaps, (taken == NO_TRUTH) & (excuse[:, None] >= ious))
 
 
 def find_in_split(net: Network, split: Split) -> Iterator[tuple[int, Found]]:
@@ -101,8 +113,8 @@ def match_all(
     parts = []
     truths = np.zeros(count, int)
     for i, found in results:
-        overlaps, ignored = match(found, split.labels[i], split.ignored_boxes(i), ious, second_choice)
-        parts.append((found.classes.astype(np.int32), found.scores, overlaps, ignored))
+        matched = match(found, split.labels[i], split.ignored_boxes(i), ious, second_choice)
+        parts.append((found.classes.astype(np.int32), found.scores, matched.overlaps, matched.ignored))
         np.add.at(truths, split.labels[i][:, CLASS].astype(int), 1)
     classes, scores, overlaps, ignored = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(-scores, kind="stable")
@@ -129,17 +141,6 @@ def average_precision(hits: Host, truths: int, points: int) -> float:
     return float(np.append(envelope, 0)[np.searchsorted(recalls, np.linspace(0, 1, points))].mean())
 
 
-def class_keys(numbers: Iterable[int], names: list[str]) -> dict[int, str]:
-    """A name for each class that no other has."""
-    keys = {}
-    taken = set()
-    for number in numbers:
-        name = name_of(names, number)
-        keys[number] = f"{name} ({number})" if name in taken else name
-        taken.add(name)
-    return keys
-
-
 def mean_ap(matches: Matches, names: list[str]) -> MeanAP:
     """From matches at COCO_IOUS."""
     ap50 = {}
@@ -147,7 +148,7 @@ def mean_ap(matches: Matches, names: list[str]) -> MeanAP:
     objects = {}
     for number, key in class_keys(np.flatnonzero(matches.truths).tolist(), names).items():
         objects[key] = int(matches.truths[number])
-        hits = [matches.of_class(number, level)[1] for level in range(len(COCO_IOUS))]
+        hits = [matches.hits(number, level) for level in range(len(COCO_IOUS))]
         by_iou = [average_precision(column, objects[key], COCO_RECALLS) for column in hits]
         ap50[key] = by_iou[0]
         ap50_95[key] = sum(by_iou) / len(by_iou)

@@ -1,6 +1,7 @@
 """Scoring a network in the way that suits its last layer."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +9,16 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.data.dataset import Split
 from darknet_py.data.reader import read_box_dataset, read_bytes, read_dataset, read_pictures, validation_split
+from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike
 from darknet_py.inference.batches import Shown, run_split
 from darknet_py.inference.classifier import classifier_fit
 from darknet_py.inference.metrics.accuracy import Accuracy, measure_accuracy
 from darknet_py.inference.metrics.classes import scored_split
 from darknet_py.inference.metrics.mean_ap import COCO_IOUS, MeanAP, match_split, mean_ap
+from darknet_py.inference.report.classifier import report_classifier
+from darknet_py.inference.report.detector import report_detector
+from darknet_py.inference.report.tables import prepare_folder
 from darknet_py.inference.text import CrossEntropy, check_bytes, measure_cross_entropy
 from darknet_py.network import Network, purpose
 
@@ -41,15 +46,29 @@ def detector_split(net: Network, data: PathLike | None) -> Split:
     return split
 
 
-def evaluate(net: Network, data: PathLike | None) -> tuple[Scores, list[str]]:
+def _report_folder(net: Network, out: PathLike | None) -> Path | None:
+    if out is None:
+        return None
+    if purpose(net) not in ("classifier", "detector"):
+        raise DarknetError(f"a report is for a classifier or a detector, and {net.section.path} is neither")
+    prepare_folder(Path(out))
+    return Path(out)
+
+
+def evaluate(net: Network, data: PathLike | None, out: PathLike | None = None) -> tuple[Scores, list[str]]:
     """The scores, and the names of the classes: the network's, or if it has none the data set's."""
+    folder = _report_folder(net, out)
     with net.lock:
         match purpose(net):
             case "classifier":
                 split, names = scored_split(net, read_dataset(data, training=False))
+                if folder:
+                    return report_classifier(net, split, names, folder), names
                 return measure_accuracy(net, split), names
             case "detector":
                 split, names = scored_split(net, read_box_dataset(data, training=False))
+                if folder:
+                    return report_detector(net, split, names, folder), names
                 return mean_ap(match_split(net, split, COCO_IOUS), names), names
             case "autoencoder":
                 return measure_mse(net, validation_split(read_pictures(data, training=False))), []
@@ -59,7 +78,7 @@ def evaluate(net: Network, data: PathLike | None) -> tuple[Scores, list[str]]:
                 return measure_cross_entropy(net, text), []
 
 
-def validate(net: Network, data: PathLike | None = None) -> Scores:
-    """Score the network on the validation images of a data set, or on a text."""
-    scores, _ = evaluate(net, data)
+def validate(net: Network, data: PathLike | None = None, *, out: PathLike | None = None) -> Scores:
+    """Score the network on the validation images of a data set, or on a text. `out` is a folder for a report."""
+    scores, _ = evaluate(net, data, out)
     return scores

@@ -1,0 +1,1 @@
+"""What `valid --out` writes, to show where and why a model is wrong."""
