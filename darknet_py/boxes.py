@@ -50,6 +50,7 @@ class YoloLoss(NamedTuple):
     uc_normalizer: float
     max_delta: float
     label_smooth_eps: float
+    focal_loss: int
 
 
 class RegionLoss(NamedTuple):
@@ -63,6 +64,7 @@ class RegionLoss(NamedTuple):
     rescore: int
     bias_match: int
     sqrt: int
+    focal_loss: int
 
 
 def corners(boxes: Host) -> tuple[Host, Host]:

@@ -63,6 +63,14 @@ class Section:
             subject = f"{key}={self.options[key][0]}"
         return DarknetError(f"{self.where(key)}: {subject} {problem}")
 
+    def changed(self, name: str, **values: object) -> "Section":
+        """A copy with this heading and these values. What is asked of it counts as asked of the original."""
+        options = dict(self.options)
+        for key, value in values.items():
+            _, line = self.options.get(key, ("", self.line))
+            options[key] = str(value), line
+        return Section(name, self.path, self.line, options, self.asked)
+
     def raw(self, key: str) -> str:
         self.asked.add(key)
         return self.options.get(key, ("", 0))[0]

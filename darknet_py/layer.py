@@ -116,7 +116,7 @@ class Delta(NamedTuple, Generic[A]):
 
 @dataclass
 class PassContext:
-    """What the layers of one pass have in common. All but `rng` and `lengths` are on the device."""
+    """What the layers of one pass have in common. All but `rng`, `progress` and `lengths` are on the device."""
 
     rng: np.random.Generator  # only for a layer that `varies`
     rolling_rate: Any = None  # one float: the share of this pass in batch norm's rolling statistics
@@ -124,6 +124,7 @@ class PassContext:
     seen: Any = None  # one float: the rows trained on, with these
     truth: Any = None  # for [softmax] and [cost]: [rows][values]
     boxes: Any = None  # for detection heads: [n][boxes][x, y, w, h, class], ended by a width of 0
+    progress: float = 1.0  # the share of max_batches that is done. Only for a layer that `varies`
     own_loss: bool = False  # the caller supplies the outputs' deltas, so losses are idle and gradients exact
     lengths: Host | None = None  # of the sequences, if some are padded
     row_mask: Any = None  # then 1 for each row that is a step of its sequence, and 0 for padding

@@ -12,9 +12,11 @@ from darknet_py.layers.convolutional import CONVOLUTIONAL
 from darknet_py.layers.cost import COST
 from darknet_py.layers.crop import CROP
 from darknet_py.layers.deconvolutional import DECONVOLUTIONAL
+from darknet_py.layers.depthwise import DEPTHWISE
 from darknet_py.layers.detection import DETECTION
 from darknet_py.layers.dropout import DROPOUT
 from darknet_py.layers.gated import GRU, LSTM
+from darknet_py.layers.implicit import CONTROL_CHANNELS, IMPLICIT, SHIFT_CHANNELS
 from darknet_py.layers.layernorm import LAYERNORM
 from darknet_py.layers.local import LOCAL
 from darknet_py.layers.local_avgpool import LOCAL_AVGPOOL
@@ -28,6 +30,7 @@ from darknet_py.layers.route import ROUTE
 from darknet_py.layers.sequence import ROWS, TIMEPOOL
 from darknet_py.layers.shortcut import SHORTCUT
 from darknet_py.layers.softmax import SOFTMAX
+from darknet_py.layers.squeeze_excitation import SQUEEZE_EXCITATION
 from darknet_py.layers.upsample import REORG3D, UPSAMPLE
 from darknet_py.layers.yolo import GAUSSIAN_YOLO, YOLO
 
@@ -35,6 +38,7 @@ _ALL: list[LayerType[Any]] = [
     ACTIVATION, AVGPOOL, BATCHNORM, CONNECTED, CONVOLUTIONAL, COST, CRNN, CROP, DECONVOLUTIONAL, DETECTION, DROPOUT,
     GAUSSIAN_YOLO, GRU, LAYERNORM, LOCAL, LOCAL_AVGPOOL, LRN, LSTM, MAXPOOL, MVN, REGION, REORG, REORG3D, RNN, ROUTE,
     ROWS, SAM, SCALE_CHANNELS, SHORTCUT, SOFTMAX, TIMEPOOL, UPSAMPLE, YOLO,
+    CONTROL_CHANNELS, DEPTHWISE, IMPLICIT, SHIFT_CHANNELS, SQUEEZE_EXCITATION,  # from Darknet's ports
 ]  # fmt: skip
 LAYER_TYPES = {name.lower(): kind for kind in _ALL + CAFFE_LAYERS for name in kind.names}
 # Sections that some fork of Darknet has.

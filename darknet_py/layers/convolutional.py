@@ -90,10 +90,9 @@ def window_slack(win: Window, exact: bool) -> tuple[int, int]:
     return down, across
 
 
-def make_convolutional_layer(section: Section, setup: Setup) -> ConvolutionalLayer:
-    section.refuse("xnor", "binary", "bin_output", "antialiasing", "cbn", "coordconv", "assisted_excitation")
+def read_convolution(l: ConvolutionalLayer, section: Section, setup: Setup) -> None:
+    section.refuse("cbn", "coordconv", "assisted_excitation")
     section.refuse("sway", "rotate", "stretch", "stretch_sway", "grad_centr", "reverse", "clip")
-    l = ConvolutionalLayer(CONVOLUTIONAL, section, setup)
     l.filters, l.groups = read_filters(section, setup)
     l.window, l.exact = read_window(section)
     shape = l.window.size, l.window.size + l.window.extra_width, setup.input.c // l.groups, l.filters
@@ -110,6 +109,12 @@ def make_convolutional_layer(section: Section, setup: Setup) -> ConvolutionalLay
             add_batchnorm(l, setup, l.filters)
         add_weights(l, setup, shape, section.flag("flipped"))
     make_bias_activation(l, setup, l.filters, section.choice("activation", "logistic", ACTIVATIONS))
+
+
+def make_convolutional_layer(section: Section, setup: Setup) -> ConvolutionalLayer:
+    section.refuse("xnor", "binary", "antialiasing")  # for a [convolutional], `variant` has chosen another type
+    l = ConvolutionalLayer(CONVOLUTIONAL, section, setup)
+    read_convolution(l, section, setup)
     resize_convolutional_layer(l, setup)
     return l
 

@@ -10,9 +10,7 @@ class DropoutLayer(Layer):
 
 
 def make_dropout_layer(section: Section, setup: Setup) -> DropoutLayer:
-    if setup.train:
-        section.refuse("dropblock")
-    section.among("dropblock", "dropblock_size_rel", "dropblock_size_abs")
+    section.among("dropblock_size_rel", "dropblock_size_abs")  # of no effect without dropblock=1
     l = DropoutLayer(DROPOUT, section, setup)
     l.probability = section.number("probability", 0.5, 0, 0.999)
     resize_like_input(l, setup)

@@ -45,8 +45,8 @@ def read_head(l: HeadLayer, section: Section, setup: Setup, classes: int) -> Non
     if section.integer("coords", 4) != 4:
         raise section.error("coords", "is not supported: a box has 4")
     if setup.train:
-        section.refuse("focal_loss", "map", "classfix")
-    section.among("focal_loss", "map", "classfix", "max", "absolute", "show_details")  # `max`: any number will do
+        section.refuse("map", "classfix")
+    section.among("map", "classfix", "max", "absolute", "show_details")  # `max`: any number will do
     l.classes = section.integer("classes", classes, 1, 1 << 20)
     l.jitter, l.resize = section.number("jitter", 0.2, 0, 0.49), section.number("resize", 1, 0.1, 10)
     l.random = section.number("random", 0, 0, 10)

@@ -21,9 +21,13 @@ class MaxpoolLayer(PoolLayer):
     indexes_gpu: Tensor | None
 
 
+def read_pool_size(section: Section) -> int:
+    return section.integer("size", section.integer("stride", 1, 1, MAX_WINDOW), 1, MAX_WINDOW)
+
+
 def read_pool(l: PoolLayer, section: Section) -> None:
     section.refuse("maxpool_depth", "antialiasing", "maxpool_zero_nonmax")
-    size = section.integer("size", section.integer("stride", 1, 1, MAX_WINDOW), 1, MAX_WINDOW)
+    size = read_pool_size(section)
     l.padding = section.integer("padding", size - 1, 0, 2 * (size - 1))  # more would leave a window empty
     l.window = Window(size, *read_strides(section), l.padding // 2)
     l.ceil = section.flag("ceil")

@@ -39,7 +39,9 @@ def read_region_loss(section: Section) -> RegionLoss:
         section.number(f"{key}_scale", 1, 0) for key in ("coord", "object", "noobject", "class")
     )
     rescore, bias_match, sqrt = map(section.flag, ("rescore", "bias_match", "sqrt"))
-    return RegionLoss(coord, obj, noobj, classes, section.number("thresh", 0.5), rescore, bias_match, sqrt)
+    focal_loss = section.name == "region" and section.flag("focal_loss") and not section.raw("tree")  # as in Darknet
+    thresh = section.number("thresh", 0.5)
+    return RegionLoss(coord, obj, noobj, classes, thresh, rescore, bias_match, sqrt, focal_loss)
 
 
 def make_region_layer(section: Section, setup: Setup) -> RegionLayer:

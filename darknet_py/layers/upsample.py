@@ -12,6 +12,7 @@ MAX_STRIDE = 64
 class SquaresLayer(Layer):
     stride: int
     scale = 1.0
+    columns_first = False  # [reorg3d] takes a square's pixels column by column
     moves: list[tuple[View, View, Shape]]  # for each pixel of the square: from the input, to the output, the block
 
 
@@ -41,6 +42,7 @@ def make_reorg3d_layer(section: Section, setup: Setup) -> SquaresLayer:
     section.refuse("reverse")
     l = SquaresLayer(REORG3D, section, setup)
     l.stride = section.integer("stride", 1, 1, MAX_STRIDE)
+    l.columns_first = section.flag("columns_first")
     resize_reorg3d_layer(l, setup)
     return l
 
@@ -54,7 +56,11 @@ def folded(shape: Shape, stride: int) -> Shape:
 def resize_reorg3d_layer(l: SquaresLayer, setup: Setup) -> None:
     resize_output(l, setup, folded(setup.input, l.stride))
     cells = window_cells(l.in_shape, l.out_shape, Window(l.stride, l.stride, l.stride, 0), l.out_shape.c)
-    l.moves = [(big, small._replace(start=i * block.c), block) for i, big, small, block in cells]
+    l.moves = []
+    for i, big, small, block in cells:
+        y, x = divmod(i, l.stride)
+        place = x * l.stride + y if l.columns_first else i
+        l.moves.append((big, small._replace(start=place * block.c), block))
 
 
 def forward_squares_layer(l: SquaresLayer, s: State[A]) -> None:

@@ -49,6 +49,7 @@ def _read_loss(l: YoloLayer, section: Section, setup: Setup) -> None:
         cls_normalizer=section.number("cls_normalizer", 1, 0) ** bool(len(counters)),  # Darknet's needs the counters
         uc_normalizer=section.number("uc_normalizer", 1, 0),
         max_delta=section.number("max_delta", 1e38, 0),
+        focal_loss=l.step == 1 and section.flag("focal_loss"),
         label_smooth_eps=section.number("label_smooth_eps", 0, 0, 1),
     )
     weights = np.minimum(counters.max() / counters, l.loss.max_delta) if len(counters) else np.ones(l.classes)

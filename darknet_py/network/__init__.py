@@ -13,7 +13,7 @@ from darknet_py.data.settings import Augmentation, Preprocessing
 from darknet_py.device.backend import Backend
 from darknet_py.device.tensor import Memory, Tensor
 from darknet_py.errors import DarknetError
-from darknet_py.layer import Layer
+from darknet_py.layer import Layer, Param
 from darknet_py.layers.convolutional import ConvolutionalLayer
 from darknet_py.layers.cost import COST
 from darknet_py.layers.head import HeadLayer
@@ -63,6 +63,7 @@ class Network:
     heads: list[HeadLayer] = field(default_factory=list)
     stateful: list[RecurrentLayer] = field(default_factory=list)  # those that carry a state from pass to pass
     names: list[str] = field(default_factory=list)  # of the classes, where known
+    averages: dict[Param, Tensor] = field(default_factory=dict)  # of the weights, with ema_alpha
 
     input: Tensor = field(init=False)
     input_gpu: Tensor | None = field(init=False)

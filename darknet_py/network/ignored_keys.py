@@ -13,7 +13,7 @@ HARMLESS = {
 }  # fmt: skip
 # They change how C Darknet trains, and nothing in inference.
 TRAINING_ONLY = (
-    "ema_alpha", "gaussian_noise", "adversarial_lr", "attention", "mosaic_bound", "resize_step",
+    "gaussian_noise", "adversarial_lr", "attention", "mosaic_bound", "resize_step",
     "track", "augment_speed", "sequential_subdivisions", "seq_scales",
     "contrastive", "contrastive_jit_flip", "contrastive_color", "unsupervised",
     "weights_reject_freq", "equidistant_point", "badlabels_rejection_percentage", "num_sigmas_reject_badlabels",

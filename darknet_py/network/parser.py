@@ -15,11 +15,13 @@ from darknet_py.layer import Param
 from darknet_py.layers import LAYER_TYPES, UNSUPPORTED
 from darknet_py.layers.head import HeadLayer
 from darknet_py.layers.recurrent import RecurrentLayer
+from darknet_py.layers.variants import variant
 from darknet_py.network import Network
 from darknet_py.network.budget import check_memory
 from darknet_py.network.class_names import load_names
 from darknet_py.network.fresh import note_fresh_weights
 from darknet_py.network.ignored_keys import report_keys
+from darknet_py.network.ports import translate_ports
 from darknet_py.network.resize import locate, nearest_sizes, resize_input, resize_outline, setup_for
 from darknet_py.network.solver import read_solver
 from darknet_py.network.weights import load_weights
@@ -42,8 +44,9 @@ def _make_layers(net: Network, sections: list[Section], shape: Shape) -> None:
             raise section.error("", "is not supported")
         if section.name not in LAYER_TYPES:
             raise section.error("", f"is not a known section{suggest(section.name, LAYER_TYPES)}")
+        kind = variant(LAYER_TYPES[section.name], section)
         try:
-            net.layers.append(LAYER_TYPES[section.name].make(section, setup_for(net, net.memory, shape, net.layers)))
+            net.layers.append(kind.make(section, setup_for(net, net.memory, shape, net.layers)))
         except ShapeError as error:
             raise locate(error, section, index) from None
     net.heads = [l for l in net.layers if isinstance(l, HeadLayer)]
@@ -57,6 +60,7 @@ def outline_network(
     options, *layers = sections
     if len(layers) > MAX_LAYERS:
         raise DarknetError(f"{options.path} has {len(layers)} layers, and the limit is {MAX_LAYERS}")
+    layers = translate_ports(options, layers)
     solver = read_solver(options)
     time_steps = options.integer("time_steps", 1, 1, MAX_STEPS)
     shape = _input_shape(options)._replace(n=(solver.rows if train else 1) * time_steps)

@@ -93,6 +93,7 @@ def _context(net: Network, mode: Mode) -> PassContext:
         seen=inputs.seen,
         truth=inputs.truth if measures and not net.heads else None,
         boxes=inputs.boxes if measures and net.heads else None,
+        progress=net.updates / net.solver.max_batches if net.solver.max_batches else 1.0,
         own_loss=mode.own_loss,
         lengths=inputs.lengths if mode.padded else None,
         row_mask=inputs.row_mask if mode.padded else None,

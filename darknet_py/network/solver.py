@@ -34,6 +34,7 @@ class Solver:
     learning_rate_min: float
     sgdr_cycle: int
     sgdr_mult: int
+    ema_alpha: float  # the share that the weights' moving average keeps at each update, or 0 for none
     seed: int
     snapshot: int  # updates between numbered weights files, or 0
     test_interval: int  # updates between validations, or 0 to choose
@@ -79,6 +80,7 @@ def read_solver(net: Section) -> Solver:
         learning_rate_min=net.number("learning_rate_min", 1e-5, minimum=0),
         sgdr_cycle=net.integer("sgdr_cycle", 0, minimum=1),
         sgdr_mult=net.integer("sgdr_mult", 2, minimum=1),
+        ema_alpha=net.number("ema_alpha", 0, 0, 1),
         seed=net.integer("random_seed", 0),
         snapshot=net.integer("snapshot", 0),
         test_interval=net.integer("test_interval", 0),

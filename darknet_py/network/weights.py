@@ -15,6 +15,7 @@ from darknet_py.files import PathLike, replacing, reporting
 from darknet_py.layer import Layer, Param, Piece
 from darknet_py.layers.convolutional import ConvolutionalLayer
 from darknet_py.network import Network, class_layers
+from darknet_py.network.layer_weights import MATRIX_LAYERS
 from darknet_py.network.weights_fit import COLOURS, WeightsFit, explain_length, is_exact, misfit
 from darknet_py.scalars import plain_numbers
 
@@ -135,7 +136,7 @@ def _mend_variance(path: Path, l: Layer, variance: Host) -> None:
 
 def _read_layer(file: BinaryIO, path: Path, l: Layer, header: Header, from_colour: bool) -> list[Param]:
     pieces = [(p, part) for p, part in _pieces(l, header.alexeyab) if p.loads]
-    transposed = header.transposed and l.type.names[0] not in ("convolutional", "crnn", "local")
+    transposed = header.transposed and l.type in MATRIX_LAYERS
     for p, part in pieces:
         if from_colour and isinstance(l, ConvolutionalLayer) and p.values is l.weights:
             _read_colour_weights(file, path, l, p)

@@ -26,6 +26,7 @@ from darknet_py.network.weights import write_weights
 from darknet_py.training.folder import RunFolder
 from darknet_py.training.own_files import newest, staged
 from darknet_py.training.tasks.task import DataMarks
+from darknet_py.training.weight_average import named_averages
 
 VERSION = 2
 MAX_FACTS = 16 << 20  # bytes
@@ -119,6 +120,7 @@ def save_checkpoint(net: Network, run: RunFolder, origin: Origin, average: float
         arrays: dict[str, Any] = {"train_marks": origin.marks.train, "valid_marks": origin.marks.valid}
         if net.adam_updates:
             arrays |= {name: tensor.read() for name, tensor in optimizer_arrays(net)}
+        arrays |= {name: tensor.read() for name, tensor in named_averages(net)}
         text = json.dumps(facts._asdict() | {"options": origin.options._asdict()}, default=int)
         with run.own.staging(run.state) as file:
             np.savez(file, facts=np.frombuffer(text.encode(), np.uint8), **arrays)
@@ -205,6 +207,9 @@ def load_state(net: Network, run: RunFolder) -> Facts | None:
                     array[...] = _read_array(archive, name, "<f4", array.nbytes).reshape(array.shape)
                 if net.solver.method == Method.SGD and facts.ranks != net.ranks.count:
                     array *= facts.ranks / net.ranks.count  # each rank has a share of the momentum
+            for name, array in named_averages(net):
+                if f"{name}.npy" in archive.NameToInfo:
+                    array[...] = _read_array(archive, name, "<f4", array.nbytes).reshape(array.shape)
     except DAMAGE as error:
         raise _damaged(run.state, error) from None
     return facts

@@ -21,6 +21,7 @@ from darknet_py.plan.operations import EAGER
 from darknet_py.training.distributed.all_reduce import AllReduce
 from darknet_py.training.tasks.task import Sample
 from darknet_py.training.truth import check_truth
+from darknet_py.training.weight_average import average_weights
 
 
 def require_training(net: Network) -> None:
@@ -139,6 +140,7 @@ def _train_passes(
         transaction.commit(plan, BACKWARD, UPDATE)
     else:
         transaction.commit(plan, UPDATE)
+    average_weights(net)
     return loss, rows
 
 

@@ -120,7 +120,7 @@ def test_bad_truths_never_reach_a_kernel(box, write):
         ("[conv] filters=13 [yolo] classes=5 num=3", r"net.cfg:7: filters=13 .* Set filters=30"),
         ("[conv] filters=7 [yolo] classes=2 mask=1 anchors=1,1", "past the 1"),
         ("[conv] filters=14 [yolo] classes=2 num=2 anchors=1,1", "needs 4"),
-        ("[conv] filters=7 [yolo] classes=2 focal_loss=1", "not supported"),
+        ("[conv] filters=7 [yolo] classes=2 classfix=1", "not supported"),
         ("[conv] filters=7 [yolo] classes=2 truth_thresh=.9", "not supported"),
     ],
 )

@@ -21,7 +21,7 @@ NET = "[net] width=8 height=8 channels=3"  # four lines
         (f"{NET} [conv] filters=0", 6, "must be at least 1"),
         (f"{NET} [conv] filters=99999999999", 6, "must be at most"),
         (f"{NET} [conv] activation=laeky", 6, "did you mean leaky?"),
-        (f"{NET} [conv] xnor=1", 6, "xnor=1 is not supported"),
+        (f"{NET} [conv] coordconv=1", 6, "coordconv=1 is not supported"),
         (f"{NET} [conv] filters=4 groups=2", 7, "must divide"),
         (f"{NET} [conv] size=9", 5, "has no output left from an input of 8x8x3. The nearest that works is width 9"),
         (f"{NET} [conv] [route] layers=1", 7, "must name earlier layers"),

@@ -13,7 +13,7 @@ from tests.support.checks import SHARED
 STOCK, PRETRAINED = SHARED / "stock-cfg", SHARED / "real/pretrained"
 pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="no reference files")
 SHAPES = json.loads((STOCK / "shapes.json").read_text()) if SHARED.is_dir() else {}
-REFUSED = {"xnor": "xnor", "xyolo": "xnor", "contrastive": "[contrastive]", "9000": "9k.tree"}
+REFUSED = {"contrastive": "[contrastive]", "9000": "9k.tree"}
 
 
 @pytest.mark.parametrize("name", SHAPES)

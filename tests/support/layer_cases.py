@@ -73,6 +73,18 @@ LAYERS = {
     "slice": f"{CONV} filters=9 [route] layers=1 first_channel=2 channels=5 {CONV} filters=3 [route] layers=2,3,1",
     "crop_like": f"{CONV} filters=2 size=3 [route] layers=0 [crop] like=1 top=2 left=1 noadjust=1",
     "reshape": "[reorg] shape=3,-1,0 [avgpool]",
+    "xnor": f"{CONV} filters=6 [shortcut] from=0 {CONV} filters=5 size=3 pad=1 xnor=1 batch_normalize=1",
+    "binary_branch": f"{CONV} filters=4 size=3 pad=1 binary=1 [route] layers=0,1",
+    "conv_antialiased": f"{CONV} filters=5 size=3 pad=1 stride=2 antialiasing=1 batch_normalize=1",
+    "maxpool_antialiased": "[maxpool] stride=2 antialiasing=2",
+    "maxpool_two_strides": "[maxpool] size=2 stride=2,1 padding=0",
+    "dropblock": "[dropout] dropblock=1 probability=0",
+    "depthwise": "[depthwise] filters=12 size=3 pad=1 activation=leaky",
+    "route_lhalf": f"{CONV} filters=4 [route_lhalf] layers=0,1",
+    "reorg3d_columns": "[reorg3d] stride=2 columns_first=1",
+    "se": "[se] reduction=2 [route] layers=0,1",
+    "implicit": "[implicit_add] filters=6 [implicit_mul] filters=6 [route] layers=0 [shift_channels] from=1 "
+    "[control_channels] from=2 activation=tanh [shift_channels] from=1",
     **{
         f"permute_{order}": f"[permute] order=0,{order} [permute] order=0,1,2,3 [shortcut] from=1"
         for order in ("1,3,2", "2,1,3", "2,3,1", "3,1,2", "3,2,1")

@@ -148,7 +148,20 @@ class Model(CaffeLayers):
             mean, variance = x.mean((0, 2, 3), keepdims=True), x.var((0, 2, 3), keepdims=True)
         return scales * (x - mean) / np.sqrt(variance + 1e-5)
 
+    def straight_through(self, s, key, value, surrogate):
+        """In training: the value of the first pass, with the slope of the surrogate."""
+        return surrogate + s.setdefault(key, value - surrogate) if self.train else value
+
+    def antialiased(self, layer, s, x):
+        size = 3 if s("antialiasing") == 1 else 2
+        x = layer(Section(s, antialiasing=0, stride=1, stride_x=1, stride_y=1), x)
+        blur = np.array([[1, 2, 1], [2, 4, 2], [1, 2, 1]]) / 16 if size == 3 else np.full((2, 2), 1 / 4)
+        strides = s("stride_y", s("stride", 1)), s("stride_x", s("stride", 1))
+        return convolve(x, np.tile(blur, (x.shape[1], 1, 1, 1)), strides, size - 2, groups=x.shape[1])
+
     def convolutional(self, s, x, name=""):
+        if s("antialiasing", 0):
+            return self.antialiased(self.convolutional, s, x)
         filters, size, groups, stride = s("filters", 1), s("size", 1), s("groups", 1), s("stride", 1)
         biases = self.array(name + "biases", filters)[:, None, None]
         statistics = s("batch_normalize", 0) and self.statistics(filters, name)
@@ -163,6 +176,10 @@ class Model(CaffeLayers):
             x = convolve_exactly(x, w, strides, pads, dilation, groups)
         else:
             w = self.array(name + "weights", filters, x.shape[1] // groups, size, size)
+            if s("xnor", 0):
+                x = self.straight_through(s, "signs", np.where(x > 0, 1, -1), x.clip(-1, 1))
+            if s("xnor", 0) or s("binary", 0):
+                w = self.straight_through(s, "w", np.where(w > 0, 1, -1) * abs(w).mean((1, 2, 3), keepdims=True), w)
             x = convolve(x, w, strides, padding, dilation, groups)
         return ACTIVATIONS[s("activation", "logistic")]((self.normalize(x, *statistics) if statistics else x) + biases)
 
@@ -215,6 +232,11 @@ class Model(CaffeLayers):
         return list(cells(x, size, stride, padding // 2, out, fill=fill).values())
 
     def maxpool(self, s, x):
+        if s("antialiasing", 0):
+            return self.antialiased(self.maxpool, Section(s, size=s("size", s("stride", 1))), x)
+        if "," in s("stride", ""):
+            down, across = s["stride"].split(",")
+            s = Section(s, stride=down, stride_y=down, stride_x=across)
         return np.max(self.windows(s, x, -np.inf), 0)
 
     def avgpool(self, s, x):
@@ -282,7 +304,30 @@ class Model(CaffeLayers):
 
     def reorg3d(self, s, x):
         k = s("stride")
-        return np.concatenate([x[:, :, i::k, j::k] for i, j in np.ndindex(k, k)], 1)
+        corners = [corner[::-1] if s("columns_first", 0) else corner for corner in np.ndindex(k, k)]
+        return np.concatenate([x[:, :, i::k, j::k] for i, j in corners], 1)
+
+    def depthwise(self, s, x):
+        return self.convolutional(Section(s, groups=x.shape[1]), x)
+
+    def route_lhalf(self, s, x):
+        return np.concatenate([y[:, : y.shape[1] // 2] for y in self.sources(s["layers"])], 1)
+
+    def se(self, s, x):
+        channels, hidden = x.shape[1], x.shape[1] // s("reduction", 4)
+        z = np.maximum(x.mean((2, 3)) @ self.array("squeeze_weights", hidden, channels).T, 0)
+        return x * np.clip(z @ self.array("excite_weights", channels, hidden).T + 3, 0, 6)[:, :, None, None] / 6
+
+    def implicit_add(self, s, x):
+        return np.tile(self.array("implicit", s("filters"))[:, None, None], (len(x), 1, 1, 1))
+
+    implicit_mul = implicit_add
+
+    def shift_channels(self, s, x):
+        return self.activation(s, x + self.sources(s["from"])[0])
+
+    def control_channels(self, s, x):
+        return self.activation(s, x * self.sources(s["from"])[0])
 
     def sam(self, s, x):
         return self.activation(s, x * self.sources(s["from"])[0])

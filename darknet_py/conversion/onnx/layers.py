@@ -73,9 +73,11 @@ def _geometry(l: Any) -> dict[str, Any]:
     return {"strides": win[1:3], "pads": near + far, "dilations": [win.dilation] * 2, "group": groups}
 
 
-def convolutional(g: Graph, l: Any, x: str) -> str:
+def convolutional(g: Graph, l: Any, x: str, weights: Host | None = None) -> str:
+    """`weights` take the place of the layer's."""
+    weights = l.weights.read() if weights is None else weights
     gain, bias = _folded(l)
-    y = g.Conv(x, (l.weights * gain).transpose(3, 2, 0, 1), bias, **_geometry(l))
+    y = g.Conv(x, (weights * gain).transpose(3, 2, 0, 1), bias, **_geometry(l))
     return _activate(g, l, g.Slice(y, [0, 0], l.out_shape[1:3], [2, 3]) if l.window.dilation > 1 else y)
 
 
@@ -205,6 +207,31 @@ def reorg(g: Graph, l: Any, x: str) -> str:
     return g.shaped(x, out.c, out.h, out.w)
 
 
+def reorg3d(g: Graph, l: Any, x: str) -> str:
+    if not l.columns_first:
+        return g.SpaceToDepth(x, blocksize=l.stride)
+    mirrored = g.SpaceToDepth(g.Transpose(x, perm=[0, 1, 3, 2]), blocksize=l.stride)
+    return g.Transpose(mirrored, perm=[0, 1, 3, 2])
+
+
+def binary(g: Graph, l: Any, x: str) -> str:
+    weights = l.weights.read()
+    if l.xnor:
+        x = g.Where(g.Greater(x, 0.0), 1.0, -1.0)
+    return convolutional(g, l, x, np.where(weights > 0, 1, -1) * abs(weights).mean((0, 1, 2)))
+
+
+def antialiased(g: Graph, l: Any, x: str) -> str:
+    sharp = EXPORTERS[l.inner.type.names[0]](g, l.inner, x)
+    return g.Conv(sharp, l.blur[0].transpose(3, 2, 0, 1), **_geometry(l))
+
+
+def se(g: Graph, l: Any, x: str) -> str:
+    squeeze, excite = (p.values.transpose(3, 2, 0, 1) for p in l.params)
+    logits = g.Conv(g.Relu(g.Conv(g.GlobalAveragePool(x), squeeze)), excite)
+    return g.Mul(x, ACTIVATIONS["HARD_SIGMOID"](g, logits))
+
+
 def softmaxes(g: Graph, x: str, starts: Host, axis: int) -> str:
     """Of each run of x along an axis."""
     parts = [g.Softmax(g.cut(x, axis, a, b), axis=axis) for a, b in itertools.pairwise(starts.tolist())]
@@ -224,7 +251,11 @@ EXPORTERS: dict[str, Callable[..., str]] = {
     "layernorm": layernorm,
     "maxpool": lambda g, l, x: g.MaxPool(x, **_pooling(l)),
     "avgpool": lambda g, l, x: g.GlobalAveragePool(x),
-    "reorg3d": lambda g, l, x: g.SpaceToDepth(x, blocksize=l.stride),
+    **{f.__name__: f for f in (reorg3d, binary, antialiased, se)},
+    "implicit_add": lambda g, l, x: g.Identity(l.weights.values[None, :, None, None]),
+    "shift_channels": lambda g, l, x, numbers: _activate(g, l, g.Add(x, numbers)),
+    "control_channels": lambda g, l, x, numbers: _activate(g, l, g.Mul(x, numbers)),
+    "dropblock": lambda g, l, x: x,
     "dropout": lambda g, l, x: x,
     "cost": lambda g, l, x: g.shaped(x, l.out_shape.c, 1, 1),
 }

@@ -7,6 +7,7 @@ from darknet_py.boxes import ANCHOR_PULL_IMAGES, TRUTH, Grid, RegionLoss
 from darknet_py.device.cpu.codegen.jit import Floats, Ints, inline
 from darknet_py.device.cpu.ops.blas import clear_floats
 from darknet_py.device.cpu.ops.iou import Box, box_at, count_truths, iou
+from darknet_py.device.cpu.ops.yolo_loss import focal_weight
 from darknet_py.device.cpu.runtime.launch import Kernel, Task
 
 ANCHOR_PULL = 0.01
@@ -61,9 +62,10 @@ def _region_loss(
         _pull(o, d, target, f.coord_scale)
         objectness = iou(_predicted(o, i, j, g, anchor), truth) if f.rescore else 1.0
         d[4] = f.object_scale * (objectness - o[4]) * o[4] * (1 - o[4])
+        scale = f.class_scale * (focal_weight(o[5 + right] + 0.0) if f.focal_loss else 1.0)
         while right >= 0:  # the class against its siblings, and so on up the tree
             for c in range(families[3 * right + 1], families[3 * right + 2]):
-                d[5 + c] = f.class_scale * (int(c == right) - o[5 + c])
+                d[5 + c] = scale * (int(c == right) - o[5 + c])
             right = int(families[3 * right])
     cost[task.part] = _squares(delta, predictions * g.entries)
 

@@ -50,9 +50,20 @@ def _box_delta(
 
 
 @inline
+def focal_weight(p: float) -> float:
+    """Focal loss with alpha 0.5 and gamma 2 has the gradient of cross-entropy times this, for a right class of p."""
+    return 0.5 * (1 - p) * (1 - p - 2 * p * math.log(p + 1e-15))
+
+
+@inline
 def _class_delta(o: Floats, d: Floats, classes: int, right: int, weight: float, f: YoloLoss) -> None:
     """A second truth on the same prediction adds its class, and leaves the first one's."""
     first = d[right] == 0
+    if first and f.focal_loss:
+        focal = focal_weight(o[right] + 0.0)
+        for c in range(classes):
+            d[c] = focal * (int(c == right) - o[c])
+        return
     for c in range(classes if first else 0):
         d[c] = f.label_smooth_eps / 2 - o[c]
     d[right] = (1 - f.label_smooth_eps / 2 - o[right]) * weight * (f.cls_normalizer if first else 1.0)
