@@ -74,6 +74,7 @@ def _empty_draft(source: str, config: dict[str, Any]) -> Draft:
         "deviation": [float(value) for value in settings["std"]],
         "crop_fraction": fraction,
         "interpolation": "bicubic" if settings["interpolation"] == "bicubic" else "bilinear",
+        "stretch": 1 if settings.get("crop_mode") == "squash" else None,
         "min_crop": int(width / fraction),
         "max_crop": int(MAX_ZOOM * width / fraction),
     }
