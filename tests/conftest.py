@@ -54,7 +54,7 @@ def write(tmp_path):
 
     def write(text, name="net.cfg"):
         path = tmp_path / name
-        path.write_text("\n".join(text.split()) + "\n")
+        path.write_text("\n".join(text.split()) + "\n", "utf-8")
         return path
 
     return write

@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.S)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
@@ -43,6 +43,6 @@ def test_the_example_layer_learns(write, gpu, monkeypatch):
 def test_commands_and_links(page):
     for command in re.findall(r"(?:darknet-py|run\.py) ([^&\n]*)", "".join(blocks(page, "sh"))):
         assert callable(parse_arguments(shlex.split(command)).verb)
-    for file, heading in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", page.read_text()):
-        titles = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text(), re.M)
+    for file, heading in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        titles = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text("utf-8"), re.M)
         assert not heading or heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]

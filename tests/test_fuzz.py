@@ -3,13 +3,13 @@
 Each reader has a process of its own. `python tests/test_fuzz.py READER COUNT [SECONDS]` runs one for longer.
 """
 
+import contextlib
 import faulthandler
 import gzip
 import json
 import os
 import random
 import re
-import resource
 import shutil
 import struct
 import subprocess
@@ -21,6 +21,7 @@ from pathlib import Path
 
 import lmdb
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 from safetensors.numpy import save_file
@@ -112,7 +113,7 @@ def lists(rng):
     for name in text_files.IMAGES:
         Image.new("RGB", (4, 4)).save(name, "JPEG")
     for name, text in text_files.FILES.items():
-        Path(name).write_text(text)
+        Path(name).write_text(text, "utf-8")
     damage(rng, *(name for name in text_files.FILES if name.endswith((".data", ".list", ".names", ".txt", ".yaml"))))
     rng.choice([read_dataset, read_box_dataset])(rng.choice(["a.data", text_files.FOLDER]), True)
     dn.new_cfg("detector.cfg", rng.choice(["a.data", text_files.FOLDER]), "new.cfg")
@@ -218,11 +219,11 @@ def main(name, count, seconds="inf"):
     dn.set_threads(1)
     warnings.simplefilter("ignore")
     faulthandler.enable()
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
+    if sys.platform == "linux":  # the others have no such limit
+        psutil.Process().rlimit(psutil.RLIMIT_AS, (MEMORY, MEMORY))
     end, refused, first = time.monotonic() + float(seconds), 0, int(os.environ.get("SEED", 0))
     for seed in range(first, first + int(count)):
-        with tempfile.TemporaryDirectory(f"-seed-{seed}") as folder:
-            os.chdir(folder)
+        with tempfile.TemporaryDirectory(f"-seed-{seed}") as folder, contextlib.chdir(folder):
             faulthandler.dump_traceback_later(SECONDS * (1 if seed > first + 150 else 8), exit=True)  # after compiling
             try:
                 READERS[name](random.Random(seed))

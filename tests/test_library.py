@@ -39,6 +39,7 @@ def python(script, *words, cwd=ROOT, **environment):
     return result.stdout
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
 def test_after_a_fork(gpu):
     child, parent = python(AFTER_A_FORK, gpu).splitlines()
     assert parent == "True" and child.startswith("OpenCL does not survive a fork" if gpu else "True")
@@ -59,7 +60,7 @@ def test_an_install_with_nowhere_to_write(write, tmp_path):
     """Files stand where the caches would go, which stops root too."""
     cfg, package = write("[net] width=4 height=4 channels=3 [avgpool]"), tmp_path / "site/darknet_py"
     shutil.copytree(ROOT / "darknet_py", package, ignore=shutil.ignore_patterns("__pycache__"))
-    for folder in [package, *package.glob("*/")]:
+    for folder in [package, *package.glob("*/**/")]:
         (folder / "__pycache__").touch()
     nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(cfg))
     assert python(CLASSIFY, cfg, cwd=package.parent, PYTHONPATH="", **nowhere) == python(CLASSIFY, cfg)

@@ -1,5 +1,7 @@
 """Every kind of text file, as Windows, editors and labelling tools save it, through the command line."""
 
+import json
+import os
 import unicodedata
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from darknet_py.files import folded
 from tests.support.text_files import FILES, FOLDER, IMAGES
 
 COMMANDS = [
@@ -57,7 +60,11 @@ def results(run, form, folder, monkeypatch):
         Path(name).write_bytes(data.encode() if isinstance(data, str) else data)
     outputs = [run(*words, "--json") for words in COMMANDS]
     assert not any("ignored" in output.err for output in outputs)
-    return [output.out.replace(f"{folder}/", "").replace("./", "") for output in outputs]
+    records = [json.loads(line) for output in outputs for line in output.out.splitlines()]
+    for record in records:
+        if "file" in record:  # where the file system ignores letter case, a path is shown as it was written
+            record["file"] = folded(os.path.relpath(record["file"]))
+    return records
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -95,7 +102,7 @@ def test_a_form_gives_the_result_of_the_clean_files(form, run, tmp_path, monkeyp
 )
 def test_a_slip_gets_its_line_and_likely_meaning(name, old, new, message, run, tmp_path, monkeypatch):
     results(run, lambda name, text: text, tmp_path / "clean", monkeypatch)
-    Path(name).write_text(FILES[name].replace(old, new))
+    Path(name).write_text(FILES[name].replace(old, new), "utf-8")
     assert message in run(*COMMANDS[0], status=2 * ("," in new)).err
 
 
