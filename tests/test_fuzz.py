@@ -29,12 +29,12 @@ from safetensors.numpy import save_file
 import darknet_py as dn
 from darknet_py.cfg import read_cfg
 from darknet_py.data.caffe_proto import new_message
-from darknet_py.data.reader import read_box_dataset, read_dataset
+from darknet_py.data.reader import read_box_dataset, read_dataset, training_splits
 from darknet_py.network.budget import weight_bytes
 from darknet_py.network.parser import outline_network
-from darknet_py.network.resize import tally_activations
+from darknet_py.network.resize import declared_memory
 from darknet_py.training import checkpointer
-from tests.support import caffe_models, layer_cases, text_files, timm_models
+from tests.support import caffe_models, datasets, layer_cases, text_files, timm_models
 from tests.support.checks import ROOT
 from tests.support.golden import CASES, GOLDEN
 
@@ -77,7 +77,7 @@ def exercise(cfg, weights, rng):
     train = rng.random() < 0.6
     net = outline_network(read_cfg(cfg), train)
     work = sum(l.multiplies + l.out_shape.flat.c * getattr(l, "window", [1])[0] ** 2 for l in net.layers) * net.shape.n
-    if tally_activations(net, net.shape).bytes + weight_bytes(net) > 50e6 or work > 1e9 or net.time_steps > 300:
+    if declared_memory(net, net.shape).declared_bytes + weight_bytes(net) > 50e6 or work > 1e9 or net.time_steps > 300:
         return
     net = dn.load_network(cfg, weights, train=train)
     x, (_, h, w, c) = np.ones((2 * net.time_steps, net.shape.c, *net.shape[1:3])), net.shape
@@ -117,6 +117,17 @@ def lists(rng):
     damage(rng, *(name for name in text_files.FILES if name.endswith((".data", ".list", ".names", ".txt", ".yaml"))))
     rng.choice([read_dataset, read_box_dataset])(rng.choice(["a.data", text_files.FOLDER]), True)
     dn.new_cfg("detector.cfg", rng.choice(["a.data", text_files.FOLDER]), "new.cfg")
+
+
+def annotations(rng):
+    datasets.put_coco("coco/a.json", "coco", 2)
+    datasets.put_voc("voc/JPEGImages", 2, "voc/Annotations")
+    datasets.put("voc/ImageSets/Main/train.txt", "f0\nf1")
+    datasets.put("a.csv", "file,label\ncoco/f0.png,0\ncoco/f1.png,1")
+    datasets.put("data.yaml", "path: .\ntrain: [coco/a.json]\nval: voc\nnc: 2\nnames:\n  0: red\n  1: blue")
+    victim = rng.choice(["coco/a.json", "voc/Annotations/f0.xml", "voc/ImageSets/Main/train.txt", "a.csv", "data.yaml"])
+    damage(rng, victim)
+    training_splits((read_dataset if victim == "a.csv" else read_box_dataset)(Path(victim).parts[0], True))
 
 
 def idx(rng):
@@ -204,7 +215,10 @@ def images(rng):
     dn.prepare(small_classifier(), "image")
 
 
-READERS = {f.__name__: f for f in (cfg, weights, lists, idx, checkpoint, prototxt, solver, caffemodel, timm, images)}
+READERS = {
+    f.__name__: f
+    for f in (cfg, weights, lists, annotations, idx, checkpoint, prototxt, solver, caffemodel, timm, images)
+}
 
 
 @pytest.mark.parametrize("name", READERS)

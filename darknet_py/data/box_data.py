@@ -24,7 +24,7 @@ from darknet_py.data.images import complain, listed, subfolders
 from darknet_py.data.label_files import LabelFinder, labels_by_name, names_file_in
 from darknet_py.data.labels import Findings, have_keypoints, read_label_file
 from darknet_py.data.layout.parts import Layout, Part
-from darknet_py.data.names import UNKNOWN, ClassNumbers, match_names, read_names
+from darknet_py.data.names import UNKNOWN, ClassNumbers, match_names, read_names, refuse_case_slips
 from darknet_py.data.voc import read_voc_file
 from darknet_py.errors import DarknetError, log
 
@@ -191,6 +191,7 @@ def _with_classes(data: Dataset, reader: BoxReader) -> Dataset:
         return data
     if reader.has_numbers:
         raise DarknetError(f"{data.path} has classes by number in .txt files and by name in XML. Add a classes.txt")
+    refuse_case_slips(data.names, data.path)
     data.class_source = data.path
     return sort_classes(data)
 

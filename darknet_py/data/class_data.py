@@ -13,7 +13,7 @@ from darknet_py.data.images import complain
 from darknet_py.data.label_files import names_file_in
 from darknet_py.data.layout.parts import Layout, Part
 from darknet_py.data.layout.structure import unwrap
-from darknet_py.data.names import UNKNOWN, ClassNumbers, match_names, read_names, shown
+from darknet_py.data.names import UNKNOWN, ClassNumbers, match_names, read_names, refuse_case_slips, shown
 from darknet_py.data.path_classes import PathClasses
 from darknet_py.data.tree import Folder
 from darknet_py.errors import DarknetError, log
@@ -106,10 +106,13 @@ def _is_labelled(part: Part, layout: Layout) -> bool:
     return bool(entries) and (bool(entries[0].label) or not layout.is_data_file)
 
 
+def _has_lists(layout: Layout) -> bool:
+    return any(isinstance(part, Path) for part in layout.parts["train"])
+
+
 def _find_names(layout: Layout) -> None:
     """The numbers in a folder's lists are named by a file beside them."""
-    has_lists = any(isinstance(part, Path) for part in layout.parts["train"])
-    path = names_file_in(layout.path) if has_lists and layout.path.is_dir() and not layout.classes else None
+    path = names_file_in(layout.path) if _has_lists(layout) and layout.path.is_dir() and not layout.classes else None
     if path:
         layout.names = read_names(path)
         layout.classes = len(layout.names)
@@ -130,6 +133,8 @@ def _with_classes(data: Dataset, reader: ClassReader) -> Dataset:
         raise DarknetError(f"{data.path} gives some classes by number and others by name. Add a file of their names")
     if layout.classes not in (0, len(data.names)):
         raise DarknetError(f"{layout.class_source} has {layout.classes} classes, but its images {len(data.names)}")
+    if _has_lists(layout):
+        refuse_case_slips(data.names, data.path)
     data.class_source = data.path
     return sort_classes(data)
 

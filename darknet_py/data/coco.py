@@ -34,13 +34,15 @@ class CocoFile(NamedTuple):
 
 def _is_coco(path: Path) -> bool:
     """Without parsing it, since there may be one JSON file of another kind for each image."""
+    if path.name.startswith("instances_") or path.name.endswith(".coco.json"):
+        return True  # even if it is cut off, which must not pass for a missing split
     with reporting(path), path.open("rb") as file:
         if not path.stat().st_size:
             return False
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return all(
                 any(data.find(key.encode(encoding)) >= 0 for encoding in ("utf-8", "utf-16-le"))
-                for key in ('"images"', '"annotations"', '"categories"')
+                for key in ('"images"', '"annotations"', '"file_name"')
             )
 
 
@@ -48,7 +50,7 @@ def find_coco_files(folder: Path) -> list[Path]:
     """In the folder, or up to two levels down. Beside `instances_*.json`, the others are for other tasks."""
     found = sorted(path for pattern in ("*.json", "*/*.json", "*/*/*.json") for path in folder.glob(pattern))
     found = [path for path in found if all(map(is_visible, path.relative_to(folder).parts)) and path.is_file()]
-    instances = [path for path in found if path.name.startswith("instances")]
+    instances = [path for path in found if path.name.startswith("instances_")]
     return [path for path in instances or found if _is_coco(path)]
 
 
@@ -117,6 +119,8 @@ def _category_names(content: dict[str, list[Any]]) -> dict[Any, str]:
     parents = {category.get("supercategory") for category in content["categories"]}
     names = {}
     for category in sorted(content["categories"], key=lambda category: category["id"]):
+        if category["name"] in (None, ""):
+            raise ValueError
         is_parent = category.get("supercategory") == "none" and category["name"] in parents
         if category["id"] in used or not is_parent:
             names[category["id"]] = str(category["name"])
@@ -192,6 +196,6 @@ def read_coco_file(path: Path, classes: ClassNumbers, findings: Findings) -> Coc
         return _read(path, content, classes, findings)
     except MALFORMED:
         raise DarknetError(
-            f"{path} is not COCO's JSON: each image needs an id and a file_name, each category an id and a name, and "
-            "each annotation an image_id"
+            f"{path} is not COCO's JSON: each image needs an id and a file_name, with numbers for its size; each "
+            "category an id and a name; and each annotation an image_id"
         ) from None

@@ -1,8 +1,10 @@
 """Lists of images: a path on each line, and for a classifier perhaps a label after it."""
 
+import csv
+import itertools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +13,9 @@ from darknet_py.files import find_file, read_lines, search_folders
 
 MAX_LINE = 4096  # characters. No path is longer, and LABELLED would be slow on a line that is
 LABELLED = re.compile(r'(?P<path>.+\.\w+"?)\s*[\s,;]\s*"?(?P<label>[^/\\]+?)"?')
-HEADER = re.compile(r'"?\w+"?\s*[,;\t]\s*"?(label|class|category)\w*"?', re.IGNORECASE)
+# The headings of a table's columns.
+PATH_COLUMN = re.compile(r"(image|img|file|path|name|id)[\w ]*", re.IGNORECASE)
+LABEL_COLUMN = re.compile(r"(label|class|category)[\w ]*", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
@@ -23,7 +27,7 @@ class Entry(NamedTuple):
 
 
 def has_image_suffix(name: str) -> bool:
-    return os.path.splitext(name.strip('"'))[1].lower() in SUFFIXES
+    return name[name.rfind(".") :].rstrip('"').lower() in SUFFIXES
 
 
 def split_entry(line: str) -> tuple[str, str]:
@@ -34,9 +38,39 @@ def split_entry(line: str) -> tuple[str, str]:
     return (match["path"], match["label"]) if match else (line, "")
 
 
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line[:MAX_LINE]], delimiter=delimiter))]
+
+
+def _table_splitter(header: str) -> Callable[[str], tuple[str, str]] | None:
+    """What gives a row's path and label, if the line is a header that has both columns."""
+    delimiter = max(",;\t", key=header.count)
+    headings = _cells(header, delimiter)
+    paths = [i for i, heading in enumerate(headings) if PATH_COLUMN.fullmatch(heading)]
+    labels = [i for i, heading in enumerate(headings) if LABEL_COLUMN.fullmatch(heading)]
+    if not paths or not labels:
+        return None
+    path_column = min(paths, key=lambda i: headings[i].lower().endswith("id"))  # an id serves only if it is alone
+
+    def split_row(line: str) -> tuple[str, str]:
+        cells = dict(enumerate(_cells(line, delimiter)))
+        return cells.get(path_column, ""), cells.get(labels[0], "")
+
+    return split_row
+
+
+def _rows(path: Path) -> Iterator[tuple[int, str, str]]:
+    """The number, path and label of each line."""
+    lines = read_lines(path)
+    split_row = _table_splitter(lines[0][1]) if lines else None
+    for number, line in lines[1:] if split_row else lines:
+        name, label = (split_row or split_entry)(line)
+        if name or label:
+            yield number, name, label
+
+
 def is_image_list(path: Path) -> bool:
-    lines = read_lines(path)[:2]  # the first may be a header
-    return any(has_image_suffix(split_entry(line)[0]) for _, line in lines)
+    return any(has_image_suffix(name) for _, name, _ in itertools.islice(_rows(path), 1))
 
 
 def moved_prefix(name: str, folder: Path, suits: Callable[[str], bool]) -> str:
@@ -55,19 +89,14 @@ def moved_prefix(name: str, folder: Path, suits: Callable[[str], bool]) -> str:
 
 def read_image_list(path: Path, problems: list[str], root: Path | None = None) -> list[Entry]:
     """The lines whose images exist. Paths are looked for in `root` first."""
-    lines = read_lines(path)
-    if lines and HEADER.fullmatch(lines[0][1]):
-        del lines[0]
-    if not lines:
-        return []
     folders = [str(root)] if root else []
     folders += search_folders(path)
     folders.append(str(path.with_suffix("")))  # as in Caffe, the paths of train.txt may start inside train/
-    first, _ = split_entry(lines[0][1])
-    prefix = "" if find_file(first, folders, os.path.isfile) else moved_prefix(first, path.parent, os.path.isfile)
+    prefix = None  # the first line settles it for all
     entries = []
-    for number, line in lines:
-        name, label = split_entry(line)
+    for number, name, label in _rows(path):
+        if prefix is None:
+            prefix = "" if find_file(name, folders, os.path.isfile) else moved_prefix(name, path.parent, os.path.isfile)
         plain = name.strip('"').replace("\\", "/") if prefix else name
         if prefix and plain.startswith(prefix):
             file = find_file(plain.removeprefix(prefix), [str(path.parent)], os.path.isfile)

@@ -27,7 +27,7 @@ class LabelFinder:
         places = [i for i in range(len(parts) - 1, 0, -1) if parts[i].lower() in IMAGE_FOLDERS]
         twins = [os.path.join(*parts[:i], name, *parts[i + 1 :]) for i in places for name in LABEL_FOLDERS]
         inside = [os.path.join(*parts, name) for name in LABEL_FOLDERS]
-        return [os.path.join(*parts), *filter(os.path.isdir, map(any_case, twins + inside))]
+        return [os.path.join(*parts), *filter(os.path.isdir, [*map(any_case, twins), *inside])]
 
     def find(self, image: str) -> str | None:
         folder, name = os.path.split(image)

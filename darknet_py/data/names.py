@@ -12,6 +12,7 @@ from darknet_py.files import read_lines
 MAX_BYTES = 64 << 20
 SHOWN = 12  # names in a message
 UNKNOWN = -1
+UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1b\ufffd]")
 
 
 def read_names(path: Path, classes: int = 0) -> list[str]:
@@ -32,7 +33,7 @@ def plain_name(name: str) -> str:
 
 def stored_names(names: Iterable[str]) -> list[str]:
     """As a names file can hold them. A folder's name need not be UTF-8, nor even visible."""
-    texts = (name.replace("\ufffd", "?").encode(errors="replace").decode() for name in names)
+    texts = (UNPRINTABLE.sub("?", name).encode(errors="replace").decode() for name in names)
     return [" ".join(text.splitlines()).strip() or str(i) for i, text in enumerate(texts)]
 
 
@@ -85,6 +86,18 @@ def match_names(names: Sequence[str], known: Sequence[str]) -> list[int]:
 def same_classes(names: Sequence[str], others: Sequence[str]) -> bool:
     """In any order."""
     return sorted(match_names(names, others)) == list(range(len(others)))
+
+
+def refuse_case_slips(names: Sequence[str], source: Path) -> None:
+    """For names that were typed into labels. Single letters are spared, since a and A are often two classes."""
+    seen: dict[str, str] = {}
+    for name in names:
+        other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if other != name and len(name) > 1:
+            raise DarknetError(
+                f"{source} has labels {other!r} and {name!r}, which may be one class or two. Mend them, or list the "
+                "classes under `names:` in a data.yaml"
+            )
 
 
 class ClassNumbers:

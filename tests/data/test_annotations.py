@@ -184,3 +184,17 @@ def test_a_fault_in_vocs_xml(old, new, message, run, detector):
     put("set/data.yaml", "names: [red, blue]")
     put("set/f0.xml", Path("set/f0.xml").read_text().replace(old, new))
     assert message in run("train", "det.cfg", "--data", "set", status=2).err
+
+
+def test_a_split_that_is_cut_off_does_not_pass_for_missing(run, detector):
+    put_coco("set/annotations/instances_train.json", "set/train", 2)
+    put("set/annotations/instances_val.json", json.dumps(coco_content(2))[:50])
+    assert "instances_val.json:1: this is not JSON" in run("train", "det.cfg", "--data", "set", status=2).err
+
+
+def test_labels_that_differ_only_in_case(run, detector):
+    put_voc("set", 3)
+    put("set/f2.xml", voc_text(voc_object("Red", EDGES[2])))
+    assert "'red' and 'Red', which may be one class or two" in run("train", "det.cfg", "--data", "set", status=2).err
+    put("set/data.yaml", "names: [red, blue]")
+    assert scores(run, detector, "set")["ap50"] == {"red": 1, "blue": 1}

@@ -120,6 +120,7 @@ def test_the_pictures_of_runs_and_reports_are_not_data(out, run, classifier):
         "p/0.png 2\np/1.png 0\np/2.png 2",
         "p/0.png\tblue\np/1.png\tred\np/2.png\tblue",
         'filename,label\n"p/0.png","blue"\np/1.png,red\np/2.png,blue',
+        "id;Class;image path;notes\n7;blue;p/0.png;\n8;red;p/1.png;a, b\n9;blue;p/2.png;\n;;;",
     ],
 )
 def test_a_list_of_paths_and_labels(lines, run, classifier):
@@ -310,6 +311,7 @@ def test_a_set_without_one_box_is_refused(run, detector):
         ("data.yaml", "train: X-a/images\nnc: 3\nnames: [red, blue]", "nc: 3 disagrees with its 2 names"),
         ("data.yaml", "train: X-a/images\nnames: [red", "data.yaml:2: this is not YAML"),
         ("data.yaml", "train: X-a/images\nnames: [red]", "data.yaml has 1 classes"),
+        ("data.yaml", "", "data.yaml has neither"),
         ("other.yaml", "train: X-b/images\nnames: [red, blue]", "data.yaml and other.yaml each describe"),
     ],
 )

@@ -43,6 +43,8 @@ def _description(folder: Path, kind: Kind) -> Layout | None:
         values = data_yaml.read_yaml(path)
         if data_yaml.describes_data(values):
             layouts.append(data_yaml.yaml_layout(path, values))
+        elif path.stem.lower() == "data":
+            raise DarknetError(f"{path} has neither `train` nor `names`")
     layouts += [data_file_layout(read_data_file(path), kind) for path in _files(folder, ".data") if _is_data_file(path)]
     layouts = [layout for layout in layouts if _has_parts(layout)] or layouts
     if len(layouts) > 1:
