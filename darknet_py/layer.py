@@ -1,14 +1,14 @@
 """What all layers share: the struct, its four functions, and what those are handed."""
 
+import importlib
 import math
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from darknet_py.arrays import NOTHING, A, Host, Shape
+from darknet_py.arrays import NOTHING, A, Host, Shape, ceil_div
 from darknet_py.cfg import LARGEST, Section
 from darknet_py.device import Device, View, Window, view
 from darknet_py.device.tensor import Memory, Pair, Tensor
@@ -38,11 +38,25 @@ class Struct:
         twin.__dict__.update(self.__dict__)
         return twin
 
+    def __getstate__(self) -> tuple[dict[str, Any], list[str]]:
+        """NumPy's copies are writable, so the read-only arrays are noted: an edit to one in place would be ignored."""
+        fields = self.__dict__
+        arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+        return fields, [name for name, array in arrays.items() if not array.flags.writeable]
+
+    def __setstate__(self, state: tuple[dict[str, Any], list[str]]) -> None:
+        fields, read_only = state
+        self.__dict__.update(fields)
+        for name in read_only:
+            fields[name].flags.writeable = False
+
 
 def _assign_values(old: Any, new: Any) -> bool:
     """Write `new` into `old`, unless that is no array, or `resize` is replacing a buffer. Returns whether it did."""
-    holds_weights = type(old) is Param or (type(old) is Tensor and old.live.parameter)
-    if not holds_weights and (type(old) is not Tensor or type(new) is Tensor or new is None):
+    if type(old) is not Tensor and type(old) is not Param:
+        return False
+    is_buffer = type(old) is Tensor and not old.live.parameter and not old.live.gradient
+    if is_buffer and (type(new) is Tensor or new is None):
         return False
     if new is None:
         raise DarknetError("a layer's weights can be given new values, but cannot be removed")
@@ -63,7 +77,7 @@ class Param(Struct):
     updates_gpu: Tensor | None
     initial: float | Host  # every value before training, or with `random` their standard deviation
     random: bool
-    decays: bool
+    decays: bool  # whether weight decay applies to it
     order: tuple[int, ...] | None  # values.transpose(order) is the file's order
     loads: bool  # from a weights file
     rate: float  # times the layer's learning rate
@@ -81,7 +95,7 @@ class Param(Struct):
         self.values[index] = values
 
 
-Piece = tuple[Param, slice]  # some of its filters
+Piece = tuple[Param, slice]  # a range of a parameter's filters, which are its last axis
 
 
 @dataclass(frozen=True)
@@ -119,6 +133,7 @@ class PassContext:
     """What the layers of one pass have in common. All but `rng`, `progress` and `lengths` are on the device."""
 
     rng: np.random.Generator  # only for a layer that `varies`
+    training: bool = False  # even in a frozen layer, whose `s.train` is False
     rolling_rate: Any = None  # one float: the share of this pass in batch norm's rolling statistics
     seed: Any = None  # two int32 for dropout's masks: a seed, and the pass's first row in the batch
     seen: Any = None  # one float: the rows trained on, with these
@@ -163,20 +178,25 @@ class LayerType(Generic[L]):
     forward: Pass[L]
     backward: Pass[L]
 
+    @property
+    def name(self) -> str:
+        """Of its section in a cfg. Any further `names` are short for it."""
+        return self.names[0]
+
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     def __reduce__(self) -> Any:
         """Pickled by name, as a function is, so that `l.type is MAXPOOL` holds in another process too."""
         module = self.make.__module__
-        for name, value in vars(sys.modules[module]).items():
+        for name, value in vars(importlib.import_module(module)).items():
             if value is self:
                 return _layer_type, (module, name)
         return LayerType, (self.names, self.make, self.resize, self.forward, self.backward)
 
 
 def _layer_type(module: str, name: str) -> Any:
-    return getattr(__import__(module, fromlist=[name]), name)
+    return getattr(importlib.import_module(module), name)
 
 
 class Layer(Struct):
@@ -194,6 +214,7 @@ class Layer(Struct):
     multiplies = 0  # in a forward pass of one image, by the textbook algorithm
     steps = 1  # in time. Row `step * (n / steps) + i` of the output belongs to sequence i
     has_loss = False  # then a training pass fills `cost`, and leaves the loss's delta in `delta`
+    optional_loss = False  # its loss is idle under `PassContext.own_loss`, and its backward pass then exact
     truths = 0  # floats of truth per row that the loss takes, unless it takes boxes
     learns = False
     varies = False  # it calls other kernels from pass to pass, so it is called each time instead of being traced once
@@ -238,7 +259,8 @@ def add_param(
     values, values_gpu = setup.dev.mirror(shape)
     values.live.parameter = True
     updates, updates_gpu = setup.dev.mirror(shape if learns else NOTHING)
-    column = 1 if biases else 0  # Caffe's factors come as "for the weights, for the biases"
+    updates.live.gradient = True
+    column = 1 if biases else 0  # lr_mult and decay_mult list the weights' factor, then the biases'
     rates = l.section.numbers("lr_mult", minimum=0)[column:]
     decays = l.section.numbers("decay_mult", minimum=0)[column:]
     param = Param(
@@ -305,8 +327,8 @@ def _taps_inside(win: Window, stride: int, extent: int, windows: int) -> Iterato
     """Along one axis, for each tap that is inside the image in some windows: the tap, the first such window, the pixel
     that it reads there, and how many such windows follow in a row."""
     for tap in range(win.size):
-        first = max(0, -((tap - win.pad) // stride))
-        end = min(windows, -((tap - win.pad - extent) // stride))
+        first = max(0, ceil_div(win.pad - tap, stride))
+        end = min(windows, ceil_div(extent + win.pad - tap, stride))
         if first < end:
             yield tap, first, first * stride + tap - win.pad, end - first
 

@@ -72,7 +72,8 @@ class Memory:
         return self.mirror(shape, dtype)[0].live
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Memory, (self.choice,)
+        """A copy opens its own device, and keeps no transient values."""
+        return Memory, (self.choice,), {"fields_edited": self.fields_edited}
 
 
 class Tensor(NDArrayOperatorsMixin):
@@ -83,6 +84,7 @@ class Tensor(NDArrayOperatorsMixin):
     own_storage: Storage = None
     version = 0  # goes up whenever the values change
     parameter = False  # it is one of a weights file's arrays
+    gradient = False  # it is the `updates` of a parameter
 
     def __init__(self, memory: Any, shape: tuple[int, ...], dtype: DTypeLike = np.float32, transient: bool = False):
         self.memory: Memory = memory  # None for a workspace, which no one reads
@@ -200,6 +202,9 @@ class Tensor(NDArrayOperatorsMixin):
     def __repr__(self) -> str:
         values = np.array2string(self.read(), threshold=20) if self.kept else "not kept"
         return f"Tensor({self.dtype}, {self.shape}, {values})"
+
+    def __copy__(self) -> Host:
+        return np.array(self)
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))

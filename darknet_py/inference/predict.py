@@ -11,7 +11,7 @@ from darknet_py.layer import Layer
 from darknet_py.layers.recurrent import carried_state
 from darknet_py.network import Network, output_layers
 from darknet_py.network.layer_weights import find_layer
-from darknet_py.network.passes import FORWARD, get_output, inference_plan, run, set_input
+from darknet_py.network.passes import FORWARD, check_finite_input, get_output, inference_plan, run, set_input
 from darknet_py.network.resize import Snapshot, preserving, resize_network, set_size
 from darknet_py.plan.execution import Observer
 from darknet_py.plan.packed import link_alone
@@ -148,9 +148,19 @@ def network_predict(
         wanted = output_layers(net) if layers is None else [find_layer(net, layer) for layer in layers]
         if net.time_steps > 1 or net.stateful or any(l.steps > 1 for l in wanted):  # the rows belong together
             return _predict_sequences(net, x, wanted, steps)
-        batch = batch_for(net, len(x))
-        chunks = [_predict(net, x[start : start + batch], batch, wanted, None) for start in range(0, len(x), batch)]
-        return chunks[0] if len(chunks) == 1 else [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+        return _predict_in_batches(net, x, wanted)
+
+
+def _predict_in_batches(net: Network, x: Host, layers: Sequence[Layer]) -> list[Host]:
+    batch = batch_for(net, len(x))
+    if batch >= len(x):
+        return _predict(net, x, batch, layers, None)
+    try:
+        chunks = [_predict(net, x[start : start + batch], batch, layers, None) for start in range(0, len(x), batch)]
+    except DarknetError:
+        check_finite_input(x)  # to name the row in all of x, and not in its batch
+        raise
+    return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
 
 
 def _predict_sequences(net: Network, x: Host, layers: Sequence[Layer], lengths: Host | None) -> list[Host]:

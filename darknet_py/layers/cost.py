@@ -9,6 +9,7 @@ LOSSES = {loss.name.lower(): loss for loss in Loss if loss != Loss.CROSS_ENTROPY
 
 
 class CostLayer(Layer):
+    optional_loss = True
     loss: Loss | None
     scale = 1.0
 

@@ -20,6 +20,7 @@ SLOPE_AT_ZERO = 0.25  # of the logistic function
 
 
 class HeadLayer(Layer):
+    optional_loss = True
     classes: int
     per_class: int  # channels of the input
     anchors: Host  # [anchors][w, h], as the cfg gives them

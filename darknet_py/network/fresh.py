@@ -14,11 +14,13 @@ def note_fresh_weights(net: Network) -> None:
         net.fresh_versions = _versions(net)
 
 
+def has_fresh_weights(net: Network) -> bool:
+    return net.fresh_versions is not None and not net.updates and _versions(net) == net.fresh_versions
+
+
 def require_weights(net: Network) -> None:
     """For calls that name what is in an image. From random weights, their answers would look real and mean nothing."""
-    if net.fresh_versions is None:
-        return
-    if not net.updates and _versions(net) == net.fresh_versions:
+    if has_fresh_weights(net):
         raise DarknetError(
             f"the network of {net.section.path} has no weights but the random ones that training starts from. "
             "Load it with a weights file after the cfg"

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from darknet_py.arrays import Host
 from darknet_py.cfg import suggest
+from darknet_py.device import BATCHNORM_EPSILON
 from darknet_py.errors import DarknetError
 from darknet_py.layer import Layer, Param, Piece
 from darknet_py.layers.connected import CONNECTED
@@ -71,6 +72,8 @@ def _checked(l: Layer, name: str, array: ArrayLike, old: dict[str, Host]) -> Hos
         values = values.astype(np.float32)
     if not np.isfinite(values).all():
         raise DarknetError(f"{subject} cannot take {name} that hold NaN or infinity")
+    if "rolling_variance" in name and values.min() <= np.float32(-BATCHNORM_EPSILON):
+        raise DarknetError(f"{subject} cannot take a negative {name}")
     return values
 
 

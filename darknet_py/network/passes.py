@@ -39,6 +39,15 @@ class Mode(NamedTuple):
     own_loss: bool = False
 
 
+def check_finite_input(x: Host) -> None:
+    """The slow check, which names the place. It is for after a pass has refused its input."""
+    with np.errstate(over="ignore"):
+        places = np.argwhere(~np.isfinite(x.astype(np.float32)))
+    if len(places):
+        place = tuple(places[0].tolist())
+        raise DarknetError(f"the input must be finite in float32, but holds {x[place]} at {place}") from None
+
+
 def set_input(net: Network, x: Host, lengths: Host | None, train: bool, images: bool = False) -> Mode:
     """x is (N, C, H, W), in any memory order. Rows of the batch past N keep what they held."""
     inputs = net.pass_inputs
@@ -46,9 +55,7 @@ def set_input(net: Network, x: Host, lengths: Host | None, train: bool, images: 
     target = inputs.pixels if mode.preprocess else net.input.live
     net.memory.kept = {}
     if not net.dev.set_nchw(x, target.storage, check=not images):
-        with np.errstate(over="ignore"):
-            place = tuple(np.argwhere(~np.isfinite(x.astype(np.float32)))[0].tolist())
-        raise DarknetError(f"the input must be finite in float32, but holds {x[place]} at {place}")
+        check_finite_input(x)
     inputs.lengths = lengths
     if lengths is not None:
         inputs.row_mask.write((np.arange(net.time_steps)[:, None] < lengths).ravel().astype(np.float32))
@@ -72,7 +79,8 @@ def set_truth(net: Network, truth: Host) -> None:
 def set_progress(net: Network, passes: int, seen: int, seed: int, first_row: int) -> None:
     """Tell a training pass how far the run has got."""
     inputs = net.pass_inputs
-    # Darknet rolls at 0.01 from the start, and is wrong for hundreds of updates. Ours cover a run's last tenth.
+    # Darknet moves batch norm's rolling statistics at a rate of 0.01 from the start, so they are wrong for hundreds of
+    # updates. Until it falls to that, this rate makes them an average over about the last tenth of the passes so far.
     inputs.rolling_rate.write(np.array([max(0.01, 10 / (passes + 10))], np.float32))
     inputs.seed.write(np.array([seed, first_row], np.int32))
     inputs.seen.write(np.array([seen], np.float32))
@@ -85,14 +93,15 @@ def get_output(net: Network, l: Layer) -> Host:
 
 def _context(net: Network, mode: Mode) -> PassContext:
     inputs = net.pass_inputs
-    measures = mode.train and not mode.own_loss
+    needs_truth = mode.train and not mode.own_loss
     return PassContext(
         rng=net.rng,
+        training=mode.train,
         rolling_rate=inputs.rolling_rate,
         seed=inputs.seed,
         seen=inputs.seen,
-        truth=inputs.truth if measures and not net.heads else None,
-        boxes=inputs.boxes if measures and net.heads else None,
+        truth=inputs.truth if needs_truth and not net.heads else None,
+        boxes=inputs.boxes if needs_truth and net.heads else None,
         progress=net.updates / net.solver.max_batches if net.solver.max_batches else 1.0,
         own_loss=mode.own_loss,
         lengths=inputs.lengths if mode.padded else None,
@@ -121,7 +130,7 @@ def _make_training_plan(net: Network, mode: Mode) -> Plan:
     forward = [op for op in ops if op.kernel != "batchnorm_roll"]
     backward = backward_ops(net, functools.partial(_context, net, mode))
     rolls = [op for op in ops if op.kernel == "batchnorm_roll"]
-    backward = sorted(rolls + backward, key=lambda op: -op.layer)
+    backward = sorted(rolls + backward, key=lambda op: -op.layer)  # an all-reduce takes the layers in this order
     update = update_ops(net)
     done: list[Op] = []
     Tracer(done.append, len(net.layers) - 1).fill(net.pass_inputs.done, 1, 1.0)
@@ -143,7 +152,7 @@ def inference_plan(net: Network, wanted: tuple[int, ...], mode: Mode) -> Plan:
     key: Hashable = wanted, mode, get_threads()
     if key not in net.executor.plans:
         net.executor.remember(key, _make_inference_plan(net, wanted, mode))
-        net.memory.fields_edited = False
+        net.memory.fields_edited = False  # a layer's own assignments while it is traced are no edits
     return net.executor.plans[key]
 
 

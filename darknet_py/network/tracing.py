@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from darknet_py.arrays import Host
 from darknet_py.device import POINT, Activation, BiasActivation, Conv, Method
 from darknet_py.device.tensor import Tensor
 from darknet_py.layer import Delta, Layer, Param, PassContext, State, axpby
@@ -31,38 +32,49 @@ def _live_tensors(fields: Iterable[Any]) -> list[Tensor]:
 
 
 def _layer_ops(
-    net: Network, l: Layer, function: Any, train: bool, deltas: list[Delta[Tensor] | None], context: Context
+    net: Network, l: Layer, train: bool, deltas: list[Delta[Tensor] | None] | None, context: Context
 ) -> list[Op]:
-    """`function` is the layer's forward or backward."""
+    """The layer's backward pass into `deltas`, or without them its forward pass."""
+    function = l.type.forward if deltas is None else l.type.backward
     inputs = [net.layers[i].output.live if i != INPUT else net.input.live for i in l.sources]
 
     def call(dev: Any) -> None:
-        function(l, State(dev, train and l.index >= net.frozen, inputs, deltas, context()))
+        function(l, State(dev, train and l.index >= net.frozen, inputs, deltas or [], context()))
 
     if not l.varies:
-        draws = net.rng.bit_generator.state
+        rng_state = net.rng.bit_generator.state
         ops = trace(net.memory, l.index, call)
-        if ops is not None and net.rng.bit_generator.state == draws:
+        if ops is not None and net.rng.bit_generator.state == rng_state:  # a layer that draws numbers varies
             return ops
-        net.rng.bit_generator.state = draws
-    # What the layer will touch is unknown, so all that it could counts. A parameter that it reads gets a new version.
+        net.rng.bit_generator.state = rng_state
+    # What an eager layer will write is unknown, so all its buffers count as written. Its parameters are left out: they
+    # get a new version when it borrows them.
     own = [tensor for tensor in _live_tensors(vars(l).values()) if tensor.size and not tensor.parameter]
-    if not train:
+    writes_delta = deltas is not None or (l.has_loss and train and not context().own_loss)
+    if not writes_delta:
         own = [tensor for tensor in own if tensor is not l.delta.live]
-    return [eager_op(l.index, call, inputs, own + [delta.array for delta in deltas if delta])]
+    return [eager_op(l.index, call, inputs, own + [delta.array for delta in deltas or [] if delta])]
 
 
 def preprocessing_ops(net: Network) -> list[Op]:
     """From `pixels` to the input. The scale, the mean and the order of the channels make one 1x1 convolution."""
     mixing = net.preprocessing.mixing
     assert mixing is not None
-    ones = np.ones(net.shape.c, np.float32)
-    arrays = mixing[None, None, :-1], 0 * ones, ones, mixing[-1]
-    weights, mean, gain, bias = (net.memory.constant(array)[0].live for array in arrays)
+
+    def constant(values: Host) -> Tensor:
+        return net.memory.constant(values)[0].live
+
+    weights = constant(mixing[None, None, :-1])
+    f = BiasActivation(
+        mean=constant(np.zeros(net.shape.c, np.float32)),
+        gain=constant(np.ones(net.shape.c, np.float32)),
+        bias=constant(mixing[-1]),
+        activation=Activation.LINEAR,
+    )
     ops: list[Op] = []
     dev = Tracer(ops.append, INPUT)
     dev.convolve(net.pass_inputs.pixels, weights, net.input.live, Conv(net.shape, net.shape, POINT, 1))
-    dev.activate(net.input.live, BiasActivation(mean, gain, bias, Activation.LINEAR), net.input.live, net.shape)
+    dev.activate(net.input.live, f, net.input.live, net.shape)
     return ops
 
 
@@ -78,7 +90,7 @@ def needed_layers(net: Network, wanted: Iterable[int]) -> list[Layer]:
 def forward_ops(net: Network, layers: Sequence[Layer], train: bool, context: Context) -> list[Op]:
     ops = []
     for l in layers:
-        ops += _layer_ops(net, l, l.type.forward, train, [], context)
+        ops += _layer_ops(net, l, train, None, context)
     return ops
 
 
@@ -89,7 +101,8 @@ def learning_layers(net: Network) -> list[Layer]:
 
 
 def _delta_flows(layers: list[Layer], seeds: list[Layer]) -> dict[Layer, Flow]:
-    """The layers that have a backward pass, in its order. The first to reach a delta writes it, and the rest add."""
+    """The layers that have a backward pass, in its order: those between a layer that learns and one of the `seeds`,
+    whose deltas the loss gives. The first to reach a delta writes it, and the rest add."""
     needs_delta: set[int] = set()
     for l in layers:
         if not l.onlyforward and (l.learns or needs_delta.intersection(l.sources)):
@@ -118,14 +131,15 @@ def backward_ops(net: Network, context: Context) -> list[Op]:
     for l, flow in _delta_flows(learning_layers(net), seeds).items():
         pairs = zip(l.sources, flow, strict=True)
         deltas = [None if add is None else Delta(net.layers[source].delta.live, add) for source, add in pairs]
-        ops += _layer_ops(net, l, l.type.backward, True, deltas, context)
+        ops += _layer_ops(net, l, True, deltas, context)
     return ops
 
 
 def make_moments(net: Network, p: Param) -> None:
     count = net.solver.moments
     if len(p.moments) != count:
-        vars(p)["moments"] = [net.memory.tensor(p.values.shape) for _ in range(count)]  # which is no edit
+        # An assignment to p.moments would count as a user's edit, and cost a resize.
+        vars(p)["moments"] = [net.memory.tensor(p.values.shape) for _ in range(count)]
 
 
 def _update(net: Network, dev: Any, l: Layer, p: Param) -> None:

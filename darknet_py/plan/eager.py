@@ -13,11 +13,12 @@ from darknet_py.plan.packed import link_alone
 
 
 def eager_op(layer: int, call: Callable[[Any], None], read: list[Tensor], written: list[Tensor]) -> Op:
-    """`call` takes s.dev."""
+    """`call(dev)` runs the layer's forward or backward with `dev` as its `s.dev`."""
     return Op(EAGER, {"call": call, "read": read, "written": written}, layer)
 
 
-def _return_arrays(memory: Memory) -> None:
+def _write_back(memory: Memory) -> None:
+    """The layer may have changed any array that it has borrowed."""
     while memory.lent:
         tensor, values = memory.lent.popitem()
         tensor.write(values)
@@ -25,7 +26,7 @@ def _return_arrays(memory: Memory) -> None:
 
 def run_eagerly(memory: Memory, op: Op) -> None:
     def run_kernel(call: Op) -> None:
-        _return_arrays(memory)
+        _write_back(memory)  # the kernel must see what NumPy has written
         for tensor in call.written:
             tensor.version += 1
         recording = memory.dev.record(lambda: getattr(memory.dev, call.kernel)(*call.args.values()))
@@ -34,6 +35,8 @@ def run_eagerly(memory: Memory, op: Op) -> None:
     try:
         memory.lent = {}
         op.args["call"](Tracer(run_kernel, op.layer))
-        _return_arrays(memory)
-    finally:
+        _write_back(memory)
+        memory.lent = None  # not in a `finally`, which Ctrl-C could cut short
+    except BaseException:
         memory.lent = None
+        raise

@@ -8,20 +8,21 @@ import functools
 import itertools
 import operator
 import weakref
-from collections.abc import Callable, Collection, Hashable
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import Any, NamedTuple
 
+from darknet_py.arrays import ceil_div
 from darknet_py.device.backend import Program, Recording, Storage
 from darknet_py.device.tensor import Memory, Tensor
 from darknet_py.plan.eager import run_eagerly
-from darknet_py.plan.memory import SIMILAR_SIZE, Block, Lifetime, lifetimes, share_blocks, survivors
+from darknet_py.plan.memory import SIMILAR_SIZE, Block, lifetimes, share_blocks, survivors
 from darknet_py.plan.operations import EAGER, Op, Uses
 from darknet_py.plan.packed import Packed, PackedWeights
 
 CONSTANTS = "constants"  # the stage that runs only when a parameter has changed
 UPDATE = "update"  # the optimiser's stage. All others leave the weights as they are
 MAX_PLANS = 8  # that are remembered at one size
-MAX_WASTE = 4  # times the memory that a plan needs, which may stay allocated after a resize
+MAX_WASTE = 4  # after a resize, the pool shrinks if it is over so many times what the one plan needs
 Observer = Callable[[int], None]  # is called with a layer's index once that layer's launches are queued
 
 _version = operator.attrgetter("version")
@@ -32,35 +33,52 @@ class Plan:
 
     def __init__(self, stages: dict[str, list[Op]], pinned: Collection[Tensor], cache: PackedWeights) -> None:
         self.stages = stages
+        self.binding: Binding | None = None
         ops = [op for stage in stages.values() for op in stage]
-        self.packed: dict[Packed, None] = {}  # the cache's entries that it uses, in order
+
+        self.packed: dict[Packed, None] = {}  # the cache's entries that it uses, as an ordered set
         worth_packing = self._worth_packing()
         self.recordings = {op: self._lower(op, cache, worth_packing) for op in ops if op.kernel != EAGER}
 
-        lives = lifetimes(op.tensors for op in ops)
-        own = [Block(tensor.nbytes, tensors=[tensor]) for tensor in pinned if tensor in lives]
-        shared = share_blocks({t: life for t, life in lives.items() if t not in pinned}, SIMILAR_SIZE)
-        workspaces: dict[Tensor, Lifetime] = lifetimes(r.workspaces for r in self.recordings.values())
-        self.blocks = sorted(own + shared + share_blocks(workspaces, 0), key=lambda block: -block.nbytes)
-        ends = itertools.accumulate(map(len, stages.values()))
-        self.survivors = {name: survivors(own + shared, lives, end) for name, end in zip(stages, ends, strict=True)}
+        self.blocks: list[Block] = []  # from the largest down
+        self.survivors: dict[str, list[Tensor]] = {}  # the transient tensors that can be read after each stage
+        self._plan_memory(ops, pinned)
 
-        self.written = {name: _lasting(t for op in stage for t in op.written) for name, stage in stages.items()}
-        self.sources = _lasting(t for op in stages[CONSTANTS] for t in op.tensors) + [e.weights for e in self.packed]
-        self.source_versions = -1  # their sum when the constants were last computed and the weights packed
-        self.binding: Binding | None = None
+        # Running a stage raises the versions of the persistent tensors that it writes.
+        self.written = {name: _persistent(t for op in stage for t in op.written) for name, stage in stages.items()}
+        # The constants and the packed weights are out of date once one of these tensors has a new version.
+        self.watched = _persistent(tensor for op in stages[CONSTANTS] for tensor in op.tensors)
+        self.watched += [entry.weights for entry in self.packed]
+        self.watched_versions = -1  # their sum at the last refresh. Versions only rise, so any change shows in it
+
+    def _plan_memory(self, ops: list[Op], pinned: Collection[Tensor]) -> None:
+        lives = lifetimes(op.tensors for op in ops)
+        blocks = [Block(tensor.nbytes, tensors=[tensor]) for tensor in pinned if tensor in lives]
+        blocks += share_blocks({tensor: life for tensor, life in lives.items() if tensor not in pinned}, SIMILAR_SIZE)
+        end = 0
+        for name, stage in self.stages.items():
+            end += len(stage)
+            self.survivors[name] = survivors(blocks, lives, end)
+        workspaces = lifetimes(recording.workspaces for recording in self.recordings.values())
+        blocks += share_blocks(workspaces, similar_size=0)
+        self.blocks = sorted(blocks, key=lambda block: -block.nbytes)
 
     def _worth_packing(self) -> set[Tensor]:
-        """Weights that outlast a pass unchanged, and those that the steps of a recurrent layer share within one."""
-        passes = Uses(op for name, stage in self.stages.items() if name not in (CONSTANTS, UPDATE) for op in stage)
+        """The weights whose packed form would be used more than once, so that it is worth keeping in the cache."""
+        uses = Uses(op for name, stage in self.stages.items() if name not in (CONSTANTS, UPDATE) for op in stage)
         updated = {tensor for op in self.stages.get(UPDATE, ()) for tensor in op.written}
-        return {
-            tensor
-            for tensor, users in passes.users.items()
-            if not tensor.transient and tensor not in passes.writers and (tensor not in updated or len(users) > 2)
-        }
+        worth = set()
+        for tensor, users in uses.users.items():
+            if tensor.transient or tensor in uses.writers:
+                continue
+            recurrent = len(users) > 2  # other weights are used once going forward, and once going backward
+            if recurrent or tensor not in updated:
+                worth.add(tensor)
+        return worth
 
     def _lower(self, op: Op, cache: PackedWeights, worth_packing: set[Tensor]) -> Recording:
+        """The device's launches for one operation. A convolution asks `find_packed` for its rearranged weights."""
+
         def find_packed(key: tuple[Any, ...], floats: int, pack: Callable[[Any], None]) -> Tensor | None:
             entry = cache.find(op.args["weights"], key, floats, pack)
             if entry is None:
@@ -75,18 +93,28 @@ class Plan:
         return dev.record(functools.partial(getattr(dev, op.kernel), *args.values()))
 
 
-def _lasting(tensors: Any) -> list[Tensor]:
+def _persistent(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """Each only once."""
     return [tensor for tensor in dict.fromkeys(tensors) if not tensor.transient]
 
 
+class Segment(NamedTuple):
+    """Operations that run without a return to Python, or one eager operation."""
+
+    last: Op
+    program: Program | None  # None for the eager one
+
+
 class Binding:
-    """A plan on actual memory."""
+    """A plan on actual memory. `blocks` has storage for each of the plan's, and maybe more."""
 
     def __init__(self, plan: Plan, blocks: list[Storage]) -> None:
         pairs = zip(plan.blocks, blocks, strict=False)
         self.storage = {tensor: storage for block, storage in pairs for tensor in block.tensors}
+        # What `Memory.kept` becomes after each stage:
         self.kept = {name: {t: self.storage[t] for t in tensors} for name, tensors in plan.survivors.items()}
-        self.programs: dict[Hashable, list[tuple[Op, Program | None]]] = {}
+        # By the stages that are run together, and whether an observer wants a stop after each layer:
+        self.segments: dict[tuple[tuple[str, ...], bool], list[Segment]] = {}
 
 
 class Executor:
@@ -97,12 +125,15 @@ class Executor:
         self.cache = PackedWeights(memory)
         self.plans: dict[Hashable, Plan] = {}  # for the network's present size
         self.pool: list[tuple[int, Storage]] = []  # blocks with their bytes, from the largest down
-        self.bound = weakref.WeakSet[Plan]()
-        weakref.finalize(self, setattr, memory, "kept", {})  # or a cycle would hold the pool until garbage collection
+        self.bound = weakref.WeakSet[Plan]()  # the plans that point into the pool
+        # `memory.kept` names tensors, which name `memory`. That cycle would hold the pool after the network has gone,
+        # until a garbage collection.
+        weakref.finalize(self, setattr, memory, "kept", {})
 
     def remember(self, key: Hashable, plan: Plan) -> Plan:
         if len(self.plans) >= MAX_PLANS:
-            del self.plans[next(iter(self.plans))]
+            oldest = next(iter(self.plans))
+            del self.plans[oldest]
         self.plans[key] = plan
         return plan
 
@@ -117,68 +148,90 @@ class Executor:
         for plan in self.bound:
             plan.binding = None
 
-    def _bind(self, plan: Plan) -> Binding:
+    def _fit_pool(self, plan: Plan) -> None:
+        """Make the pool's i-th block as large as the plan's i-th. The pool only grows, unless that wastes much."""
         needed = [block.nbytes for block in plan.blocks]
-        have = [nbytes for nbytes, _ in self.pool]
-        wasteful = len(self.plans) <= 1 and sum(have) > MAX_WASTE * sum(needed)
-        sizes = needed if wasteful else [max(pair) for pair in itertools.zip_longest(needed, have, fillvalue=0)]
-        if sizes != have:
-            self.unbind()
-            # Blocks that are too small are freed before any is allocated.
-            reusable = {i: block for i, block in enumerate(self.pool) if i < len(sizes) and block[0] == sizes[i]}
-            self.pool = []
-            allocate = self.memory.dev.allocate
-            self.pool = [reusable.get(i) or (size, allocate((-(-size // 4),))) for i, size in enumerate(sizes)]
+        present = [nbytes for nbytes, _ in self.pool]
+        if len(self.plans) <= 1 and sum(present) > MAX_WASTE * sum(needed):
+            sizes = needed
+        else:
+            sizes = [max(pair) for pair in itertools.zip_longest(needed, present, fillvalue=0)]
+        if sizes == present:
+            return
+        self.unbind()
+        unchanged = {i: self.pool[i][1] for i in range(min(len(sizes), len(present))) if sizes[i] == present[i]}
+        self.pool = []  # which frees the other blocks before any is allocated
+        pool = []
+        for i, nbytes in enumerate(sizes):
+            storage = unchanged[i] if i in unchanged else self.memory.dev.allocate((ceil_div(nbytes, 4),))
+            pool.append((nbytes, storage))
+        self.pool = pool
+
+    def _bind(self, plan: Plan) -> Binding:
+        self._fit_pool(plan)
         self.bound.add(plan)
         plan.binding = Binding(plan, [storage for _, storage in self.pool])
         return plan.binding
 
-    def _link(self, plan: Plan, binding: Binding, ops: list[Op], by_layer: bool) -> list[tuple[Op, Program | None]]:
-        """Runs of operations as one program each, with the last operation of the run. An eager one has no program."""
+    def _link(self, plan: Plan, binding: Binding, ops: list[Op], by_layer: bool) -> list[Segment]:
+        """Cut the list at each eager operation, and `by_layer` between layers too. Each piece becomes one program."""
 
-        def run_of(op: Op) -> Hashable:
-            return op if op.kernel == EAGER else op.layer if by_layer else None
+        def segment_key(op: Op) -> Hashable:
+            if op.kernel == EAGER:
+                return op
+            return op.layer if by_layer else None
 
         def storage(tensor: Tensor) -> Storage:
             return binding.storage[tensor] if tensor.transient else tensor.storage
 
-        programs: list[tuple[Op, Program | None]] = []
-        for _, group in itertools.groupby(ops, run_of):
-            run = list(group)
-            if run[0].kernel == EAGER:
-                programs.append((run[0], None))
-            else:
-                launches = [launch for op in run for launch in plan.recordings[op].launches]
-                programs.append((run[-1], self.memory.dev.link(launches, storage)))
-        return programs
+        segments = []
+        for _, group in itertools.groupby(ops, segment_key):
+            piece = list(group)
+            program = None
+            if piece[0].kernel != EAGER:
+                launches = [launch for op in piece for launch in plan.recordings[op].launches]
+                program = self.memory.dev.link(launches, storage)
+            segments.append(Segment(piece[-1], program))
+        return segments
+
+    def _run_eager(self, binding: Binding, op: Op) -> None:
+        try:
+            self.memory.kept = {tensor: binding.storage[tensor] for tensor in op.tensors if tensor.transient}
+            run_eagerly(self.memory, op)
+            self.memory.kept = {}  # not in a `finally`, which Ctrl-C could cut short
+        except BaseException:
+            self.memory.kept = {}
+            raise
 
     def _run(self, plan: Plan, binding: Binding, stages: tuple[str, ...], after: Observer | None) -> None:
-        key = stages, after is None
-        if key not in binding.programs:
+        by_layer = after is not None
+        if (stages, by_layer) not in binding.segments:
             ops = [op for name in stages for op in plan.stages[name]]
-            binding.programs[key] = self._link(plan, binding, ops, by_layer=after is not None)
+            binding.segments[stages, by_layer] = self._link(plan, binding, ops, by_layer)
         for name in stages:
             for tensor in plan.written[name]:
                 tensor.version += 1
-        for op, program in binding.programs[key]:
+        for op, program in binding.segments[stages, by_layer]:
             if program:
                 program()
             else:
-                self.memory.kept = {tensor: binding.storage[tensor] for tensor in op.tensors if tensor.transient}
-                try:
-                    run_eagerly(self.memory, op)
-                finally:
-                    self.memory.kept = {}
+                self._run_eager(binding, op)
             if after:
                 after(op.layer)
 
     def run(self, plan: Plan, *stages: str, after: Observer | None = None) -> None:
+        """Run these stages, after bringing the constants and the packed weights up to date."""
         binding = plan.binding or self._bind(plan)
+        kept_before = self.memory.kept
         self.memory.kept = {}
-        if plan.source_versions != sum(map(_version, plan.sources)):
+        if plan.watched_versions != sum(map(_version, plan.watched)):
             self._run(plan, binding, (CONSTANTS,), None)
             for entry in plan.packed:
                 self.cache.refresh(entry)
-            plan.source_versions = sum(map(_version, plan.sources))
+            plan.watched_versions = sum(map(_version, plan.watched))
         self._run(plan, binding, stages, after)
-        self.memory.kept = binding.kept[stages[-1]]
+        # An update computes no outputs, so by itself it leaves readable only what this plan had computed before.
+        if stages[0] != UPDATE:
+            self.memory.kept = binding.kept[stages[-1]]
+        elif any(kept_before is kept for kept in binding.kept.values()):
+            self.memory.kept = dict(kept_before)

@@ -21,13 +21,15 @@ class Lifetime(NamedTuple):
 
 @dataclass
 class Block:
+    """A piece of memory, and the tensors that take turns at it."""
+
     nbytes: int
-    busy: int = 0  # a bit for each place in the plan at which some tensor is using the block
+    busy: int = 0  # a set of places, as bits: bit i is 1 if one of its tensors is alive at place i
     tensors: list[Tensor] = field(default_factory=list)
 
 
 def lifetimes(used: Iterable[Sequence[Tensor]]) -> dict[Tensor, Lifetime]:
-    """Of the transient tensors, from those that each operation uses."""
+    """The lifetimes of the transient tensors. `used` has, for each operation in turn, the tensors that it uses."""
     first: dict[Tensor, int] = {}
     last: dict[Tensor, int] = {}
     for place, tensors in enumerate(used):
@@ -39,11 +41,14 @@ def lifetimes(used: Iterable[Sequence[Tensor]]) -> dict[Tensor, Lifetime]:
 
 
 def share_blocks(lives: dict[Tensor, Lifetime], similar_size: float) -> list[Block]:
-    """Greedy by size: each tensor, from the largest down, joins the smallest block that is free throughout its life."""
+    """Greedy by size: each tensor, from the largest down, joins the smallest block that is free throughout its life.
+
+    A small tensor that would fill less than `similar_size` of that block gets a new one instead.
+    """
     blocks: list[Block] = []
     for tensor in sorted(lives, key=lambda tensor: -tensor.nbytes):
         first, last = lives[tensor]
-        places = (2 << last) - (1 << first)
+        places = (1 << (last + 1)) - (1 << first)  # the bits from first to last
         block = next((block for block in reversed(blocks) if not block.busy & places), None)
         if block is None or tensor.nbytes < min(LARGE_BYTES, similar_size * block.nbytes):
             block = Block(tensor.nbytes)
@@ -54,7 +59,10 @@ def share_blocks(lives: dict[Tensor, Lifetime], similar_size: float) -> list[Blo
 
 
 def survivors(blocks: list[Block], lives: dict[Tensor, Lifetime], end: int) -> list[Tensor]:
-    """The tensors that hold their values once the operations before place `end` have run: the latest in each block."""
+    """The tensors that hold their values once the operations before place `end` have run.
+
+    In each block that is the tensor which came to life last, since it has overwritten the others.
+    """
     found = []
     for block in blocks:
         begun = [tensor for tensor in block.tensors if lives[tensor].first < end]

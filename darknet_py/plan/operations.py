@@ -1,4 +1,4 @@
-"""Operations, and the tracer that notes them down while a layer believes that it is calling kernels."""
+"""Operations, and tracing: a layer is run once with a stand-in for the device, which lists its calls of kernels."""
 
 import inspect
 from collections import defaultdict
@@ -8,14 +8,15 @@ from typing import Annotated, Any, NamedTuple, get_origin
 import numpy as np
 
 from darknet_py.device import BiasActivation, Epilogue, Kernels
-from darknet_py.device.tensor import NeedsValues, Tensor
+from darknet_py.device.tensor import Memory, NeedsValues, Tensor
 from darknet_py.errors import DarknetError
 
 EAGER = "eager"  # in place of a kernel's name: call args["call"], which is a layer's own forward or backward
 
 
 class Signature(NamedTuple):
-    defaults: dict[str, Any]  # of every argument, in order
+    defaults: dict[str, Any]  # of every argument, in order. `Parameter.empty` where there is none
+    required: frozenset[str]  # the arguments without a default
     written: list[str]  # the arguments that the table marks as `Out`
 
 
@@ -23,13 +24,15 @@ def _signature(kernel: Callable[..., None]) -> Signature:
     _, *parameters = inspect.signature(kernel).parameters.values()
     written = [p.name for p in parameters if get_origin(p.annotation) is Annotated]
     assert written, f"{kernel.__name__} must mark the arrays that it writes as Out"
-    return Signature({p.name: p.default for p in parameters}, written)
+    required = frozenset(p.name for p in parameters if p.default is p.empty)
+    return Signature({p.name: p.default for p in parameters}, required, written)
 
 
 SIGNATURES = {name: _signature(kernel) for name, kernel in vars(Kernels).items() if not name.startswith("_")}
 
 
 def _tensors(values: Iterable[Any]) -> list[Tensor]:
+    """Those among a kernel's arguments, also inside the records that can hold any."""
     found = []
     for value in values:
         kind = type(value)
@@ -57,7 +60,7 @@ class Op:
     def __init__(self, kernel: str, args: dict[str, Any], layer: int) -> None:
         self.kernel = kernel
         self.args = args
-        self.layer = layer  # that made it. The input's preprocessing is -1
+        self.layer = layer  # the index of the layer that called it, or -1 for the input's preprocessing
         self.tensors = _tensors(args.values())  # all that it reads or writes
         written = ["written"] if kernel == EAGER else SIGNATURES[kernel].written
         self.written = _tensors(args[name] for name in written)
@@ -70,7 +73,10 @@ class Op:
 
 
 class Uses:
-    """For each tensor: the places in a list of the operations that touch it, and of those that write it."""
+    """For each tensor: the places in a list of the operations that use it, and of those that write it.
+
+    An operation is listed once for each argument that is the tensor.
+    """
 
     def __init__(self, ops: Iterable[Op]) -> None:
         self.users = defaultdict[Tensor, list[int]](list)
@@ -96,25 +102,32 @@ class Tracer:
         return host if gpu is None else gpu
 
     def __getattr__(self, kernel: str) -> Callable[..., None]:
+        if kernel in ("pull", "push", "fetch"):
+            raise DarknetError(f"s.dev has no {kernel}: read and write a layer's tensors as arrays, on either device")
         if kernel not in SIGNATURES:
             raise DarknetError(f"there is no kernel {kernel!r}. The table is in darknet_py/device/__init__.py")
-        defaults = SIGNATURES[kernel].defaults
+        defaults, required, _ = SIGNATURES[kernel]
 
         def call(*values: Any, **named: Any) -> None:
-            args = defaults | dict(zip(defaults, values, strict=False)) | named
+            given = dict(zip(defaults, values, strict=False)) | named
+            args = defaults | given
+            if max(len(values), len(args)) > len(defaults) or not required <= given.keys():
+                raise TypeError(f"the kernel {kernel} takes {', '.join(defaults)}")
             self.note(Op(kernel, args, self.layer))
 
         return call
 
 
-def trace(memory: Any, layer: int, work: Callable[[Any], None]) -> list[Op] | None:
-    """The operations that work(s.dev) calls for, or None if it needs the values of a tensor."""
+def trace(memory: Memory, layer: int, work: Callable[[Any], None]) -> list[Op] | None:
+    """The kernels that work(s.dev) calls, or None if it needs the values of a tensor."""
     ops: list[Op] = []
     try:
         memory.tracing = True
         work(Tracer(ops.append, layer))
-    except NeedsValues:
-        return None
-    finally:
+        memory.tracing = False  # not in a `finally`, which Ctrl-C could cut short
+    except BaseException as error:
         memory.tracing = False
+        if isinstance(error, NeedsValues):
+            return None
+        raise
     return ops

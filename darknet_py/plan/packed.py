@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from darknet_py.device.backend import Program, Recording
+from darknet_py.device.backend import Program, Recording, Storage
 from darknet_py.device.tensor import Memory, Tensor
 
 VARIANTS = 2  # of one kind of packing that are kept for one layer, so that sizes can alternate without packing again
@@ -12,17 +12,25 @@ VARIANTS = 2  # of one kind of packing that are kept for one layer, so that size
 
 @dataclass(eq=False)
 class Packed:
+    """One entry of the cache."""
+
     weights: Tensor
     packed: Tensor
     recording: Recording  # the launches that fill `packed`
-    program: Program | None = None
+    program: Program | None = None  # those launches, once they have been linked
     version: int | None = None  # that the weights had when they were last packed
 
 
 def link_alone(memory: Memory, recording: Recording) -> Program:
     """Launches that are no part of a plan, with memory of their own for their workspaces."""
-    own = {tensor: memory.dev.allocate(tensor.shape) for tensor in recording.workspaces}
-    return memory.dev.link(recording.launches, lambda tensor: tensor.storage if tensor.memory else own[tensor])
+    workspaces = {tensor: memory.dev.allocate(tensor.shape) for tensor in recording.workspaces}
+
+    def storage(tensor: Tensor) -> Storage:
+        if tensor in workspaces:
+            return workspaces[tensor]
+        return tensor.storage
+
+    return memory.dev.link(recording.launches, storage)
 
 
 class PackedWeights:
@@ -33,10 +41,12 @@ class PackedWeights:
 
     def find(self, weights: Tensor, key: tuple[Any, ...], floats: int, pack: Callable[[Any], None]) -> Packed | None:
         """See `device.WeightCache`. Nothing is packed until `refresh`."""
-        variants = self.entries.setdefault((weights, key[0]), {})
+        kind = key[0]  # such as Winograd's transform. The rest of the key has its variant, such as the tile
+        variants = self.entries.setdefault((weights, kind), {})
         if key not in variants:
             if len(variants) >= VARIANTS:
-                self.nbytes -= variants.pop(next(iter(variants))).packed.nbytes
+                oldest = next(iter(variants))
+                self.nbytes -= variants.pop(oldest).packed.nbytes
             packed = Tensor(self.memory, (floats,))
             if self.nbytes + packed.nbytes > self.memory.dev.memory_limits().cache:
                 return None

@@ -8,11 +8,18 @@ from numpy.typing import ArrayLike
 from darknet_py.arrays import Host
 from darknet_py.errors import DarknetError
 from darknet_py.inference.predict import check_finite, check_input
+from darknet_py.layer import Layer
 from darknet_py.network import Network, output_layers
 from darknet_py.network.passes import BACKWARD, FORWARD, Mode, get_output, run, set_input, set_progress, training_plan
 from darknet_py.network.resize import resize_network
 from darknet_py.plan.execution import UPDATE, Plan
 from darknet_py.training.step import Transaction, begin_update, check_sequences, require_training
+
+
+def _check_losses(net: Network) -> None:
+    for l in net.layers:
+        if l.has_loss and not l.optional_loss:
+            raise l.section.error("", "has a loss that cannot be left out. Use train_batch, or take it out of the cfg")
 
 
 def forward(net: Network, x: ArrayLike, *, lengths: ArrayLike | None = None) -> list[Host]:
@@ -21,17 +28,18 @@ def forward(net: Network, x: ArrayLike, *, lengths: ArrayLike | None = None) -> 
         require_training(net)
         x = check_input(net, x)
         steps = check_sequences(net, x, lengths)
-        resize_network(net, batch=len(x))
-        mode = set_input(net, x, steps, train=True)._replace(own_loss=True)
+        _check_losses(net)
         transaction = Transaction(net)
         try:
+            resize_network(net, batch=len(x))
+            mode = set_input(net, x, steps, train=True)._replace(own_loss=True)
             set_progress(net, net.passes, net.seen + len(x), int(net.rng.integers(2**31)), 0)
             run(net, training_plan(net, mode), FORWARD)
             outputs = [get_output(net, l) for l in output_layers(net)]
             for l, output in zip(output_layers(net), outputs, strict=True):
                 check_finite(l, output)
         except BaseException:
-            transaction.abandon()
+            transaction.roll_back()
             net.memory.kept = {}
             raise
         return outputs
@@ -46,8 +54,13 @@ def _pending_plan(net: Network) -> Plan:
     raise DarknetError("backward needs the values of a forward(net, x) just before it, with no other pass in between")
 
 
+def _is_padded(net: Network, l: Layer) -> bool:
+    """Whether some rows of its output were padding in the latest pass."""
+    return net.pass_inputs.lengths is not None and l.steps > 1
+
+
 def _check_deltas(net: Network, deltas: ArrayLike | Sequence[ArrayLike]) -> list[Host]:
-    """As (N, H, W, C) arrays."""
+    """Returns them as (N, H, W, C) arrays, with zeros for any padding."""
     layers = output_layers(net)
     given = [deltas] if isinstance(deltas, np.ndarray) else list(deltas)  # type: ignore[arg-type]
     if len(given) != len(layers):
@@ -60,7 +73,10 @@ def _check_deltas(net: Network, deltas: ArrayLike | Sequence[ArrayLike]) -> list
             raise DarknetError(f"the delta of layer {l.index} must have the shape {(n, c, h, w)}, not {array.shape}")
         if not np.isfinite(array).all():
             raise DarknetError(f"the delta of layer {l.index} holds NaN or infinity")
-        arrays.append(array.reshape(n, c, h, w).transpose(0, 2, 3, 1))
+        array = array.reshape(n, c, h, w).transpose(0, 2, 3, 1)
+        if _is_padded(net, l):
+            array = array * net.pass_inputs.row_mask.read()[:, None, None, None]
+        arrays.append(array)
     return arrays
 
 
@@ -75,15 +91,16 @@ def backward(net: Network, deltas: ArrayLike | Sequence[ArrayLike]) -> None:
         for tensor, array in zip(net.pass_inputs.deltas, _check_deltas(net, deltas), strict=True):
             tensor.write(array)
         lengths = net.pass_inputs.lengths
-        rows = output_layers(net)[0].out_shape.n
+        first = output_layers(net)[0]
+        rows = int(np.sum(lengths)) if lengths is not None and _is_padded(net, first) else first.out_shape.n
         transaction = Transaction(net)
         try:
             net.passes += 1
             net.seen += net.shape.n
-            net.pending_rows += int(lengths.sum()) if lengths is not None and rows == net.shape.n else rows
+            net.pending_rows += rows
             transaction.commit(plan, BACKWARD)
         except BaseException:
-            transaction.abandon()
+            transaction.roll_back()
             raise
 
 
@@ -101,5 +118,5 @@ def update(net: Network) -> None:
             begin_update(net, net.pending_rows)
             transaction.commit(plan, UPDATE)
         except BaseException:
-            transaction.abandon()
+            transaction.roll_back()
             raise

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,8 +13,19 @@ from darknet_py.device.tensor import Tensor
 from darknet_py.errors import DarknetError
 from darknet_py.inference.predict import check_input, check_lengths
 from darknet_py.network import Network
-from darknet_py.network.passes import BACKWARD, DONE, FORWARD, run, set_input, set_progress, set_truth, training_plan
-from darknet_py.network.resize import resize_network
+from darknet_py.network.fresh import has_fresh_weights, note_fresh_weights
+from darknet_py.network.passes import (
+    BACKWARD,
+    DONE,
+    FORWARD,
+    check_finite_input,
+    run,
+    set_input,
+    set_progress,
+    set_truth,
+    training_plan,
+)
+from darknet_py.network.resize import Snapshot, resize_network
 from darknet_py.network.solver import step_numbers
 from darknet_py.plan.execution import UPDATE, Plan
 from darknet_py.plan.operations import EAGER
@@ -37,10 +48,12 @@ def check_trainable(net: Network) -> None:
 
 
 class Transaction:
-    """Changes to a network that are undone unless `commit` gets its program onto the device.
+    """Makes a call that trains happen whole or not at all. The caller changes the counters, ends with `commit`, and
+    after any exception calls `roll_back`.
 
-    That program cannot be split, so most updates need no copy of any array. Only a backward pass that runs before it
-    needs `protect`.
+    A forward pass changes no weights, gradients or statistics. The backward pass and the update do, but they run as one
+    program, which Ctrl-C cannot split. So an update usually needs no copy of any array. Only a backward pass that is no
+    part of that program needs `save_gradients` before it.
     """
 
     COUNTERS = "seen", "updates", "adam_updates", "passes", "pending_rows"
@@ -48,34 +61,49 @@ class Transaction:
     def __init__(self, net: Network) -> None:
         self.net = net
         self.counters = {name: getattr(net, name) for name in self.COUNTERS}
-        self.draws = net.rng.bit_generator.state
-        self.copies: dict[Tensor, Host] = {}
-        self.done: Tensor | None = None
+        self.rng_state = net.rng.bit_generator.state
+        self.had_fresh_weights = has_fresh_weights(net)
+        self.size = Snapshot(net) if net.stateful else None  # another batch size would lose the recurrent state
+        self.saved: dict[Tensor, Host] = {}
+        self.done: Tensor | None = None  # from the start of `commit`: a flag that its program sets last of all
 
-    def protect(self) -> None:
-        """Copy the arrays that backward passes add to."""
-        if not self.copies:
+    def save_gradients(self) -> None:
+        """Copy all that a backward pass changes: the weights' deltas, and batch norm's rolling statistics."""
+        if not self.saved:
             params = [p for l in self.net.layers for p in l.params]
             tensors = [p.updates for p in params if p.updates.size] + [p.values for p in params if p.rolls]
-            self.copies = {tensor: tensor.read().copy() for tensor in tensors}
+            self.saved = {tensor: tensor.read().copy() for tensor in tensors}
 
     def commit(self, plan: Plan, *stages: str) -> None:
-        """Run these stages, once the counters have their new values."""
+        """Run these stages. The counters must have their new values already."""
         if BACKWARD in stages and any(op.kernel == EAGER for op in plan.stages[BACKWARD]):
-            self.protect()  # Python runs between its programs
+            self.save_gradients()  # an eager layer cuts the pass into several programs
         done = self.net.pass_inputs.done
         done.write(np.zeros(1, np.float32))
         self.done = done
         run(self.net, plan, *stages, DONE)
 
-    def abandon(self) -> None:
-        """After an exception."""
+    def roll_back(self) -> None:
+        """Undo the call, unless the exception came after its program had run: then the call has happened whole."""
         if self.done is not None and self.done.read()[0]:
             return
-        vars(self.net).update(self.counters)
-        self.net.rng.bit_generator.state = self.draws
-        for tensor, values in self.copies.items():
+        net = self.net
+        vars(net).update(self.counters)
+        net.rng.bit_generator.state = self.rng_state
+        for tensor, values in self.saved.items():
             tensor.write(values)
+        if self.size:
+            self.size.restore()
+        if self.had_fresh_weights:
+            note_fresh_weights(net)  # their versions may have risen
+
+
+class Totals(NamedTuple):
+    """Of the passes of one update."""
+
+    loss: float
+    loss_rows: int  # that the loss is summed over, and the gradient divided by
+    input_rows: int  # which `seen` counts. They are more if there is padding or [timepool], and fewer with [rows]
 
 
 def begin_update(net: Network, rows: int) -> None:
@@ -91,18 +119,19 @@ def begin_update(net: Network, rows: int) -> None:
         net.pass_inputs.inverse_rows.write(np.array([1 / rows], np.float32))
 
 
-def _forward(net: Network, sample: Sample, images: bool, seen: int, seed: int) -> tuple[Plan, float]:
-    """Returns the loss as well: the mean over the loss layers of the sum over the rows."""
-    x = sample.x
-    resize_network(net, x.shape[3], x.shape[2], len(x))
-    mode = set_input(net, x, sample.lengths, train=True, images=images)
+def _forward(net: Network, sample: Sample, images: bool, seed: int) -> tuple[Plan, float]:
+    """Returns the plan, for the backward pass, and the loss: the mean over the loss layers of the sum over the rows."""
+    rows, _, height, width = sample.x.shape
+    resize_network(net, width, height, rows)
+    mode = set_input(net, sample.x, sample.lengths, train=True, images=images)
     set_truth(net, sample.truth)
-    set_progress(net, net.passes, seen + int(sample.first) + len(x), seed, sample.first)
+    set_progress(net, net.passes, net.seen + int(sample.first) + rows, seed, sample.first)
     plan = training_plan(net, mode)
     run(net, plan, FORWARD)
     net.passes += 1
-    waits = [l.cost.fetch() for l in net.layers if l.has_loss]
-    return plan, sum(float(wait().sum(dtype=float)) for wait in waits) / len(waits)
+    downloads = [l.cost.fetch() for l in net.layers if l.has_loss]  # all are started before any is waited for
+    costs = [float(wait().sum(dtype=float)) for wait in downloads]
+    return plan, sum(costs) / len(costs)
 
 
 def _loss_rows(sample: Sample) -> int:
@@ -112,54 +141,65 @@ def _loss_rows(sample: Sample) -> int:
     return len(sample.truth)
 
 
-def _train_passes(
-    net: Network, passes: Iterable[Sample], count: int, images: bool, transaction: Transaction
-) -> tuple[float, int]:
-    loss, rows, inputs = 0.0, 0, 0
-    seed = int(net.rng.integers(2**31))
-    alone = net.ranks.count == 1
+def _accumulate(net: Network, passes: Iterable[Sample], count: int, images: bool) -> tuple[Plan, Totals]:
+    """Each sample's forward pass, and the backward pass of all but the last. Returns the last one's plan."""
+    loss = 0.0
+    loss_rows = 0
+    input_rows = 0
+    seed = int(net.rng.integers(2**31))  # of the dropout masks
     for number, sample in enumerate(passes, 1):
-        plan, cost = _forward(net, sample, images, net.seen, seed)
+        plan, cost = _forward(net, sample, images, seed)
         loss += cost
-        rows += _loss_rows(sample)
-        inputs += len(sample.x)
+        loss_rows += _loss_rows(sample)
+        input_rows += len(sample.x)
         if number < count:
             run(net, plan, BACKWARD)
-    if not alone:
-        all_reduce = AllReduce(net)
-        run(net, plan, BACKWARD, after=all_reduce.after)
-        all_reduce.finish()
-        loss, rows, inputs = map(sum, zip(*net.ranks.gather((loss, rows, inputs)), strict=True))
-        net.passes = net.ranks.first(net.passes)
-    if not math.isfinite(loss):
+    return plan, Totals(loss, loss_rows, input_rows)
+
+
+def _backward_with_ranks(net: Network, plan: Plan, own: Totals) -> Totals:
+    """The last backward pass, during which the MPI ranks add up their gradients. Returns the totals of all ranks."""
+    all_reduce = AllReduce(net)
+    run(net, plan, BACKWARD, after=all_reduce.after)
+    all_reduce.finish()
+    losses, loss_rows, input_rows = zip(*net.ranks.gather(tuple(own)), strict=True)
+    net.passes = net.ranks.first(net.passes)
+    return Totals(sum(losses), sum(loss_rows), sum(input_rows))
+
+
+def _update(net: Network, passes: Iterable[Sample], count: int, images: bool, transaction: Transaction) -> Totals:
+    plan, totals = _accumulate(net, passes, count, images)
+    remaining = [BACKWARD, UPDATE]  # the last backward pass waits until the loss is known to be finite
+    if net.ranks.count > 1:
+        totals = _backward_with_ranks(net, plan, totals)
+        remaining = [UPDATE]
+    if not math.isfinite(totals.loss):
         advice = "Try a lower learning_rate, or a burn_in"
-        raise DarknetError(f"the loss became {loss} in update {net.updates + 1}. {advice}")
-    net.seen += inputs
-    begin_update(net, rows + net.pending_rows)
-    if alone:
-        transaction.commit(plan, BACKWARD, UPDATE)
-    else:
-        transaction.commit(plan, UPDATE)
+        raise DarknetError(f"the loss became {totals.loss} in update {net.updates + 1}. {advice}")
+    net.seen += totals.input_rows
+    begin_update(net, totals.loss_rows + net.pending_rows)
+    transaction.commit(plan, *remaining)
     average_weights(net)
-    return loss, rows
+    return totals
 
 
 def train_passes(
     net: Network, passes: Iterable[Sample], count: int, images: bool = False, undoable: bool = False
 ) -> tuple[float, int]:
-    """Sum the deltas of so many samples, and of the other ranks', then update. Returns the summed loss, and of how many
-    rows it is the sum.
+    """One update from `count` samples, and from the other ranks'. Returns the summed loss and its number of rows.
 
-    Several passes can be undone only if `undoable`, which costs a copy of the gradients. A run ends if one fails.
+    With `images`, the samples get the network's preprocessing. A failure after the first of several passes is undone
+    only if `undoable`, which costs a copy of the gradients. A training run does without, since a failure ends it.
     """
     transaction = Transaction(net)
     try:
         if undoable and count > 1:
-            transaction.protect()
-        return _train_passes(net, passes, count, images, transaction)
+            transaction.save_gradients()
+        totals = _update(net, passes, count, images, transaction)
     except BaseException:
-        transaction.abandon()
+        transaction.roll_back()
         raise
+    return totals.loss, totals.loss_rows
 
 
 def check_sequences(net: Network, x: Host, lengths: ArrayLike | None) -> Host | None:
@@ -167,6 +207,25 @@ def check_sequences(net: Network, x: Host, lengths: ArrayLike | None) -> Host | 
     if steps is not None and any(p.rolls for l in net.layers for p in l.params):
         raise DarknetError("lengths cannot be used to train batch norm, whose statistics would count the padding")
     return steps
+
+
+def _subdivide(net: Network, x: Host, truth: Host, lengths: Host | None) -> list[Sample]:
+    """Cut a batch into the cfg's subdivisions, each of whole sequences. Without time_steps, a row is a sequence."""
+    sequences = len(x) // net.time_steps
+    count = min(net.solver.subdivisions, sequences)
+    truth_rows = len(truth) // sequences  # of one sequence
+    samples = []
+    for part in range(count):
+        start = part * sequences // count
+        end = (part + 1) * sequences // count
+        sample = Sample(
+            x=x[start * net.time_steps : end * net.time_steps],
+            truth=truth[start * truth_rows : end * truth_rows],
+            lengths=None if lengths is None else lengths[start:end],
+            first=start * net.time_steps,
+        )
+        samples.append(sample)
+    return samples
 
 
 def train_batch(net: Network, x: ArrayLike, truth: Any, *, lengths: ArrayLike | None = None) -> float:
@@ -180,19 +239,10 @@ def train_batch(net: Network, x: ArrayLike, truth: Any, *, lengths: ArrayLike | 
         steps = check_sequences(net, x, lengths)
         if net.shape.n % net.time_steps:  # the layers know their steps only once whole sequences fit
             resize_network(net, batch=net.time_steps)
-        truth = check_truth(net, len(x), truth)
-        sequences = len(x) // net.time_steps
-        count = min(net.solver.subdivisions, sequences)
-        truth_rows = len(truth) // sequences  # of one sequence
-        samples = []
-        for part in range(count):
-            first, last = part * sequences // count, (part + 1) * sequences // count
-            samples.append(
-                Sample(
-                    x=x[first * net.time_steps : last * net.time_steps],
-                    truth=truth[first * truth_rows : last * truth_rows],
-                    lengths=None if steps is None else steps[first:last],
-                    first=first * net.time_steps,
-                )
-            )
-        return train_passes(net, samples, count, undoable=True)[0]
+        samples = _subdivide(net, x, check_truth(net, len(x), truth), steps)
+        try:
+            loss, _ = train_passes(net, samples, len(samples), undoable=True)
+        except DarknetError:
+            check_finite_input(x)  # to name the row in the whole batch, and not in its subdivision
+            raise
+        return loss
