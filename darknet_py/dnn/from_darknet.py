@@ -65,8 +65,9 @@ def _parts(l: OurLayer, number: int) -> tuple[list[tuple[str, str]], int]:
         if l.batch_normalize:
             parts.append((f"bn_{number}", "BatchNorm"))
         if l.activation != Activation.LINEAR:  # OpenCV has moved on to the next number by now
-            name = l.activation.name.lower()
-            parts.append((f"{name}_{number + 1}", ACTIVATION_TYPES.get(name, name.title())))
+            function = l.activation.name.lower()
+            name = l.section.word("activation") or function
+            parts.append((f"{name}_{number + 1}", ACTIVATION_TYPES.get(function, function.title())))
     return parts, number + 1
 
 

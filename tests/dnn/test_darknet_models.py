@@ -27,7 +27,7 @@ CFGS = {
         {HEAD.format("logistic", "mask=0,1 new_coords=1 thresh=.1 nms_threshold=.3")}""",
     "region": f"""{STEM} [reorg] stride=2 [convolutional] size=1 filters=16
         [region] classes=3 num=2 anchors=1,2,3.5,2 softmax=1 thresh=.2""",
-    "pooled": f"{STEM} {CONV} filters=5 activation=swish [dropout] [avgpool] [softmax] [cost]",
+    "pooled": f"{STEM} {CONV} filters=5 activation=silu [dropout] [avgpool] [softmax] [cost]",
     "connected": f"{STEM} [avgpool] [connected] output=7 activation=tanh [dropout] [connected] output=4 [softmax]",
 }
 
