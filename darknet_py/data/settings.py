@@ -33,9 +33,17 @@ class Augmentation:
     jitter_until: float = 1.0  # the share of a detector's run after which its images are neither moved nor mixed
 
 
+def _read_zoom(net: Section, width: int, end: str, default: float) -> float:
+    """One end of the range, "min" or "max". The cfg gives it in pixels, or as a ratio to its width."""
+    if net.word(f"{end}_crop"):
+        return net.integer(f"{end}_crop", 0, minimum=1) / width
+    return net.number(f"{end}_ratio", default, 0.01, 100)
+
+
 def read_augmentation(net: Section, width: int) -> Augmentation:
-    low = net.integer("min_crop", 0, minimum=1) / width or net.number("min_ratio", 1, 0.01, 100)
-    high = net.integer("max_crop", 0, minimum=1) / width or net.number("max_ratio", 2, 0.01, 100)
+    """For `aspect`, `saturation` and `exposure`, some cfgs write 0 to mean no change."""
+    low = _read_zoom(net, width, "min", 1)
+    high = _read_zoom(net, width, "max", 2)
     mode = net.integer("mixup", 0, 0, 4)  # Darknet's number for: none, mixup, cutmix, mosaic, both of those
     mosaic = net.flag("mosaic") or mode in (3, 4)
     cutmix = net.flag("cutmix") or mode in (2, 4)

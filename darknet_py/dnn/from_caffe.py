@@ -17,11 +17,13 @@ from darknet_py.network.fresh import note_fresh_weights
 
 
 class CaffeImporter:
+    """The network is made for its first blob. Until then the script may supply arrays that the caffemodel lacks, and a
+    model that takes any size often states an input of 1 x 1."""
+
     def __init__(self, prototxt: Path, caffemodel: Path | None) -> None:
         self.model = read_model(prototxt, caffemodel)
-        # Models that take any size often state 1 x 1 or nothing, and are then made for their first blob.
-        sides = declared_shape(self.model.definition, data_layer(self.model.layers))[1:]
-        self.has_size = min(sides[1:], default=2) > 1
+        sides = declared_shape(self.model.definition, data_layer(self.model.layers))[2:]
+        self.size = (sides[1], sides[0]) if len(sides) == 2 and all(sides) else None
         self.layers: list[Layer] = []
         self.caffe_names: dict[str, str] = {}  # by OpenCV's, which for a convolution is that of its top
         read = set[str]()  # the blobs whose values, as they are after the layer in hand, some later layer reads
@@ -30,9 +32,22 @@ class CaffeImporter:
                 name = layer.top[0] if kind_of(layer) == "convolution" else layer.name
                 self.caffe_names.setdefault(name, layer.name)
                 self.layers.insert(0, Layer(name, layer.type, is_output=read.isdisjoint(layer.top)))
-            read = read.difference(layer.top).union(layer.bottom)
+                read = read.difference(layer.top).union(layer.bottom)
+
+    def arrays(self, name: str) -> list[Host]:
+        return self.model.stored.setdefault(self.caffe_names.get(name, name), [])
+
+    def _complete_arrays(self) -> None:
+        """After a script's assignments. To OpenCV, a convolution that is given only weights has no biases."""
+        stored = self.model.stored = {name: arrays for name, arrays in self.model.stored.items() if arrays}
+        for layer in self.model.layers:
+            arrays = stored.get(layer.name, [])
+            has_biases = kind_of(layer) == "convolution" and layer.convolution_param.bias_term
+            if has_biases and len(arrays) == 1:
+                arrays.append(np.zeros(len(arrays[0]), np.float32))
 
     def open(self, gpu: bool, sides: Sequence[int] | None, keep: Layer | None) -> Opened:
+        self._complete_arrays()
         draft = draft_model(self.model, sides, [self.caffe_names[keep.name]] if keep else [])
         network = load_draft(draft, gpu)
         if not self.model.weights_path:

@@ -12,6 +12,7 @@ from darknet_py.cfg import Section, read_cfg
 from darknet_py.device import BATCHNORM_EPSILON, Activation
 from darknet_py.dnn.net import Layer, Opened, Top
 from darknet_py.dnn.region import region_rows
+from darknet_py.errors import DarknetError
 from darknet_py.layer import Layer as OurLayer
 from darknet_py.layers.bias_activation import BiasActivationLayer
 from darknet_py.layers.head import HeadLayer
@@ -130,7 +131,7 @@ def _stop_early(sections: list[Section], index: int) -> None:
 
 
 class DarknetImporter:
-    has_size = True
+    size: tuple[int, int] | None
 
     def __init__(self, cfg: Path, weights: Path | None) -> None:
         self.weights = weights
@@ -146,6 +147,10 @@ class DarknetImporter:
         self.parts = _name_layers(outline)
         self.layers = [part.layer for part in self.parts.values()]
         self.flat = _flat_layers(outline)
+        self.size = outline.shape.w, outline.shape.h
+
+    def arrays(self, name: str) -> list[Host]:
+        raise DarknetError("only a Caffe model has blobs here. Use get_weights and set_weights on net.network")
 
     def open(self, gpu: bool, sides: Sequence[int] | None, keep: Layer | None) -> Opened:
         sections = copy.deepcopy(self.sections)

@@ -22,7 +22,6 @@ class Model:
     def __init__(self, model: Net | PathLike, config: PathLike = "") -> None:
         self.net = model if isinstance(model, Net) else readNet(model, config)
         self._outputs = self.net.getUnconnectedOutLayersNames()
-        self._own_size = self.net.network.shape[2:0:-1] if self.net.importer.has_size else None  # width and height
         self.setInputParams()
 
     def setInputParams(
@@ -31,7 +30,7 @@ class Model:
     ) -> None:  # fmt: skip
         """The arguments of `blobFromImage`. Without a size, it is the model's own."""
         self._scale = scale
-        self._size = size or self._own_size
+        self._size = size or self.net.importer.size
         self._mean = mean
         self._swap = swapRB
         self._crop = crop

@@ -32,10 +32,6 @@ class Layer(NamedTuple):
     type: str
     is_output: bool = False  # no layer reads it
 
-    def outputNameToIndex(self, outputName: str) -> int:
-        """Scripts ask the input layer for "im_info", which only networks with region proposals have."""
-        return -1
-
 
 class Top(NamedTuple):
     """Where one of OpenCV's outputs is in our network."""
@@ -53,13 +49,38 @@ class Importer(Protocol):
     """What a Net needs to know of a model's format."""
 
     layers: list[Layer]  # OpenCV numbers them from 1
-    has_size: bool  # the files state the input's size
+    size: tuple[int, int] | None  # the input's width and height, if the files state them
+
+    def arrays(self, name: str) -> list[Host]:
+        """The list of a layer's stored arrays, which `open` will use as it then is."""
 
     def open(self, gpu: bool, sides: Sequence[int] | None, keep: Layer | None) -> Opened:
         """`sides` are those of a blob without its batch, if there is one yet. `keep` must be among the tops."""
 
     def reshape(self, l: OurLayer, layer: Layer, output: Host) -> Host:
         """OpenCV's output of a layer from that of ours, where they differ in more than their axes."""
+
+
+class LayerView:
+    """What `getLayer` gives. Assigning `blobs` replaces a Caffe layer's arrays, as scripts for colourising do."""
+
+    def __init__(self, net: "Net", layer: Layer) -> None:
+        self._net = net
+        self.name = layer.name
+        self.type = layer.type
+
+    @property
+    def blobs(self) -> tuple[Host, ...]:
+        return tuple(np.array(array) for array in self._net.importer.arrays(self.name))
+
+    @blobs.setter
+    def blobs(self, arrays: Sequence[ArrayLike]) -> None:
+        self._net.importer.arrays(self.name)[:] = [np.array(array, np.float32) for array in arrays]
+        self._net._opened = {}
+
+    def outputNameToIndex(self, outputName: str) -> int:
+        """Scripts ask the input layer for "im_info", which only networks with region proposals have."""
+        return -1
 
 
 class Net:
@@ -73,8 +94,6 @@ class Net:
         self._opened: dict[Layer | None, Opened] = {}  # the usual network, and one for each inner layer asked for
         self._blob: Host | None = None
         self._nanoseconds = 0
-        if importer.has_size:
-            self._open()
 
     def _open(self, keep: Layer | None = None) -> Opened:
         if keep not in self._opened:
@@ -96,7 +115,10 @@ class Net:
     def getLayerId(self, layer: str) -> int:
         return self._ids.get(layer, -1)
 
-    def getLayer(self, layerId: int | str) -> Layer:
+    def getLayer(self, layerId: int | str) -> LayerView:
+        return LayerView(self, self._find(layerId))
+
+    def _find(self, layerId: int | str) -> Layer:
         number = self.getLayerId(layerId) if isinstance(layerId, str) else int(layerId)
         if not 0 <= number < len(self._layers):
             outputs = ", ".join(self.getUnconnectedOutLayersNames())
@@ -138,7 +160,7 @@ class Net:
     ) -> None:
         """The input becomes (blob - mean) * scalefactor. A network has one input, so `name` is not needed."""
         x = np.array(blob, np.float32)
-        channels = self.network.shape.c if self._opened else None
+        channels = self.network.shape.c if self._opened else None  # it may wait for its first blob
         if x.ndim not in (2, 4) or channels not in (None, x.shape[1]) or not x.size:
             raise DarknetError(f"the blob must be (N, {channels or 'C'}, H, W), as from blobFromImage, not {x.shape}")
         if mean is not None or scalefactor != 1:
@@ -161,8 +183,8 @@ class Net:
         """The output of the last layer, or of a named one; or for a list of names, a tuple of theirs."""
         names = outputName if outBlobNames is None else outBlobNames
         if names is None or isinstance(names, str):
-            return self._run([self.getLayer(names) if names else self._layers[-1]])[0]
-        return self._run([self.getLayer(name) for name in names])
+            return self._run([self._find(names) if names else self._layers[-1]])[0]
+        return self._run([self._find(name) for name in names])
 
     def _run(self, layers: list[Layer]) -> tuple[Host, ...]:
         if self._blob is None:

@@ -39,7 +39,9 @@ def _read(importer: Callable[[Path, Path | None], Importer], text: Source, weigh
 
 
 def readNetFromDarknet(cfgFile: Source, darknetModel: Source | None = None) -> Net:
-    return _read(DarknetImporter, cfgFile, darknetModel, "model.cfg", "model.weights")
+    net = _read(DarknetImporter, cfgFile, darknetModel, "model.cfg", "model.weights")
+    net.network  # noqa: B018 (it reads the weights now, so that a wrong file is reported here)
+    return net
 
 
 def readNetFromCaffe(prototxt: Source, caffeModel: Source | None = None) -> Net:

@@ -42,7 +42,8 @@ def make_antialiased_layer(section: Section, setup: Setup) -> AntialiasedLayer:
     l.learns = l.inner.learns
     taps = np.array(TAPS[section.integer("antialiasing", 1, 1, 2)], np.float32)
     l.window = Window(len(taps), *read_strides(section), (len(taps) - 1) // 2)
-    l.blur = setup.dev.constant(np.tile(np.outer(taps, taps)[:, :, None, None], l.inner.out_shape.c))
+    blur = np.outer(taps, taps)[:, :, None, None]
+    l.blur = setup.dev.constant(np.broadcast_to(blur, (len(taps), len(taps), 1, l.inner.out_shape.c)))
     resize_antialiased_layer(l, setup)
     return l
 

@@ -77,6 +77,23 @@ def test_an_ssd_as_a_detection_model(tmp_path):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
+def test_a_script_supplies_arrays_that_the_caffemodel_lacks(tmp_path):
+    prototxt, caffemodel = classifier(tmp_path)
+    more = layer("Scale", "scale_param { bias_term: false }", "side", "side", "scale")
+    more += conv("num_output: 2 kernel_size: 1", "side", "colours", "colours")
+    with open(prototxt, "a") as file:  # noqa: PTH123
+        file.write(more)
+    results = []
+    for module in (dnn, cv2.dnn):
+        net = module.readNetFromCaffe(prototxt, caffemodel)
+        net.getLayer(net.getLayerId("colours")).blobs = [np.arange(12, dtype=np.float32).reshape(2, 6, 1, 1)]
+        net.getLayer(net.getLayerId("scale")).blobs = [np.full([1, 6], 2.606, np.float32)]
+        net.setInput(dnn.blobFromImage(PHOTO, 0.02, (20, 20)))
+        results.append((net.getLayer("x").blobs[0], net.getLayer("relu1").blobs, net.forward()))
+    for ours, theirs in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
 def test_a_prototxt_alone_cannot_run(tmp_path):
     with pytest.raises(dn.DarknetError, match="has no weights"):
         outputs(dnn, classifier(tmp_path)[:1], np.ones((1, 3, 20, 20)), "prob")

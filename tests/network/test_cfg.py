@@ -75,9 +75,10 @@ def test_shipped_networks_have_the_published_size(name, floats, run):
 
 
 KEYS = ["filters", "size", "stride", "pad", "padding", "groups", "dilation", "layers", "from", "output", "share_index"]
-KEYS += ["group_id", "crop_width"]
+KEYS += ["group_id", "crop_width", "xnor", "antialiasing", "dropblock", "reduction"]
 VALUES = st.sampled_from(["0", "1", "2", "3", "-1", "-2", "-1,-2", "1000", "2147483647", "1e9", "x", ","])
 SECTIONS = ["conv", "max", "avg", "conn", "soft", "route", "shortcut", "crop", "cost", "lrn", "dropout", "batchnorm"]
+SECTIONS += ["se", "depthwise", "route_lhalf", "implicit_add", "shift_channels"]
 
 
 @given(st.lists(st.tuples(st.sampled_from(SECTIONS), st.dictionaries(st.sampled_from(KEYS), VALUES)), max_size=5))
