@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from darknet_py.arrays import Shape
-from darknet_py.device import Window
+from darknet_py.device import Conv, Window
 from darknet_py.errors import extra
 
 OPSET = 17
@@ -54,6 +54,9 @@ class Graph:
         """With these sides after the batch."""
         return self.Reshape(x, [-1, *sides])
 
+    def joined(self, parts: list[str], axis: int) -> str:
+        return self.Concat(*parts, axis=axis) if len(parts) > 1 else parts[0]
+
     def to_float(self, x: str) -> str:
         return self.Cast(x, to=self.onnx.TensorProto.FLOAT)
 
@@ -74,6 +77,32 @@ class Graph:
         model = helper.make_model(graph, producer_name="darknet_py", opset_imports=opsets, ir_version=IR_VERSION)
         helper.set_model_props(model, metadata)
         return model
+
+
+def onnx_filters(weights: Any) -> Any:
+    """From our [height][width][channels][filters] to ONNX's [filters][channels][height][width]."""
+    return weights.transpose(3, 2, 0, 1)
+
+
+def _far_padding(extent: int, outputs: int, size: int, stride: int, pad: int, dilation: int) -> int:
+    """At the bottom or the right, for so many outputs. It is that of the near edge if that will do."""
+    least = (outputs - 1) * stride + (size - 1) * dilation + 1 - extent - pad
+    return pad if least <= pad < least + stride else max(least, 0)
+
+
+def conv_attributes(conv: Conv) -> dict[str, Any]:
+    """For Conv and ConvTranspose."""
+    win = conv.window
+    width = win.size + win.extra_width
+    left = win.pad + win.extra_pad
+    bottom = _far_padding(conv.input.h, conv.output.h, win.size, win.stride_y, win.pad, win.dilation)
+    right = _far_padding(conv.input.w, conv.output.w, width, win.stride_x, left, win.dilation)
+    return {
+        "strides": [win.stride_y, win.stride_x],
+        "pads": [win.pad, left, bottom, right],
+        "dilations": [win.dilation, win.dilation],
+        "group": conv.groups,
+    }
 
 
 def pool_attributes(window: Window, input: Shape, output: Shape) -> dict[str, Any]:
