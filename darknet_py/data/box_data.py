@@ -55,6 +55,8 @@ class Numbering:
 
 
 class BoxReader:
+    """Reads one split after another, and brings the classes of all their labels to one numbering."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.findings = Findings()

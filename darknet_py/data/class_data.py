@@ -21,7 +21,13 @@ from darknet_py.errors import DarknetError, log
 NUMBERS = re.compile(r"[-+.,;\s\d]+")  # a label that is no name
 
 
+def _folder_name(file: str) -> str:
+    return os.path.basename(os.path.dirname(os.path.abspath(file)))
+
+
 class ClassReader:
+    """Reads one split after another, and numbers the classes that it meets."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.problems: list[str] = []
@@ -65,7 +71,7 @@ class ClassReader:
             return self.paths.number(file)
         if self.layout.is_data_file:
             raise DarknetError(f"{self.layout.source} needs labels=, a file of class names")
-        return self.classes.number(os.path.basename(os.path.dirname(os.path.abspath(file))))
+        return self.classes.number(_folder_name(file))
 
     def _read_list(self, path: Path, files: list[str], labels: list[int]) -> None:
         entries = read_image_list(path, self.problems, self.layout.list_root)
@@ -98,12 +104,12 @@ class ClassReader:
         return whole_split(files, np.array(labels, np.int32)) if files else None
 
 
-def _is_labelled(part: Part, layout: Layout) -> bool:
+def _is_labelled(part: Part, reader: ClassReader) -> bool:
     """A test set often comes without its answers."""
     if isinstance(part, Folder):
         return bool(unwrap(part).children)
     entries = read_image_list(part, [])
-    return bool(entries) and (bool(entries[0].label) or not layout.is_data_file)
+    return any(entry.label or _folder_name(entry.file) in reader.classes.numbers for entry in entries[:1])
 
 
 def _has_lists(layout: Layout) -> bool:
@@ -147,7 +153,7 @@ def read_class_data(layout: Layout, training: bool) -> Dataset:
     train = reader.read(training_parts(layout)) if needs_training else None
     reader.trained = list(reader.classes.names) if train else []
     valid = reader.read(layout.parts["valid"])
-    valid = valid or reader.read([part for part in layout.parts["test"] if _is_labelled(part, layout)])
+    valid = valid or reader.read([part for part in layout.parts["test"] if _is_labelled(part, reader)])
     if not needs_training and not valid:
         train = reader.read(training_parts(layout))
     complain(reader.problems)

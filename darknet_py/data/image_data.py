@@ -35,7 +35,7 @@ def training_parts(layout: Layout) -> list[Part]:
     return layout.parts["train"]
 
 
-def test_images(layout: Layout) -> list[str]:
+def _test_files(layout: Layout) -> list[str]:
     """To keep out of training. Those that are not there need no keeping out."""
     return [image for part in layout.parts["test"] for image in part_images(part, [])]
 
@@ -45,7 +45,7 @@ def new_dataset(layout: Layout, train: Split | None, valid: Split | None, traini
     if not train and not valid:
         places = [str(part.path if isinstance(part, Folder) else part) for part in layout.parts["train"]]
         raise DarknetError(f"there are no images in {', '.join(places) or layout.path}")
-    test = test_images(layout) if training else []
+    test = _test_files(layout) if training else []
     return Dataset(layout.path, train, valid, 0, inputs=set(layout.inputs), split_source=layout.source, test=test)
 
 

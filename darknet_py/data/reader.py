@@ -13,9 +13,10 @@ from darknet_py.data.dataset import Dataset, Split
 from darknet_py.data.idx import find_idx, read_idx_folder
 from darknet_py.data.image_data import read_image_data
 from darknet_py.data.layout import find_layout
+from darknet_py.data.layout.format_1 import format_1_layout
 from darknet_py.data.layout.parts import Kind, Layout
 from darknet_py.data.lmdb import is_lmdb, read_lmdbs
-from darknet_py.data.names import shown
+from darknet_py.data.names import read_names, shown
 from darknet_py.data.scenes import scenes
 from darknet_py.data.splits import HELD_OUT, hold_out_by_hash, hold_out_by_position, separate
 from darknet_py.errors import DarknetError, log
@@ -37,8 +38,8 @@ def _sample() -> Dataset:
     return sample
 
 
-def _read(data: Source, kind: Kind, training: bool) -> Dataset:
-    """Without `training`, the training images may be left unread."""
+def _read(data: Source, kind: Kind, training: bool, format_1: bool) -> Dataset:
+    """Without `training`, the training images may be left unread. `format_1` is for a run of that state format."""
     if isinstance(data, Dataset):
         return data
     if data is None:
@@ -48,12 +49,13 @@ def _read(data: Source, kind: Kind, training: bool) -> Dataset:
         return read_lmdbs(path, None)
     if kind != "boxes" and path.is_dir() and find_idx(path):
         return read_idx_folder(path)
-    return READERS[kind](find_layout(path, kind), training)
+    layout = format_1_layout(path, kind) if format_1 and path.is_dir() else find_layout(path, kind)
+    return READERS[kind](layout, training)
 
 
-def read_dataset(data: Source, training: bool) -> Dataset:
+def read_dataset(data: Source, training: bool, format_1: bool = False) -> Dataset:
     """Images with a class each."""
-    dataset = _read(data, "classes", training)
+    dataset = _read(data, "classes", training, format_1)
     if training and dataset.sorted_names and dataset.classes == 1:
         raise DarknetError(
             f"{dataset.path} has one class, {dataset.names[0]}, and a classifier needs two to tell apart"
@@ -61,14 +63,14 @@ def read_dataset(data: Source, training: bool) -> Dataset:
     return dataset
 
 
-def read_box_dataset(data: Source, training: bool) -> Dataset:
+def read_box_dataset(data: Source, training: bool, format_1: bool = False) -> Dataset:
     """Images with boxes."""
-    return _read(data, "boxes", training)
+    return _read(data, "boxes", training, format_1)
 
 
-def read_pictures(data: Source, training: bool) -> Dataset:
+def read_pictures(data: Source, training: bool, format_1: bool = False) -> Dataset:
     """Images, whether they have labels or not."""
-    return _read(data, "images", training)
+    return _read(data, "images", training, format_1)
 
 
 def _class_names(data: Dataset, numbers: set[int]) -> list[str]:
@@ -96,18 +98,18 @@ def _show_sources(data: Dataset) -> None:
         log.info("The classes%s: %s.", source, shown(data.names))
 
 
-def training_splits(data: Dataset, by_position: bool = False) -> tuple[Split, Split | None]:
-    """The training and the validation images. `by_position` is the split of a run in state format 1."""
+def training_splits(data: Dataset, format_1: bool = False) -> tuple[Split, Split | None]:
+    """The training and the validation images. With `format_1`, those of a run in that state format."""
     if not data.train:
         raise DarknetError(f"{data.path} has validation images only, and none to train on")
     if data.chosen:
         return data.chosen
     _show_sources(data)
-    train, valid = (data.train, data.valid) if by_position else separate(data, data.train)
+    train, valid = (data.train, data.valid) if format_1 else separate(data, data.train)
     if valid:
         _warn_of_absent_classes(data, train, valid)
     elif train.size >= HELD_OUT:
-        held = hold_out_by_position(train) if by_position else hold_out_by_hash(train, data.path)
+        held = hold_out_by_position(train) if format_1 else hold_out_by_hash(train, data.path)
         if held.any():
             log.info("%s has no validation set, so about a tenth of its images are held out.", data.path)
             valid = train.subset(held)
@@ -140,6 +142,14 @@ def backup_folder(data: PathLike | None) -> Path | None:
         if Path(data).suffix.lower() == ".data":
             raise
         return None  # another kind of data set, or a text to learn from
+
+
+def sample_names() -> list[str]:
+    return read_names(sample_names_file())
+
+
+def sample_names_file() -> Path:
+    return shipped("data") / "fashion.names"
 
 
 def read_bytes(data: PathLike | None) -> Host:

@@ -61,7 +61,7 @@ class Origin(NamedTuple):
     options: Options
     network: Description
     marks: DataMarks
-    split_by_position: bool
+    split_by_position: bool  # the run began in state format 1
 
 
 class Facts(NamedTuple):

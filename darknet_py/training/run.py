@@ -213,7 +213,7 @@ def train(
         if epochs is not None:
             options = options._replace(max_batches=net.solver.max_batches)
         if is_leader:
-            origin = Origin(options, describe_network(net), task.marks(), history.split_by_position)
+            origin = Origin(options, describe_network(net), task.marks(), history.format_1)
             check_unchanged(net, origin, state, run)
             stack.enter_context(run.claimed())
 

@@ -116,7 +116,8 @@ def test_validating_leaves_the_names_alone(run, detector):
 
 
 def test_the_sample_scores_only_a_network_of_its_classes(run, detector):
-    for net in dn.load_network(*detector), dn.load_network(*write_classifier()), dn.load_network("mlp"):
+    unnamed = "mlp", "autoencoder", "char-lstm"
+    for net in dn.load_network(*detector), dn.load_network(*write_classifier()), *map(dn.load_network, unnamed):
         with pytest.raises(dn.DarknetError, match="no data set was given"):
             dn.validate(net)
     assert dn.validate(dn.load_network("mlp", names=ROOT / "data/fashion.names")).images == 1000

@@ -347,3 +347,18 @@ def test_each_class_keeps_an_image_to_train_on(run):
     put_images(1, *(f"set/{i}" for i in range(30)))
     train, valid = training_splits(read_dataset("set", True))
     assert train.size == 30 and valid is None
+
+
+def test_a_folders_lists_with_a_test_list_that_has_no_answers(run, classifier):
+    put_images(2, "set/train/red", "set/train/blue", "set/test")
+    put("set/train.txt", "red/0.png 0\nred/1.png 0\nblue/0.png 1")
+    put("set/test.txt", "0.png\n1.png")
+    put("set/classes.txt", "red\nblue")
+    assert shown_by_new(run, "cls.cfg", "set") == (RED_BLUE, 3, 0)
+
+
+def test_a_run_of_state_format_1_keeps_the_split_that_it_had(run):
+    """It did not read the splits of a data.yaml, and held out every tenth image."""
+    yaml_folders()
+    train, valid = training_splits(read_box_dataset("set", True, format_1=True), format_1=True)
+    assert train.size == 12 and [Path(file) for file in valid.files()] == [Path("set/X-b/images/f3.png")]

@@ -80,7 +80,7 @@ def test_a_report_replaces_no_file_of_the_users(run):
     assert "did not write it" in run("valid", *write_classifier(), "--data", "set", "--out", "out", status=2).err
     assert [path.name for path in Path("out").iterdir()] == ["confusion.png"]
     with pytest.raises(dn.DarknetError, match="a report is for a classifier or a detector"):
-        dn.validate(dn.load_network("autoencoder"), out="other")
+        dn.validate(dn.load_network("autoencoder"), "set", out="other")
 
 
 def test_a_run_pictures_its_boxes_where_augmentation_put_the_objects(run, gpu):

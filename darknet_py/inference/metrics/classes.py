@@ -7,9 +7,8 @@ import numpy as np
 
 from darknet_py.data.dataset import Dataset, Split, renumber
 from darknet_py.data.names import UNKNOWN, match_names, shown
-from darknet_py.data.reader import validation_split
+from darknet_py.data.reader import sample_names, sample_names_file, validation_split
 from darknet_py.errors import DarknetError, log
-from darknet_py.files import shipped
 from darknet_py.network import Network, class_layers, output_layers
 from darknet_py.network.class_names import class_count, count_statement
 
@@ -78,13 +77,17 @@ def _check_unnamed(net: Network, data: Dataset) -> None:
         check_count(net, data)
 
 
+def check_for_sample(net: Network) -> None:
+    """Scores on the sample mean nothing for a network that learnt something else."""
+    if UNKNOWN in match_names(sample_names(), net.names):
+        raise DarknetError(
+            "no data set was given, and the network does not have the class names of the Fashion-MNIST sample. Give "
+            f"--data, or if it was trained on the sample, --names {sample_names_file()}"
+        )
+
+
 def scored_split(net: Network, data: Dataset) -> tuple[Split, list[str]]:
     """The validation images with the network's class numbers, and the names of those numbers."""
-    if data.is_sample and UNKNOWN in match_names(data.names, net.names):
-        raise DarknetError(
-            "no data set was given, and the network's classes are not those of the Fashion-MNIST sample. Give --data, "
-            f"or if it was trained on the sample, --names {shipped('data') / 'fashion.names'}"
-        )
     split = validation_split(data)
     if not (net.names and data.names):
         _check_unnamed(net, data)

@@ -14,7 +14,7 @@ from darknet_py.files import PathLike
 from darknet_py.inference.batches import Shown, run_split
 from darknet_py.inference.classifier import classifier_fit
 from darknet_py.inference.metrics.accuracy import Accuracy, measure_accuracy
-from darknet_py.inference.metrics.classes import scored_split
+from darknet_py.inference.metrics.classes import check_for_sample, scored_split
 from darknet_py.inference.metrics.mean_ap import COCO_IOUS, MeanAP, match_split, mean_ap
 from darknet_py.inference.report.classifier import report_classifier
 from darknet_py.inference.report.detector import report_detector
@@ -57,6 +57,8 @@ def _report_folder(net: Network, out: PathLike | None) -> Path | None:
 
 def evaluate(net: Network, data: PathLike | None, out: PathLike | None = None) -> tuple[Scores, list[str]]:
     """The scores, and the names of the classes: the network's, or if it has none the data set's."""
+    if data is None:
+        check_for_sample(net)
     folder = _report_folder(net, out)
     with net.lock:
         match purpose(net):

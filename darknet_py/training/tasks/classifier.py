@@ -27,7 +27,7 @@ class Classification(ImageTask):
                 if l.groups > 1:
                     raise l.section.error("groups", "needs several labels per image: use train_batch")
                 self.tree = l.tree
-        dataset = read_dataset(data, training=True)
+        dataset = read_dataset(data, training=True, format_1=history.format_1)
         check_room(net, dataset)
         super().__init__(dataset, history)
 
@@ -59,8 +59,9 @@ class Autoencoding(ImageTask):
     metrics: tuple[str, ...] = ("mse",)
 
     def __init__(self, net: Network, data: Source, history: History) -> None:
-        super().__init__(read_pictures(data, training=True), history)
-        self.names = []
+        super().__init__(read_pictures(data, training=True, format_1=history.format_1), history)
+        if data is not None:  # the sample's names stay, to show `valid` that the weights are for it
+            self.names = []
 
     def passes(self, net: Network) -> Passes:
         with closing(self.crops(net)) as batches:

@@ -29,7 +29,7 @@ class BoxTask(ImageTask):
     metrics: tuple[str, ...] = "map50", "map50_95"
 
     def __init__(self, net: Network, data: Source, history: History) -> None:
-        dataset = read_box_dataset(data, training=True)
+        dataset = read_box_dataset(data, training=True, format_1=history.format_1)
         if history.is_resumed:
             check_room(net, dataset)
         else:

@@ -46,7 +46,7 @@ class ImageTask:
 
     def __init__(self, dataset: Dataset, history: History) -> None:
         dataset = _in_known_order(dataset, history)
-        self.train, self.valid = training_splits(dataset, history.split_by_position)
+        self.train, self.valid = training_splits(dataset, history.format_1)
         self.classes = dataset.classes
         self.names = dataset.names
         self.inputs = dataset.inputs

@@ -26,7 +26,7 @@ class History(NamedTuple):
 
     names: tuple[str, ...] = ()  # of the classes, in the order that the run's first or last weights have them
     is_resumed: bool = False
-    split_by_position: bool = False  # the run began in state format 1, which held out every tenth image
+    format_1: bool = False  # the run began in state format 1, and keeps that format's split
 
 
 class DataMarks(NamedTuple):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.arrays import Host
-from darknet_py.data.reader import read_bytes
+from darknet_py.data.reader import read_bytes, sample_names
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike
 from darknet_py.inference.text import check_bytes, measure_cross_entropy, one_hot
@@ -31,7 +31,7 @@ class TextTask:
     def __init__(self, net: Network, data: PathLike | None, history: History) -> None:
         text = read_bytes(data)
         check_bytes(net, text, data)
-        self.names: list[str] = []
+        self.names = sample_names() if data is None else []  # which show `valid` that the weights are for the sample
         self.validation_rows = min(len(text) // 10, MAX_HELD_OUT)
         self.inputs = set[Path]()
         self.train, self.valid = np.split(text, [len(text) - self.validation_rows])
