@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.cfg import Section, read_cfg, read_sections
-from darknet_py.conversion.caffe.solver import read_recipe, solver_prefix
+from darknet_py.conversion.caffe.solver import keep_preprocessing, read_recipe, solver_prefix
 from darknet_py.conversion.draft import Draft
 from darknet_py.conversion.named import find_cfg, find_model, names_weights
 from darknet_py.data.examples import ExampleSet
@@ -72,9 +72,20 @@ def read_inputs(
     return RunInputs(draft.sections(run.cfg), weights, recipe.data, draft.cfg_files(run.cfg), draft)
 
 
-def kept_cfg(run: RunFolder, ranks: Ranks) -> str:
+def _kept_cfg(run: RunFolder, ranks: Ranks) -> str:
     """The text of the cfg in the run's folder, which only rank 0 may be able to read."""
     return ranks.first(read_text(run.cfg) if ranks.rank == 0 else "")
+
+
+def resumed_inputs(cfg: PathLike, data: PathLike | None, options: Options, run: RunFolder, ranks: Ranks) -> RunInputs:
+    """A cfg that was fitted for the run is used as the run kept it. A solver is read again, but for its images'
+    preprocessing."""
+    if options.fitted:
+        return made_inputs(_kept_cfg(run, ranks), None, data, run)
+    inputs = read_inputs(cfg, None, data, options, run)
+    if inputs.draft and ranks.first(run.cfg.is_file()):
+        keep_preprocessing(inputs.sections[0], _kept_cfg(run, ranks))
+    return inputs
 
 
 @contextlib.contextmanager

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from darknet_py.cfg import Section
-from darknet_py.conversion.caffe.solver import keep_preprocessing
 from darknet_py.conversion.named import model_to_fit
 from darknet_py.data.examples import ExampleSet
 from darknet_py.data.names import names_text
@@ -25,9 +24,9 @@ from darknet_py.training.inputs import (
     RunInputs,
     find_files,
     first_weights,
-    kept_cfg,
     made_inputs,
     read_inputs,
+    resumed_inputs,
     run_folder,
 )
 from darknet_py.training.loop import run_updates
@@ -117,14 +116,14 @@ def _set_length(net: Network, task: Task, epochs: float | None) -> None:
         log.info("The run ends within burn_in=%d, before the rate reaches learning_rate.", solver.burn_in)
 
 
-def _is_unfinished(net: Network) -> bool:
-    """Whether the loaded weights have had some of the schedule's updates, but not all."""
-    return 0 < net.updates < net.solver.max_batches
+def _is_unfinished(net: Network, updates: int) -> bool:
+    """Whether so many updates are some of the schedule's, but not all."""
+    return 0 < updates < net.solver.max_batches
 
 
 def _start_run(net: Network, task: Task, run: RunFolder, inputs: RunInputs, keep_seen: bool) -> None:
     """Set the counters of a new run, and write its first files."""
-    if keep_seen and _is_unfinished(net):
+    if keep_seen and _is_unfinished(net, net.updates):
         advice = "-clear starts again at 0."
         log.info("%s has had %d updates, and goes on from there. %s", inputs.weights, net.updates, advice)
     else:
@@ -190,18 +189,16 @@ def train(
         options = ranks.first(saved_options(state, options) if resume else options)
         data = data or options.data
 
-        # The network's shapes.
+        # The network's shapes, from a published model, from the run itself, or from a cfg or solver.
         if model_name:
             text, dataset = fit_cfg(model_name, data, options.size, given, freeze=None)
             inputs = made_inputs(text, weights, dataset, run)
-        elif options.fitted:
-            inputs = made_inputs(kept_cfg(run, ranks), None, data, run)
+        elif resume:
+            inputs = resumed_inputs(cfg, data, options, run, ranks)
         else:
             inputs = read_inputs(cfg, weights, data, options, run)
-        if resume and inputs.draft and ranks.first(run.cfg.is_file()):
-            keep_preprocessing(inputs.sections[0], kept_cfg(run, ranks))
         net = _outline(inputs.sections, options, group, gpu, device)
-        if state and not resume and not 0 < state.facts.updates < net.solver.max_batches:
+        if state and not resume and not _is_unfinished(net, state.facts.updates):
             state = None  # that run is over, and its weights start a new one
 
         # The data. Most mistakes have shown by the end of this, before anything is allocated or written.
@@ -224,7 +221,7 @@ def train(
 
         # The point that training starts from.
         so_far = Progress()
-        if is_leader and (resume or (from_checkpoint and _is_unfinished(net))):
+        if is_leader and (resume or (from_checkpoint and _is_unfinished(net, net.updates))):
             so_far = resume_run(net, task, run)
         elif is_leader:
             _start_run(net, task, run, inputs, keep_seen)

@@ -26,10 +26,8 @@ def test_train_classify_and_valid(run, tiny, colours, gpu):
     flag = ["--gpu"] * gpu
     (result,) = records(run("train", tiny, "--data", colours, "--json", *flag))
     assert result["top1"] == 1 and result["weights"] == str(Path("backup/tiny_final.weights"))
-    assert sorted(path.name for path in Path("backup").glob("[!.]*")) == [
-        f"tiny{end}"
-        for end in (".csv", ".names", ".png", "_best.weights", "_final.weights", "_last.state", "_last.weights")
-    ]
+    ends = ".csv", ".names", ".png", "_batch.jpg", "_best.weights", "_final.weights", "_last.state", "_last.weights"
+    assert sorted(path.name for path in Path("backup").glob("[!.]*")) == [f"tiny{end}" for end in ends]
     rows = log_of("backup/tiny.csv")
     assert [row["update"] for row in rows if row["top1"]] == ["20", "40"] and float(rows[-1]["loss"]) < 0.5
     assert Image.open("backup/tiny.png").size == (800, 600)
