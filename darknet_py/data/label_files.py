@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from darknet_py.data.image_lists import is_image_list
-from darknet_py.data.images import is_visible
+from darknet_py.data.images import images_in, is_visible
 from darknet_py.data.names import is_run_names, read_names
 from darknet_py.errors import DarknetError
 from darknet_py.files import any_case, find_file, reporting
@@ -47,16 +47,20 @@ def _stem(file: str) -> str:
 
 def labels_by_name(images: list[str], root: Path) -> list[str | None]:
     """Each image's label file, from anywhere under `root`. makesense's archive and LabelImg's "save dir" are folders
-    of any name."""
-    counts = Counter(map(_stem, images))
+    of any name. A file that is in its place for another image is that image's."""
+    finder = LabelFinder()
+    owners = {image: finder.find(image) for image in images_in(root)}
+    taken = set(owners.values())
+    counts = Counter(_stem(image) for image, label in owners.items() if not label)
+    wanted = set(map(_stem, images))
     found: dict[str, str] = {}
     for parent, folders, names in os.walk(root):
         folders[:] = sorted(filter(is_visible, folders))
         for name in sorted(names):
             stem, suffix = os.path.splitext(name)
-            if suffix.lower() not in LABEL_SUFFIXES or stem not in counts:
-                continue
             file = os.path.join(parent, name)
+            if suffix.lower() not in LABEL_SUFFIXES or stem not in wanted or os.path.abspath(file) in taken:
+                continue
             if stem in found or counts[stem] > 1:
                 raise DarknetError(f"{root} is ambiguous: several files are called {stem}. Put {file} beside its image")
             found[stem] = file

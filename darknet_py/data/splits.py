@@ -68,8 +68,16 @@ def _file_size(file: str) -> int:
         return -1  # it is named and skipped when it is needed
 
 
+def _link_target(file: str) -> str:
+    return os.path.realpath(file) if os.path.islink(file) else file
+
+
 def _among(files: list[str], others: list[str]) -> Host:
-    """Whether each file is one of the others, or a copy of one under the same name."""
+    """Whether each file is one of the others, a link to one, or a copy of one under the same name."""
+    if not others:
+        return np.zeros(len(files), bool)
+    files = [_link_target(file) for file in files]
+    others = [_link_target(file) for file in others]
     by_name = defaultdict(list)
     for other in others:
         by_name[os.path.basename(other)].append(other)

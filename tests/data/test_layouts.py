@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -362,3 +363,18 @@ def test_a_run_of_state_format_1_keeps_the_split_that_it_had(run):
     yaml_folders()
     train, valid = training_splits(read_box_dataset("set", True, format_1=True), format_1=True)
     assert train.size == 12 and [Path(file) for file in valid.files()] == [Path("set/X-b/images/f3.png")]
+
+
+def test_images_without_labels_do_not_take_those_of_their_namesakes(run, detector):
+    put_yolo("set/train/images", 3, "set/train/labels")
+    put_frames("set/test/images", 2)
+    assert shown_by_new(run, "det.cfg", "set")[1:] == (3, 0)
+    shutil.move("set/train/labels", "set/exported")
+    assert "several files are called f0" in run("train", "det.cfg", "--data", "set", status=2).err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")
+def test_a_link_is_the_image_that_it_leads_to(run, classifier):
+    folders("train/{red,blue} val/red")
+    Path("set/val/red/link.png").symlink_to(Path("set/train/red/1.png").absolute())
+    assert shown_by_new(run, "cls.cfg", "set")[1:] == (3, 3)
