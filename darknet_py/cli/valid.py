@@ -6,19 +6,24 @@ from darknet_py.inference.metrics.classes import name_of
 from darknet_py.inference.metrics.mean_ap import MeanAP
 from darknet_py.inference.metrics.validate import evaluate
 
-TABLE_ONLY = "confusion", "ap50_95", "objects"
+TABLE_ONLY = "confusion", "ap50_95", "objects"  # fields that --json leaves out
 MATRIX_CLASSES = 25  # with more, the matrix would not fit a screen
 
 
 def _print_accuracy(names: list[str], result: Accuracy) -> None:
     print(f"{result.images} images: top-1 {result.top1:.2%}, top-5 {result.top5:.2%}\n")
     classes = sorted({i for pair in result.confusion for i in pair})
+    rows: list[list[object]] = []
     if len(classes) <= MATRIX_CLASSES:
-        rows = [[f"{i} {name_of(names, i)}", *(result.confusion[i, j] or "." for j in classes)] for i in classes]
+        for true in classes:
+            counts = [result.confusion[true, predicted] or "." for predicted in classes]
+            rows.append([f"{true} {name_of(names, true)}", *counts])
         print_table([["true \\ best", *classes], *rows])
-    else:
-        mistakes = [(name_of(names, i), name_of(names, j), n) for (i, j), n in result.confusion.most_common() if i != j]
-        print_table([("true", "mistaken for", "images"), *mistakes[:MATRIX_CLASSES]], left=(0, 1))
+        return
+    for (true, predicted), count in result.confusion.most_common():
+        if true != predicted:
+            rows.append([name_of(names, true), name_of(names, predicted), count])
+    print_table([("true", "mistaken for", "images"), *rows[:MATRIX_CLASSES]], left=(0, 1))
 
 
 def _print_mean_ap(result: MeanAP) -> None:
@@ -38,5 +43,5 @@ def valid(args: Namespace) -> None:
     elif isinstance(result, MeanAP):
         _print_mean_ap(result)
     else:
-        count, *scores = result._asdict().items()
-        print(f"{count[1]} {count[0]}:", ", ".join(f"{name} {value:.4g}" for name, value in scores))
+        (unit, count), *scores = result._asdict().items()  # the first field counts what was scored
+        print(f"{count} {unit}:", ", ".join(f"{name} {value:.4g}" for name, value in scores))
