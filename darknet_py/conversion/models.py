@@ -6,7 +6,7 @@ from pathlib import Path
 
 from darknet_py.cfg import read_cfg
 from darknet_py.conversion import hub
-from darknet_py.conversion.caffe.model import SUFFIXES, Mean, draft_for_images, read_model
+from darknet_py.conversion.caffe import SUFFIXES, Mean
 from darknet_py.conversion.draft import Draft
 from darknet_py.conversion.named import find_model, is_model_name
 from darknet_py.conversion.output import write_model
@@ -16,7 +16,6 @@ from darknet_py.files import PathLike
 from darknet_py.scalars import plain_numbers
 
 
-@plain_numbers
 def _to_onnx(source: PathLike, weights: PathLike | None, out: Path, size: tuple[int, int] | None) -> Path:
     from darknet_py.conversion.onnx.export import export_onnx
 
@@ -31,6 +30,7 @@ def _draft_safetensors(path: Path) -> Draft:
     return draft_timm(path, read_config(config) if config.exists() else None, path.name)
 
 
+@plain_numbers
 def convert(
     source: PathLike, weights: PathLike | None = None, out: PathLike | None = None, *,
     size: tuple[int, int] | None = None, mean: Mean = None, scale: float | None = None, rgb: bool = False,
@@ -53,6 +53,8 @@ def convert(
         return (_to_onnx(source, weights, Path(out), size),)
     draft: Draft
     if is_caffe:
+        from darknet_py.conversion.caffe.model import draft_for_images, read_model
+
         draft = draft_for_images(read_model(source, weights), size, mean, scale, rgb)
     elif weights or size or not (on_hub or suffix == ".safetensors"):
         raise DarknetError(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from darknet_py.cfg import Section, read_cfg, suggest
 from darknet_py.conversion import hub
-from darknet_py.conversion.caffe.model import Mean, draft_for_images, is_prototxt, read_model
+from darknet_py.conversion.caffe import Mean, is_prototxt
 from darknet_py.conversion.draft import Draft, load_draft
 from darknet_py.conversion.output import convert_once
 from darknet_py.conversion.published import MODELS, fetch
@@ -46,6 +46,8 @@ def _converted(name: str) -> tuple[Path, Path] | None:
         return None
 
     def make_draft() -> Draft:
+        from darknet_py.conversion.caffe.model import draft_for_images, read_model
+
         assert model.cfg
         caffe_model = read_model(fetch(model.cfg), fetch(model.weights))
         draft = draft_for_images(caffe_model, size=None, mean=model.caffe_mean, scale=None, rgb=False)
@@ -69,6 +71,8 @@ def find_cfg(cfg: PathLike) -> PathLike:
 def read_network(cfg: PathLike, size: tuple[int, int] | None = None) -> list[Section]:
     """[net] and the layers, of a cfg, a model's name or a prototxt. Only the last may need a size."""
     if is_prototxt(cfg):
+        from darknet_py.conversion.caffe.model import draft_for_images, read_model
+
         draft = draft_for_images(read_model(cfg, None), size, None, None, False)
         return draft.sections(Path(f"{cfg} (converted)"))
     return read_cfg(find_cfg(cfg))
@@ -119,6 +123,8 @@ def load_network(
     A Caffe prototxt and its caffemodel open too, with `mean`, `scale` and `rgb` as for `convert`.
     """
     if is_prototxt(cfg, weights):
+        from darknet_py.conversion.caffe.model import draft_for_images, read_model
+
         draft = draft_for_images(read_model(cfg, weights), size, mean, scale, rgb)
         net = load_draft(draft, gpu, train=train, device=device, seed=seed, folder=Path(cfg).parent)
         load_names(net, weights, names)

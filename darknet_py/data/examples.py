@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 
 from darknet_py.arrays import Host
 from darknet_py.data.dataset import Split
@@ -13,6 +12,7 @@ from darknet_py.data.images import open_image
 from darknet_py.data.lmdb import Records
 from darknet_py.data.pixels import eight_bit
 from darknet_py.data.prepare import resize_as_opencv
+from darknet_py.device.machine import usable_memory
 from darknet_py.errors import DarknetError, extra
 from darknet_py.files import read_lines, resolve
 
@@ -36,7 +36,7 @@ class ExampleSet(NamedTuple):
 
 def _check_room(source: object, size: int) -> None:
     """Joining the parts takes their size again."""
-    if 2 * size > psutil.virtual_memory().available:
+    if 2 * size > usable_memory():
         raise DarknetError(f"{source} has {size >> 20} MB of arrays, which is too much to hold in memory")
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.cfg import Section, read_cfg, read_sections
-from darknet_py.conversion.caffe.solver import keep_preprocessing, read_recipe, solver_prefix
 from darknet_py.conversion.draft import Draft
 from darknet_py.conversion.named import find_cfg, find_model, names_weights
 from darknet_py.data.examples import ExampleSet
 from darknet_py.data.reader import Source, backup_folder
+from darknet_py.data.settings import PREPROCESSING_KEYS
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, read_text
 from darknet_py.network import Network
@@ -37,6 +37,8 @@ def _is_solver(cfg: PathLike) -> bool:
 
 def run_folder(cfg: PathLike, data: PathLike | None, out: PathLike | None) -> RunFolder:
     if _is_solver(cfg):
+        from darknet_py.conversion.caffe.solver import solver_prefix
+
         prefix = solver_prefix(Path(cfg))
         return RunFolder(Path(out or prefix.parent), prefix.name)
     return RunFolder(Path(out or backup_folder(data) or "backup"), Path(cfg).stem)
@@ -63,6 +65,8 @@ def read_inputs(
     """From a cfg, or from a solver."""
     if not _is_solver(cfg):
         return RunInputs(read_cfg(cfg), weights, data)
+    from darknet_py.conversion.caffe.solver import read_recipe
+
     caffemodel = None
     if weights and Path(weights).suffix != ".weights":
         caffemodel = weights
@@ -70,6 +74,15 @@ def read_inputs(
     recipe = read_recipe(Path(cfg), caffemodel, data, options.size, options.seed)
     draft = recipe.draft
     return RunInputs(draft.sections(run.cfg), weights, recipe.data, draft.cfg_files(run.cfg), draft)
+
+
+def _keep_preprocessing(net: Section, earlier_cfg: str) -> None:
+    """A solver's run that resumes goes on seeing its images as the text of the cfg that it began with says."""
+    for earlier in read_sections(net.path, earlier_cfg)[1:2]:
+        for key in PREPROCESSING_KEYS:
+            net.options.pop(key, None)
+            if key in earlier.options:
+                net.options[key] = earlier.options[key]
 
 
 def _kept_cfg(run: RunFolder, ranks: Ranks) -> str:
@@ -84,7 +97,7 @@ def resumed_inputs(cfg: PathLike, data: PathLike | None, options: Options, run: 
         return made_inputs(_kept_cfg(run, ranks), None, data, run)
     inputs = read_inputs(cfg, None, data, options, run)
     if inputs.draft and ranks.first(run.cfg.is_file()):
-        keep_preprocessing(inputs.sections[0], _kept_cfg(run, ranks))
+        _keep_preprocessing(inputs.sections[0], _kept_cfg(run, ranks))
     return inputs
 
 

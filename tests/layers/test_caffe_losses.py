@@ -46,3 +46,19 @@ def test_onnx(layers, write, tmp_path):
     model, net, x = open_both(write, f"{STEM} {layers}", SHAPE, False)
     (path,) = dn.convert(net.section.path, net.section.path.with_suffix(".weights"), tmp_path / "n.onnx")
     close(onnxruntime.InferenceSession(path).run(None, {"input": x})[0], model.forward(x)[-1])
+
+
+def test_a_callers_own_loss_takes_the_place_of_the_multinomial_one(write, gpu):
+    model, net, x = open_both(write, f"{STEM} {LOSSES[0]}", SHAPE, gpu)
+    (y,) = dn.forward(net, x)
+    weights = np.random.default_rng(0).normal(size=y.shape)
+    dn.backward(net, [-weights])
+    dn.update(net)
+    dn.save_weights(net, path := net.section.path.with_name("after.weights"))
+    old = model.arrays["0.weights"]
+    gradient = len(x) * (old - model.read(path)["0.weights"])
+    losses = []
+    for step in (1e-6, -1e-6):
+        model.arrays["0.weights"] = old + step * gradient
+        losses.append((weights * model.forward(x, train=True)[-1]).sum())
+    assert (losses[0] - losses[1]) / 2e-6 == pytest.approx((gradient**2).sum(), 2e-3)

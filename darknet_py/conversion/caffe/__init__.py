@@ -18,3 +18,16 @@ does that for a prototxt and its caffemodel, and `solver` for a solver. To run a
 - A DetectionOutput is a `DetectionOutputLayer`, and `layers.caffe.detection_output.detection_rows(l, y)` makes Caffe's
   (1, 1, N, 7) rows of its output. A PriorBox has a row for each image, where Caffe's has one for the whole batch.
 """
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from darknet_py.files import PathLike
+
+Mean = PathLike | Sequence[float] | None  # a .binaryproto or .npy file, or a value for each channel
+SUFFIXES = ".prototxt", ".pbtxt", ".txt", ".pt"  # of a prototxt. The last two are only taken for one by `convert`
+
+
+def is_prototxt(path: PathLike, weights: PathLike | None = None) -> bool:
+    """By its name, or by that of its weights. The modules of this package are imported only if it is."""
+    return Path(path).suffix.lower() in SUFFIXES[:2] or Path(weights or "").suffix.lower() == ".caffemodel"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from darknet_py.conversion.caffe import Mean
 from darknet_py.conversion.caffe.convert import CaffeDraft, draft_network, read_definition
 from darknet_py.conversion.caffe.graph import kind_of, layers_in
 from darknet_py.conversion.caffe.inputs import (
@@ -20,9 +21,6 @@ from darknet_py.conversion.caffe.weights import Stored, Wiring, check_all_used, 
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike
 
-Mean = PathLike | Sequence[float] | None  # a .binaryproto or .npy file, or a value for each channel
-SUFFIXES = ".prototxt", ".pbtxt", ".txt", ".pt"
-
 
 @dataclass
 class CaffeModel:
@@ -32,11 +30,6 @@ class CaffeModel:
     weights_path: Path | None
     stored: Stored
     wiring: list[Wiring]
-
-
-def is_prototxt(path: PathLike, weights: PathLike | None = None) -> bool:
-    """By its name, or by that of its weights. Without weights, a .txt file is taken for a cfg."""
-    return Path(path).suffix.lower() in SUFFIXES[:2] or Path(weights or "").suffix.lower() == ".caffemodel"
 
 
 def read_model(prototxt: PathLike, caffemodel: PathLike | None) -> CaffeModel:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from darknet_py.cfg import Section, read_sections
 from darknet_py.conversion.caffe.convert import draft_network, read_definition
 from darknet_py.conversion.caffe.graph import layers_in
 from darknet_py.conversion.caffe.inputs import (
@@ -17,7 +16,6 @@ from darknet_py.conversion.draft import Draft, Options
 from darknet_py.data.caffe_proto import new_message
 from darknet_py.data.dataset import Dataset
 from darknet_py.data.examples import ExampleSet
-from darknet_py.data.settings import PREPROCESSING_KEYS
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike, resolve
 
@@ -113,15 +111,6 @@ def solver_prefix(path: Path) -> Path:
     """Of the run's files."""
     prefix = read_definition(path, "Solver").snapshot_prefix or "backup/"
     return Path(prefix, path.stem) if Path(prefix).is_dir() or prefix.endswith("/") else Path(prefix)
-
-
-def keep_preprocessing(net: Section, earlier_cfg: str) -> None:
-    """A run that resumes goes on seeing its images as the text of the cfg that it began with says."""
-    for earlier in read_sections(net.path, earlier_cfg)[1:2]:
-        for key in PREPROCESSING_KEYS:
-            net.options.pop(key, None)
-            if key in earlier.options:
-                net.options[key] = earlier.options[key]
 
 
 def read_recipe(

@@ -84,21 +84,17 @@ def forward_contrastive_loss_layer(l: ContrastiveLossLayer, s: State[A]) -> None
     axpby(dev, squared, squared, l.pairs.n, l.pairs.w)
     distance = dev.pick(l.output, l.output_gpu)
     apply(dev, Function(Formula.POWER, power=0.5), squared, distance, l.pairs.n)
-    if s.train and not s.context.own_loss:
+    if s.train:
         _measure_loss(l, s, distance, squared)
 
 
 def backward_contrastive_loss_layer(l: ContrastiveLossLayer, s: State[A]) -> None:
     factors = s.dev.pick(l.delta, l.delta_gpu)
-    scale = l.scale
-    if s.context.own_loss:  # the caller's delta is that of the distance
-        apply(s.dev, RECIPROCAL, s.dev.pick(l.output, l.output_gpu), factors, l.pairs.n, times=factors)
-        scale = 1.0
     first_delta = s.dev.pick(*l.products)
     scale_runs(s.dev, s.dev.pick(*l.difference), factors, first_delta, l.pairs)
     for delta, sign in zip(s.deltas, (1, -1), strict=True):
         if delta:
-            axpby(s.dev, first_delta, delta.array, l.pairs.size, sign * scale, delta.add)
+            axpby(s.dev, first_delta, delta.array, l.pairs.size, sign * l.scale, delta.add)
 
 
 CONTRASTIVE_LOSS: LayerType[ContrastiveLossLayer] = LayerType(

@@ -84,7 +84,7 @@ def forward_infogain_loss_layer(l: InfogainLossLayer, s: State[A]) -> None:
     """The delta is targets - probabilities * sum(targets), for each pixel."""
     dev, shape = s.dev, l.out_shape
     axpby(dev, s.input, dev.pick(l.output, l.output_gpu), shape.size)
-    if not s.train or s.context.own_loss:
+    if not s.train:
         return
     delta = dev.pick(l.delta, l.delta_gpu)
     cost = dev.pick(l.cost, l.cost_gpu)
@@ -112,8 +112,7 @@ def forward_infogain_loss_layer(l: InfogainLossLayer, s: State[A]) -> None:
 
 def backward_infogain_loss_layer(l: InfogainLossLayer, s: State[A]) -> None:
     if s.delta:
-        scale = 1.0 if s.context.own_loss else l.scale
-        axpby(s.dev, s.dev.pick(l.delta, l.delta_gpu), s.delta.array, l.out_shape.size, scale, s.delta.add)
+        axpby(s.dev, s.dev.pick(l.delta, l.delta_gpu), s.delta.array, l.out_shape.size, l.scale, s.delta.add)
 
 
 INFOGAIN_LOSS: LayerType[InfogainLossLayer] = LayerType(
