@@ -15,7 +15,6 @@ from darknet_py.data.caffe_proto import new_message
 from tests.support.caffe_models import blob, conv, layer, save_arrays, save_lmdb
 from tests.support.checks import ROOT, SHARED, close, logged
 
-RNG = np.random.default_rng(0)
 LOSS = layer("SoftmaxWithLoss", "", "x label", "loss")
 
 
@@ -75,9 +74,10 @@ def test_memory_data_takes_its_size_from_the_layer(run, colours):
     assert dn.load_network("backup/solver.cfg").shape[1:] == (4, 2, 3)
 
 
-@pytest.mark.parametrize("kind", ["classes", "probabilities", "infogain", "numbers", "pixels"])
+@pytest.mark.parametrize("kind", ["classes", "probabilities", "infogain", "numbers", "tags", "pixels"])
 def test_hdf5(kind, run, gpu):
-    x = RNG.normal(size=(400, 2, 3, 2) if kind == "pixels" else (400, 4))
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 2, 3, 2) if kind == "pixels" else (400, 4))
     labels, ends = x[:, :2].argmax(1), connected(2) + LOSS
     if kind == "probabilities":
         ends = connected(2) + layer("Softmax") + layer("MultinomialLogisticLoss", "", "x label", "loss")
@@ -88,6 +88,9 @@ def test_hdf5(kind, run, gpu):
         )
     elif kind == "numbers":
         labels, ends = x[:, :3] - 2 * x[:, 1:], connected(3) + layer("EuclideanLoss", "", "x label", "loss")
+    elif kind == "tags":
+        labels = np.where(rng.random((400, 3)) < 0.3, 255, x[:, :3] > 0)
+        ends = connected(3) + layer("SigmoidCrossEntropyLoss", "loss_param { ignore_label: 255 }", "x label", "loss")
     elif kind == "pixels":
         labels[:, 0] = -1
         ends = conv("num_output: 2 kernel_size: 1", "data", "x")
@@ -95,15 +98,16 @@ def test_hdf5(kind, run, gpu):
     save_hdf5("train", data=x[:300], label=labels[:300], other=x[:300])
     save_hdf5("test", data=x[300:], label=labels[300:], other=x[300:])
     result = train(run, solver(hdf5_layers("data other label") + ends), "--gpu" if gpu else "--cpu")
-    if kind == "numbers":
+    if kind in ("numbers", "tags"):
         assert result["mse"] < 0.05
     else:
         assert result["top1"] < 0.06 if kind == "infogain" else result["top1"] > 0.94  # that matrix swaps the classes
 
 
 def test_hdf5_resumes_exactly(run):
+    rng = np.random.default_rng(0)
     for name in ("train", "test"):
-        save_hdf5(name, data=RNG.normal(size=(30, 4)), label=RNG.integers(2, size=30))
+        save_hdf5(name, data=rng.normal(size=(30, 4)), label=rng.integers(2, size=30))
     path = solver(hdf5_layers() + connected(2) + LOSS)
     whole = dn.train(path, max_batches=6, out="whole")
     dn.train(path, max_batches=3, out="parts")
@@ -142,12 +146,13 @@ SIAMESE += layer("ContrastiveLoss", "contrastive_loss_param { margin: 9 }", "a b
 
 
 def test_a_siamese_step_adds_both_gradients_to_the_shared_weights(run, gpu):
-    pairs, similar = RNG.integers(256, size=(6, 2, 2, 2), dtype=np.uint8), np.arange(6) % 2
+    rng = np.random.default_rng(0)
+    pairs, similar = rng.integers(256, size=(6, 2, 2, 2), dtype=np.uint8), np.arange(6) % 2
     with lmdb.open("pairs") as database, database.begin(write=True) as transaction:
         for i, pair in enumerate(pairs):
             datum = new_message("Datum", channels=2, height=2, width=2, data=pair.tobytes(), label=i % 2)
             transaction.put(b"%d" % i, datum.SerializeToString())
-    w, b = RNG.normal(size=(2, 4)), RNG.normal(size=2)
+    w, b = rng.normal(size=(2, 4)), rng.normal(size=2)
     start = save_arrays(Path("one.caffemodel"), [("a", [w, b])])
     result = dn.train(solver(SIAMESE, "base_lr: 0.5 max_iter: 1"), start, gpu=gpu)
     gaps = 0.01 * (1.0 * pairs[:, 0] - pairs[:, 1]).reshape(6, 4)
@@ -172,10 +177,11 @@ def test_caffes_siamese_example(run):
 @pytest.mark.slow
 @pytest.mark.skipif(not (SHARED / "real").exists(), reason="needs Caffe's examples")
 def test_caffes_hdf5_example(run):
+    rng = np.random.default_rng(0)
     folder = Path("examples/hdf5_classification/data")
     folder.mkdir(parents=True)
     for name in ("train", "test"):
-        x = RNG.normal(size=(1000, 4))
+        x = rng.normal(size=(1000, 4))
         save_hdf5(f"{folder.as_posix()}/{name}", data=x, label=1.0 * (x[:, 0] * x[:, 1] > 0))
     net = (SHARED / "real/community/caffe-nonlinear_train_val.prototxt").read_text()
     assert train(run, solver(net, "base_lr: 0.01 momentum: 0.9 weight_decay: 0.0005 max_iter: 1000"))["top1"] > 0.9
@@ -183,7 +189,8 @@ def test_caffes_hdf5_example(run):
 
 def mean_solver(transform):
     """For one update at a rate of 0, on images that are all the mean image."""
-    image = RNG.integers(256, size=(4, 4, 3), dtype=np.uint8)
+    rng = np.random.default_rng(0)
+    image = rng.integers(256, size=(4, 4, 3), dtype=np.uint8)
     save_lmdb("db", [image] * 4, [0, 1] * 2)
     np.save("mean.npy", image[:, :, ::-1].transpose(2, 0, 1))
     options = f'data_param {{ source: "db" batch_size: 4 }} transform_param {{ mean_file: "mean.npy" {transform} }}'

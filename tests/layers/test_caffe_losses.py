@@ -15,6 +15,9 @@ LOSSES = [
     "[avgpool] [softmax] noloss=1 [infogain_loss] matrix=1",
     f"{PIXELS} matrix=1 ignore_label=2 scale=0.5",
     *(f"{PIXELS} ignore_label=0 normalization={kind}" for kind in ("valid", "full", "batch_size", "none")),
+    "[sigmoid_loss] ignore_label=-1 normalization=valid scale=3",
+    "[sigmoid_loss] ignore_label=-1",
+    "[sigmoid_loss] normalization=full",
     f"{TWINS} [contrastive_loss] from=2 margin=3 scale=2",
     f"{TWINS} [contrastive_loss] from=2 margin=9 legacy=1",
     f"{TWINS} [contrastive_loss] from=2 margin=0.01",
@@ -28,6 +31,8 @@ def test_loss_and_gradients(layers, write, gpu):
     n, c, h, w = model.forward(x)[-1].shape
     if "contrastive" in layers:
         truth = np.array([[1.0], [0], [0], [1]])
+    elif "sigmoid" in layers:
+        truth = np.random.default_rng(0).choice([-1, 0, 0.3, 1], (n, c))
     else:
         labels = np.random.default_rng(0).integers(c + (h > 1), size=(n, h, w))  # class c is a truth of zeros
         truth = np.eye(c + 1)[labels][..., :c].transpose(0, 3, 1, 2).reshape(n, -1)
@@ -41,7 +46,7 @@ def test_a_batch_with_nothing_to_count_changes_nothing(write, gpu):
     check_forward(model, net, x)
 
 
-@pytest.mark.parametrize("layers", [LOSSES[0], LOSSES[2], LOSSES[-1]])
+@pytest.mark.parametrize("layers", [LOSSES[0], LOSSES[2], LOSSES[-4], LOSSES[-1]])
 def test_onnx(layers, write, tmp_path):
     model, net, x = open_both(write, f"{STEM} {layers}", SHAPE, False)
     (path,) = dn.convert(net.section.path, net.section.path.with_suffix(".weights"), tmp_path / "n.onnx")

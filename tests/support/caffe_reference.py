@@ -108,6 +108,8 @@ class CaffeLayers:
     def multinomial_loss(self, s, x):
         return x.reshape(len(x), -1, 1, 1)
 
+    sigmoid_loss = multinomial_loss
+
     def infogain_loss(self, s, x):
         self.matrix = self.array("matrix_variance", x.shape[1], x.shape[1]) if s("matrix", 0) else np.eye(x.shape[1])
         return x
@@ -124,6 +126,10 @@ class CaffeLayers:
             margin = s("margin", 1.0)
             apart = np.maximum(margin - y * y, 0) if s("legacy", 0) else np.maximum(margin - y, 0) ** 2
             return np.where(truth, y * y, apart).sum() / 2
+        if s["name"] == "sigmoid_loss":
+            counted = truth != s("ignore_label", np.nan)
+            divisors = {"valid": counted.sum(), "full": y.size, "batch_size": len(y), "none": 1}
+            return len(y) * (np.logaddexp(0, y) - truth * y)[counted].sum() / divisors[s("normalization", "batch_size")]
         labels = truth.argmax(1)
         counted = truth.any(1) & (labels != s("ignore_label", -1))
         terms = -(self.matrix[labels] * np.log(y).transpose(0, 2, 3, 1)).sum(3)

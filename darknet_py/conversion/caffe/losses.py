@@ -19,10 +19,8 @@ def _normalization(b: Builder, default: str) -> str:
     return default
 
 
-def _scale(b: Builder, terms: int = 1) -> Options:
-    """Our losses are divided by the batch, and with this by so many terms as well."""
-    scale = (b.node.loss_weight or 1) / terms
-    return {"scale": scale if scale != 1 else None}
+def _scale(b: Builder) -> Options:
+    return {"scale": b.node.loss_weight if b.node.loss_weight not in (0, 1) else None}
 
 
 def softmax(b: Builder) -> int:
@@ -93,8 +91,10 @@ def hinge_loss(b: Builder) -> int:
 
 def sigmoid_cross_entropy_loss(b: Builder) -> int:
     normalization = _normalization(b, "batch_size")
-    if b.layer.loss_param.HasField("ignore_label") or normalization == "none":
-        raise DarknetError("has ignore_label or normalization NONE, which only the softmax losses support")
+    ignore_label = stated(b.layer.loss_param, "ignore_label")
     probabilities = formula(b, "logistic")
-    b.add("cost", {"type": "logistic"} | _scale(b, 1 if normalization == "batch_size" else b.shape.flat.c))
+    if ignore_label is None and normalization == "batch_size":
+        b.add("cost", {"type": "logistic"} | _scale(b))
+    else:
+        b.add("sigmoid_loss", {"ignore_label": ignore_label, "normalization": normalization} | _scale(b))
     return probabilities

@@ -109,5 +109,6 @@ CAFFE_EXPORTERS: dict[str, Callable[..., str]] = {
     "priorbox": priorbox,
     "reduction": reduction,
     "shuffle": shuffle,
+    "sigmoid_loss": lambda g, l, x: g.shaped(x, l.out_shape.c, 1, 1),
     "unpool": unpool,
 }

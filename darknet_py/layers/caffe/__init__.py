@@ -16,9 +16,10 @@ from darknet_py.layers.caffe.pooling import POOLING
 from darknet_py.layers.caffe.priorbox import PRIORBOX
 from darknet_py.layers.caffe.reduction import REDUCTION
 from darknet_py.layers.caffe.shuffle import SHUFFLE
+from darknet_py.layers.caffe.sigmoid_loss import SIGMOID_LOSS
 from darknet_py.layers.caffe.unpool import UNPOOL
 
 CAFFE_LAYERS: list[LayerType[Any]] = [
     ARGMAX, CONTRASTIVE_LOSS, DETECTION_OUTPUT, INFOGAIN_LOSS, INTERP, MULTINOMIAL_LOSS, L2_NORMALIZE, ONE_HOT, PERMUTE,
-    POOLING, PRIORBOX, REDUCTION, SHUFFLE, UNPOOL,
+    POOLING, PRIORBOX, REDUCTION, SHUFFLE, SIGMOID_LOSS, UNPOOL,
 ]  # fmt: skip

@@ -8,28 +8,20 @@ import numpy as np
 
 from darknet_py.arrays import A
 from darknet_py.cfg import Section
-from darknet_py.device import POINT, Conv, Formula, Function, Loss, View
+from darknet_py.device import POINT, Conv, Loss, View
 from darknet_py.device.tensor import Pair
 from darknet_py.errors import ShapeError
-from darknet_py.layer import Layer, LayerType, Setup, State, add_param, axpby, pass_buffer, resize_like_input
-from darknet_py.layers.caffe.common import apply, runs, scale_runs
+from darknet_py.layer import LayerType, Setup, State, add_param, axpby, pass_buffer, resize_like_input
+from darknet_py.layers.caffe.common import runs, scale_runs
+from darknet_py.layers.caffe.normalized_loss import NormalizedLossLayer, normalize_loss, read_loss_options, resize_loss
 from darknet_py.layers.softmax import SoftmaxLayer
 
-# What the loss of a pass is divided by: its images, its pixels, those of them that count, or nothing.
-NORMALIZATIONS = ("batch_size", "full", "valid", "none")
 
-
-class InfogainLossLayer(Layer):
-    ignores: bool  # whether there is an ignore_label
-    ignore_label: int
-    normalization: str
-    scale: float
+class InfogainLossLayer(NormalizedLossLayer):
     counted: Pair  # 1 for each class, and 0 for the ignored one
     labels: Pair  # the truth in channels-last order, without the ignored class
     targets: Pair  # the labels times the matrix
     means: Pair  # of each pixel's targets
-    share: Pair  # one float: the mean of the labels, which tells how many pixels count
-    factor: Pair  # one float, for the cost and the delta. The optimiser then divides by the images
 
 
 def make_infogain_loss_layer(section: Section, setup: Setup) -> InfogainLossLayer:
@@ -37,10 +29,7 @@ def make_infogain_loss_layer(section: Section, setup: Setup) -> InfogainLossLaye
     before = setup.earlier[-1] if setup.earlier else None
     if not isinstance(before, SoftmaxLayer) or before.loss is not None or before.jacobian:
         raise section.error("", "must follow a [softmax] with noloss=1")
-    l.ignores = bool(section.word("ignore_label"))
-    l.ignore_label = section.integer("ignore_label", -1, minimum=-(2**31))
-    l.normalization = section.choice("normalization", "valid", {name: name for name in NORMALIZATIONS})
-    l.scale = section.number("scale", 1)
+    read_loss_options(l, section, "valid")
     if section.flag("matrix"):
         classes = setup.input.c
         matrix = add_param(l, setup, (1, 1, classes, classes), 0, learns=False)
@@ -54,30 +43,11 @@ def resize_infogain_loss_layer(l: InfogainLossLayer, setup: Setup) -> None:
     if l.params and l.params[0].values.shape[3] != shape.c:
         raise ShapeError(f"has a matrix for {l.params[0].values.shape[3]} classes, not {shape.c}")
     resize_like_input(l, setup)
-    l.has_loss = setup.train
-    l.truths = shape.flat.c if setup.train else 0
-    l.cost, l.cost_gpu = setup.dev.mirror((shape.n,))
+    resize_loss(l, setup)
     l.counted = setup.dev.constant((np.arange(shape.c) != l.ignore_label).astype(np.float32))
     l.labels = pass_buffer(setup, shape, used=setup.train)
     l.targets = pass_buffer(setup, shape, used=setup.train and bool(l.params))
     l.means = pass_buffer(setup, (shape.pixels,))
-    l.share = pass_buffer(setup, (1,))
-    l.factor = pass_buffer(setup, (1,))
-
-
-def _find_factor(l: InfogainLossLayer, s: State[A], labels: A) -> A:
-    """The number of images, over what the loss is to be divided by."""
-    shape = l.out_shape
-    factor = s.dev.pick(*l.factor)
-    if l.normalization != "valid":
-        divisor = {"batch_size": shape.n, "full": shape.pixels, "none": 1}[l.normalization]
-        s.dev.fill(factor, 1, shape.n / divisor)
-        return factor
-    share = s.dev.pick(*l.share)
-    s.dev.avgpool(labels, share, runs(1, shape.size))
-    # If nothing counts, the delta is zero, and the shift only keeps the factor finite.
-    apply(s.dev, Function(Formula.POWER, scale=float(shape.flat.c), shift=1e-20, power=-1.0), share, factor, 1)
-    return factor
 
 
 def forward_infogain_loss_layer(l: InfogainLossLayer, s: State[A]) -> None:
@@ -104,10 +74,7 @@ def forward_infogain_loss_layer(l: InfogainLossLayer, s: State[A]) -> None:
     dev.avgpool(targets, means, pixels)
     scale_runs(dev, s.input, means, delta, pixels)
     axpby(dev, targets, delta, shape.size, keep=-shape.c)
-
-    factor = _find_factor(l, s, labels)
-    scale_runs(dev, delta, factor, delta, runs(1, shape.size))
-    scale_runs(dev, cost, factor, cost, runs(1, shape.n))
+    normalize_loss(l, s, shape.pixels, labels)
 
 
 def backward_infogain_loss_layer(l: InfogainLossLayer, s: State[A]) -> None:

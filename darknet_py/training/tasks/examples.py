@@ -11,7 +11,7 @@ from darknet_py.data.loader import shuffled
 from darknet_py.errors import DarknetError, log
 from darknet_py.inference.predict import network_predict
 from darknet_py.layers.caffe.contrastive_loss import ContrastiveLossLayer
-from darknet_py.layers.caffe.infogain_loss import InfogainLossLayer
+from darknet_py.layers.caffe.normalized_loss import NormalizedLossLayer
 from darknet_py.network import Network
 from darknet_py.training.batch import schedule
 from darknet_py.training.tasks.task import DataMarks, Passes, Sample
@@ -37,7 +37,9 @@ class ExampleTask:
         self.validation_rows = data.valid.size if data.valid else 0
         loss = [l for l in net.layers if l.has_loss][-1]
         self.contrastive = loss if isinstance(loss, ContrastiveLossLayer) else None
-        self.ignored = [loss.ignore_label] if isinstance(loss, InfogainLossLayer) and loss.ignores else []
+        self.ignored = []  # the label that does not count, if there is one
+        if isinstance(loss, NormalizedLossLayer) and loss.ignore_label is not None:
+            self.ignored.append(loss.ignore_label)
         labels = data.train.labels.shape[1]
         self.classes = 0  # if the labels are not classes
         if labels != loss.truths:
@@ -84,10 +86,8 @@ class ExampleTask:
         if self.contrastive:
             distance = y * y if self.contrastive.legacy else y
             return np.ravel((distance < self.contrastive.margin / 2) == (labels != 0))
-        if self.classes:
-            right = y.reshape(len(x), self.classes, -1).argmax(1) == labels
-            return np.ravel(right[~np.isin(labels, self.ignored)])
-        return np.ravel((y - labels) ** 2)
+        scores = y.reshape(len(x), self.classes, -1).argmax(1) == labels if self.classes else (y - labels) ** 2
+        return np.ravel(scores[~np.isin(labels, self.ignored)])
 
     def validate(self, net: Network) -> list[float]:
         if not self.valid:
