@@ -44,11 +44,8 @@ def check_lengths(net: Network, rows: int, lengths: ArrayLike | None) -> Host | 
     if lengths is None:
         return None
     steps = np.asarray(lengths)
-    if (
-        steps.dtype.kind not in "iu"
-        or steps.shape != (sequences,)
-        or not 1 <= steps.min() <= steps.max() <= net.time_steps
-    ):
+    is_one_each = steps.dtype.kind in "iu" and steps.shape == (sequences,)
+    if not is_one_each or not 1 <= steps.min() <= steps.max() <= net.time_steps:
         raise DarknetError(f"lengths must be {sequences} whole numbers from 1 to time_steps={net.time_steps}")
     return steps.astype(int) if net.time_steps > 1 else None
 
@@ -62,14 +59,21 @@ def check_finite(l: Layer, output: Host) -> None:
 
 
 def batch_for(net: Network, rows: int) -> int:
-    """How many of so many rows to take through at a time. A network in training keeps its size if it can."""
-    if rows == 1 or (net.train and rows >= net.shape.n):
-        return min(rows, net.shape.n)
-    row_bytes = [l.output.nbytes // net.shape.n for l in net.layers] + [4 * net.shape.flat.c] * 2
+    """How many of so many rows to take through at a time. It does not depend on earlier calls, since results can differ
+    in their last bits from one batch to another."""
+    if rows == 1:
+        return 1
+    if net.train:  # the batch of its training passes spares it two resizes
+        training_rows = min(net.solver.rows, ceil_div(net.solver.batch, net.ranks.count)) * net.time_steps
+        if 1 < training_rows <= rows:
+            return training_rows
+    row_bytes = [l.output.nbytes // net.shape.n for l in net.layers]
+    row_bytes += [4 * net.shape.flat.c] * 2  # the input, before and after its preprocessing
     limits = net.dev.memory_limits()
     budget = min(4 * BATCH_BYTES if net.gpu else BATCH_BYTES, limits.total // 3)
     most = max(1, min(budget // sum(row_bytes), limits.buffer // max(row_bytes)))
-    return ceil_div(rows, ceil_div(rows, most))  # even batches
+    batches = ceil_div(rows, most)
+    return ceil_div(rows, batches)  # so that the last is about as full as the others
 
 
 def run_network(

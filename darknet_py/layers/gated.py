@@ -3,25 +3,22 @@ blocks stand side by side as one, so that a step needs one matrix product (a GRU
 
 from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
-from darknet_py.layer import Delta, LayerType, Setup, inner_section
+from darknet_py.layer import Delta, LayerType, Piece, Setup, inner_section
 from darknet_py.layers.connected import CONNECTED
 from darknet_py.layers.recurrent import (
-    Block,
-    Direction,
     RecurrentLayer,
-    Step,
-    adopt_blocks,
     backward_recurrent_layer,
     direction_prefixes,
+    finish_recurrent_layer,
     forward_recurrent_layer,
-    inner_setup,
     resize_recurrent_layer,
-    run_block,
 )
+from darknet_py.layers.recurrent_blocks import Block, Direction, TimeStep, forward_block, inner_setup
 
-# The gates of our input block and of each state block; then the order in AlexeyAB's files and in pjreddie's.
+# The gates in each of our blocks: first the input block, and then the state blocks.
 BLOCKS = {"lstm": ("Uf Ui Ug Uo", "Wf Wi Wg Wo"), "gru": ("Uz Ur Uh", "Wz Wr", "Wh")}
-FILES = {
+# The order of the gates in AlexeyAB's weights files (True) and in pjreddie's (False).
+FILE_ORDERS = {
     "lstm": {True: "Wf Wi Wg Wo Uf Ui Ug Uo", False: "Wi Wf Wo Wg Ui Uf Uo Ug"},
     "gru": {True: "Uz Ur Uh Wz Wr Wh", False: "Wz Wr Wh Uz Ur Uh"},
 }
@@ -32,64 +29,86 @@ class GatedLayer(RecurrentLayer):
     tanh: bool  # a GRU's candidate is otherwise logistic
 
 
+def _make_direction(l: GatedLayer, setup: Setup) -> tuple[Direction, dict[str, list[Piece]]]:
+    """Also returns each gate's part of its block's arrays."""
+    normalize = int(l.section.flag("batch_normalize"))
+    blocks: list[Block] = []
+    gates = {}
+    for names in map(str.split, BLOCKS[l.type.name]):
+        reads = Shape(1, 1, 1, l.hidden) if blocks else setup.input._replace(n=1)
+        outputs = len(names) * l.hidden
+        section = inner_section(l, l.type.name, output=outputs, batch_normalize=normalize, activation="linear")
+        block = CONNECTED.make(section, inner_setup(setup, reads))
+        blocks.append(block)
+        for i, gate in enumerate(names):
+            gates[gate] = [(p, slice(i * l.hidden, (i + 1) * l.hidden)) for p in block.params]
+    return Direction(input=blocks[0], blocks=blocks[1:], output=None), gates
+
+
 def make_gated_layer(section: Section, setup: Setup) -> GatedLayer:
-    l, name = GatedLayer(LSTM if section.name == "lstm" else GRU, section, setup), section.name
-    size, fork = section.integer("output", 1, 1, 1 << 20), section.choice("weights_order", "header", FORKS)
-    l.hidden, l.tanh = size, name == "gru" and section.flag("tanh")
-    l.cell, l.cell_backward = (_lstm, _lstm_backward) if name == "lstm" else (_gru, _gru_backward)
-    options = {"batch_normalize": int(section.flag("batch_normalize")), "activation": "linear"}
-    l.directions, l.stored = [], {True: [], False: []}
+    l = GatedLayer(LSTM if section.name == "lstm" else GRU, section, setup)
+    l.hidden = section.integer("output", 1, 1, 1 << 20)
+    l.tanh = l.type is GRU and section.flag("tanh")
+    l.cell = _lstm if l.type is LSTM else _gru
+    l.cell_backward = _lstm_backward if l.type is LSTM else _gru_backward
+    stated_fork = section.choice("weights_order", "header", FORKS)
+    l.directions = []
+    l.stored = {True: [], False: []}
     for prefix in direction_prefixes(section):
-        blocks, gates = list[Block](), {}
-        for words in map(str.split, BLOCKS[name]):
-            shape = Shape(1, 1, 1, size) if blocks else setup.input._replace(n=1)
-            inner = inner_section(l, name, output=len(words) * size, **options)
-            blocks.append(CONNECTED.make(inner, inner_setup(setup, shape)))
-            for i, gate in enumerate(words):
-                gates[gate] = [(p, slice(i * size, (i + 1) * size)) for p in blocks[-1].params]
+        direction, gates = _make_direction(l, setup)
+        l.directions.append(direction)
         for gate, pieces in gates.items():
             l.named |= {f"{prefix}{gate.lower()}.{p.name}": (p, part) for p, part in pieces}
-        l.directions.append(Direction(blocks[0], blocks[1:], None))
-        for alexeyab, pieces in l.stored.items():
-            pieces += [
-                piece for gate in FILES[name][alexeyab if fork is None else fork].split() for piece in gates[gate]
-            ]
-    adopt_blocks(l, setup)
+        for header_fork, stored in l.stored.items():
+            fork = header_fork if stated_fork is None else stated_fork
+            for gate in FILE_ORDERS[l.type.name][fork].split():
+                stored.extend(gates[gate])
+    finish_recurrent_layer(l, setup)
     return l
 
 
-def _lstm(l: GatedLayer, step: Step[A]) -> None:
+def _lstm(l: GatedLayer, step: TimeStep[A]) -> None:
     (block,) = step.blocks
-    gates = step.add_input(run_block(block, step.s, step.old_h), block)
+    gates = step.add_input(forward_block(block, step.s, step.old_h), block)
     step.s.dev.lstm(gates, step.old_c, step.c, step.h, l.state_shape.n, l.hidden)
 
 
-def _lstm_backward(l: GatedLayer, step: Step[A]) -> None:
-    (block,), size = step.blocks, (l.state_shape.n, l.hidden)
-    gates, delta = step.output(block), step.delta(block)
-    step.s.dev.lstm_backward(gates, step.old_c, step.c, step.h_delta, step.c_delta, delta, *size)
-    step.add_input_backward(delta, block)
-    step.backward(0, step.old_h, Delta(step.h_delta, False))
+def _lstm_backward(l: GatedLayer, step: TimeStep[A]) -> None:
+    (block,) = step.blocks
+    rows = l.state_shape.n
+    gates = step.output(block)
+    gates_delta = step.delta(block)
+    step.s.dev.lstm_backward(gates, step.old_c, step.c, step.h_delta, step.c_delta, gates_delta, rows, l.hidden)
+    step.add_input_backward(gates_delta, block)
+    step.backward(0, step.old_h, Delta(step.h_delta, add=False))
 
 
-def _gru(l: GatedLayer, step: Step[A]) -> None:
+def _gru(l: GatedLayer, step: TimeStep[A]) -> None:
     """`c` holds the old state times the reset gate."""
-    dev, (first, second), size = step.s.dev, step.blocks, (l.state_shape.n, l.hidden)
-    gates = step.add_input(run_block(first, step.s, step.old_h), first)
-    dev.gru_reset(gates, step.old_h, step.c, *size)
-    candidate = step.add_input(run_block(second, step.s, step.c), second, 2 * l.hidden)
-    dev.gru(gates, candidate, step.old_h, step.h, *size, l.tanh)
+    dev = step.s.dev
+    rows = l.state_shape.n
+    gates_block, candidate_block = step.blocks
+    gates = step.add_input(forward_block(gates_block, step.s, step.old_h), gates_block)
+    dev.gru_reset(gates, step.old_h, step.c, rows, l.hidden)
+    candidate = forward_block(candidate_block, step.s, step.c)
+    step.add_input(candidate, candidate_block, channel=2 * l.hidden)
+    dev.gru(gates, candidate, step.old_h, step.h, rows, l.hidden, l.tanh)
 
 
-def _gru_backward(l: GatedLayer, step: Step[A]) -> None:
-    dev, (first, second), size = step.s.dev, step.blocks, (l.state_shape.n, l.hidden)
-    gates, delta = step.output(first), step.delta(first)
-    dev.gru_backward(gates, step.output(second), step.old_h, step.h_delta, delta, step.delta(second), *size, l.tanh)
-    step.add_input_backward(step.delta(second), second, 2 * l.hidden)
-    step.backward(1, step.c, Delta(step.c_delta, False))
-    dev.gru_reset_backward(gates, step.old_h, step.c_delta, delta, step.h_delta, *size)
-    step.add_input_backward(delta, first)
-    step.backward(0, step.old_h, Delta(step.h_delta, True))
+def _gru_backward(l: GatedLayer, step: TimeStep[A]) -> None:
+    dev = step.s.dev
+    rows = l.state_shape.n
+    gates_block, candidate_block = step.blocks
+    gates = step.output(gates_block)
+    gates_delta = step.delta(gates_block)
+    candidate = step.output(candidate_block)
+    candidate_delta = step.delta(candidate_block)
+    dev.gru_backward(gates, candidate, step.old_h, step.h_delta, gates_delta, candidate_delta, rows, l.hidden, l.tanh)
+    step.add_input_backward(candidate_delta, candidate_block, channel=2 * l.hidden)
+    step.backward(1, step.c, Delta(step.c_delta, add=False))
+    dev.gru_reset_backward(gates, step.old_h, step.c_delta, gates_delta, step.h_delta, rows, l.hidden)
+    step.add_input_backward(gates_delta, gates_block)
+    step.backward(0, step.old_h, Delta(step.h_delta, add=True))
 
 
 LSTM: LayerType[GatedLayer] = LayerType(

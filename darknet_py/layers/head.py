@@ -95,7 +95,10 @@ def resize_head(l: HeadLayer, setup: Setup, coords: int, unit: tuple[int, int]) 
     """The cfg's anchors count in `unit`: the width and height of the image, in pixels or in cells."""
     n, h, w, c = setup.input
     entries = coords + 1 + l.classes
-    l.anchors = np.array(l.anchors, float)
+    l.anchors = np.array(l.anchors, float)  # a user may have assigned a list to either
+    l.mask = np.array(l.mask, np.int32)
+    if not 0 <= l.mask.min() <= l.mask.max() < len(l.anchors):
+        raise l.section.error("mask", f"names an anchor past the {len(l.anchors)} that there are")
     if setup.train and not l.anchors.all(1).any():  # beside a proper anchor, an empty one is just never chosen
         raise l.section.error("anchors", "gives only empty boxes, so nothing can be learnt. Make each 0 at least 1")
     check_inputs(l, setup, c, len(l.mask) * entries, f"(classes + {coords + 1}) x {len(l.mask)} anchors")

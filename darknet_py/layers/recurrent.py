@@ -1,14 +1,10 @@
-"""The loop over time that [rnn], [crnn], [gru] and [lstm] share.
+"""The loop over time that [rnn], [crnn], [gru] and [lstm] share. Each of those supplies its blocks and its cell.
 
-A layer is made of blocks, which are connected or convolutional layers. The one on the input takes all the steps at
-once. Those on the state run step by step, inside a cell. A bidirectional layer has a second set, which runs from the
-last step to the first, and its output follows the first set's channels.
+A bidirectional layer has a second direction, which runs from the last step to the first. In the output, its channels
+follow those of the first.
 """
 
-import copy
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from darknet_py.arrays import NOTHING, A, Shape
 from darknet_py.cfg import Section
@@ -16,87 +12,27 @@ from darknet_py.device import View, view
 from darknet_py.device.tensor import Pair, Tensor
 from darknet_py.errors import ShapeError
 from darknet_py.layer import Delta, Layer, Setup, State, resize_output
-from darknet_py.layers.bias_activation import make_bias_activation
-from darknet_py.layers.convolutional import ConvolutionalLayer
-
-Block = ConvolutionalLayer
-
-
-class Frame(NamedTuple):
-    """The buffers of one step."""
-
-    blocks: list[Block]
-    h: Pair
-    c: Pair  # what else the cell keeps
-
-
-@dataclass
-class Direction:
-    input: Block
-    blocks: list[Block]  # on the state
-    output: Block | None  # without one, the state is the output
-    frames: list[Frame] = field(default_factory=list)  # in training: zeros, then one for each step
-    # Inference works in place in one frame, and carries it over to the next pass.
-    carried: Frame = field(init=False)
-    states: Pair = field(init=False)  # every step's h, for the output block; and below, its delta
-    states_delta: Pair = field(init=False)
-    # Linear blocks learn from all the steps in one product: each as a block for all the steps, and its inputs.
-    wholes: list[tuple[Block, Pair]] = field(default_factory=list)
-
-
-@dataclass
-class Step(Generic[A]):
-    """What a cell is handed. Going backward, h_delta and c_delta come in as this step's and leave as the last one's."""
-
-    s: State[A]
-    input: Block
-    wholes: list[tuple[Block, Pair]]
-    start: int  # this step's first pixel in the input block
-    blocks: list[Block]
-    old_h: A
-    old_c: A
-    h: A
-    c: A
-    h_delta: A
-    c_delta: A
-
-    def output(self, block: Block) -> A:
-        return self.s.dev.pick(block.output, block.output_gpu)
-
-    def delta(self, block: Block) -> A:
-        return self.s.dev.pick(block.delta, block.delta_gpu)
-
-    def _part(self, channel: int) -> View:
-        return view(self.input.out_shape, self.start * self.input.out_shape.c + channel)
-
-    def add_input(self, y: A, block: Block, channel: int = 0) -> A:
-        """Add the input block's output, from this channel on, to y, which has the shape of the block's."""
-        shape = block.out_shape
-        self.s.dev.copy(self.output(self.input), y, self._part(channel), view(shape), shape, keep=1.0)
-        return y
-
-    def add_input_backward(self, delta: A, block: Block, channel: int = 0) -> None:
-        shape = block.out_shape
-        self.s.dev.copy(delta, self.delta(self.input), view(shape), self._part(channel), shape)
-
-    def backward(self, index: int, x: A, delta: Delta[A]) -> None:
-        """Through one of the blocks, whose input was x."""
-        block, dev = self.blocks[index], self.s.dev
-        if not self.wholes:
-            return run_block_backward(block, self.s, x, delta)
-        shape, weights = block.in_shape, dev.pick(block.weights, block.weights_gpu)
-        dev.copy(x, dev.pick(*self.wholes[index][1]), view(shape), view(shape, self.start * shape.c), shape)
-        dev.convolve_backward(self.delta(block), weights, delta.array, block.conv, delta.add)
+from darknet_py.layers.recurrent_blocks import (
+    BatchedBlock,
+    Block,
+    Direction,
+    StepBuffers,
+    TimeStep,
+    backward_block,
+    forward_block,
+    resized_block,
+)
+from darknet_py.layers.sequence import ROWS
 
 
 class Cell(Protocol):
-    def __call__(self, l: Any, step: Step[A], /) -> None: ...
+    def __call__(self, l: Any, step: TimeStep[A], /) -> None: ...
 
 
 class RecurrentLayer(Layer):
     directions: list[Direction]
     hidden: int  # channels of the state
-    state_shape: Shape
+    state_shape: Shape  # at one step, with a row for each sequence
     carries: bool  # its state from one inference pass to the next
     cell: Cell
     cell_backward: Cell
@@ -104,144 +40,192 @@ class RecurrentLayer(Layer):
     c_delta: Pair
 
 
-def run_block(block: Block, s: State[A], x: A) -> A:
-    block.type.forward(block, State(s.dev, s.train, [x], [], s.context))
-    return s.dev.pick(block.output, block.output_gpu)
-
-
-def run_block_backward(block: Block, s: State[A], x: A, delta: Delta[A] | None) -> None:
-    block.type.backward(block, State(s.dev, s.train, [x], [delta], s.context))
-
-
 def direction_prefixes(section: Section) -> list[str]:
     """For the names of each direction's arrays."""
     return ["", "reverse."] if section.flag("bidirectional") else [""]
 
 
-def inner_setup(setup: Setup, shape: Shape) -> Setup:
-    return Setup(setup.dev, setup.train, shape, [], shares_buffers=False)
+def _all_blocks(d: Direction, state_blocks: list[Block]) -> list[Block]:
+    return [block for block in (d.input, *state_blocks, d.output) if block]
 
 
-def adopt_blocks(l: RecurrentLayer, setup: Setup) -> None:
-    """The end of making a layer."""
+def finish_recurrent_layer(l: RecurrentLayer, setup: Setup) -> None:
+    """The end of `make`, once the layer has its directions."""
     for d in l.directions:
         for block in d.blocks:  # applied over and over, He's weights would blow the state up
-            next(p for p in block.params if p.random).initial /= 2
-        l.params += [p for block in (d.input, *d.blocks, d.output) if block for p in block.params]
+            weights = next(p for p in block.params if p.random)
+            weights.initial /= 2
+        for block in _all_blocks(d, d.blocks):
+            l.params += block.params
     l.learns = l.directions[0].input.learns
     resize_recurrent_layer(l, setup)
 
 
-def _resized(block: Block, setup: Setup, shape: Shape) -> Block:
-    """The same weights with buffers of its own."""
-    block = copy.copy(block)
-    block.type.resize(block, inner_setup(setup, shape))
-    make_bias_activation(block, setup, block.filters, block.activation)
-    return block
+def _step_buffers(d: Direction, setup: Setup, state: Shape) -> StepBuffers:
+    blocks = [resized_block(block, setup, state) for block in d.blocks]
+    return StepBuffers(blocks, h=setup.dev.mirror(state), c=setup.dev.mirror(state))
+
+
+def _batched_block(d: Direction, block: Block, setup: Setup, states: Shape) -> BatchedBlock:
+    block = resized_block(block, setup, states)
+    if block.out_shape == d.input.out_shape:  # their outputs are added, so the two have the same delta
+        block.delta, block.delta_gpu = d.input.delta, d.input.delta_gpu
+    return BatchedBlock(block, setup.dev.mirror(states))
+
+
+def _resized_direction(old: Direction, setup: Setup, hidden: int, steps: int) -> Direction:
+    """A new one, so that a refused resize leaves the old one whole."""
+    d = Direction(resized_block(old.input, setup, setup.input), old.blocks, None)
+    states = d.input.out_shape._replace(c=hidden)  # of all the steps
+    state = states._replace(n=states.n // steps)
+    d.carried = _step_buffers(d, setup, state)
+    if d.carried.blocks[0].out_shape[:3] != state[:3]:
+        raise ShapeError(f"would shrink its state of {state} at every step. Set pad=1")
+    d.frozen = d.carried._replace(h=setup.dev.mirror(state), c=setup.dev.mirror(state))
+    if setup.train:
+        d.unrolled = [_step_buffers(d, setup, state) for _ in range(1 + steps)]
+    if old.output:
+        d.output = resized_block(old.output, setup, states)
+    d.states = setup.dev.mirror(states if d.output else NOTHING)
+    d.states_delta = setup.dev.mirror(states if d.output and setup.train else NOTHING)
+    is_linear = not d.output and not d.input.batch_normalize  # the state blocks of a plain [lstm] or [gru]
+    if setup.train and is_linear:
+        d.batched = [_batched_block(d, block, setup, states) for block in d.blocks]
+    return d
 
 
 def resize_recurrent_layer(l: RecurrentLayer, setup: Setup) -> None:
-    steps, dev, directions = setup.steps(l.sources[0]), setup.dev, []
-    for old in l.directions:
-        first = _resized(old.input, setup, setup.input)
-        whole = first.out_shape._replace(c=l.hidden)
-        shape = l.state_shape = whole._replace(n=whole.n // steps)
-        d = Direction(first, old.blocks, old.output and _resized(old.output, setup, whole))
-        count = 1 + (1 + steps) * setup.train
-        d.carried, *d.frames = (
-            Frame([_resized(block, setup, shape) for block in old.blocks], dev.mirror(shape), dev.mirror(shape))
-            for _ in range(count)
-        )
-        if d.carried.blocks[0].out_shape[:3] != shape[:3]:
-            raise ShapeError(f"would shrink its state of {shape} at every step. Set pad=1")
-        d.states, d.states_delta = (dev.mirror(whole if d.output and used else NOTHING) for used in (1, setup.train))
-        if setup.train and not d.output and not first.batch_normalize:
-            d.wholes = [(_resized(block, setup, whole), dev.mirror(whole)) for block in old.blocks]
-        for block, _ in d.wholes:
-            if block.out_shape == first.out_shape:  # then the two have the same delta
-                block.delta, block.delta_gpu = first.delta, first.delta_gpu
-        directions.append(d)
-    out = d.output.out_shape if d.output else whole
-    resize_output(l, setup, out._replace(c=out.c * len(directions)))
-    l.directions = directions
-    l.carries = len(directions) == 1 and all(before.type.names[0] != "rows" for before in setup.earlier)
-    l.h_delta, l.c_delta = (dev.mirror(shape if setup.train else NOTHING) for _ in range(2))
-    blocks = [block for d in directions for block in (d.input, *d.carried.blocks, d.output) if block]
-    l.multiplies = sum(block.multiplies for block in blocks) * setup.input.n // max(setup.net_input.n, 1)
+    steps = setup.steps(l.sources[0])
+    l.directions = [_resized_direction(d, setup, l.hidden, steps) for d in l.directions]
+    first = l.directions[0]
+    l.state_shape = first.carried.blocks[0].in_shape
+    out = first.output.out_shape if first.output else first.input.out_shape._replace(c=l.hidden)
+    resize_output(l, setup, out._replace(c=out.c * len(l.directions)))
+    reads_image_rows = any(before.type is ROWS for before in setup.earlier)
+    l.carries = len(l.directions) == 1 and not reads_image_rows
+    l.h_delta = setup.dev.mirror(l.state_shape if setup.train else NOTHING)
+    l.c_delta = setup.dev.mirror(l.state_shape if setup.train else NOTHING)
+    row_multiplies = sum(block.multiplies for d in l.directions for block in _all_blocks(d, d.carried.blocks))
+    l.multiplies = row_multiplies * setup.input.n // max(setup.net_input.n, 1)  # [rows] makes many rows of an image
 
 
 def carried_state(l: RecurrentLayer) -> list[Tensor]:
     return [pair[0].live for d in l.directions for pair in (d.carried.h, d.carried.c)]
 
 
-def _steps(l: RecurrentLayer, s: State[A], index: int) -> Sequence[tuple[int, Step[A]]]:
-    """The steps of one direction in the order that it takes them, each with its first row."""
-    d, pick, (n, h, w, _), steps = l.directions[index], s.dev.pick, l.state_shape, []
+def _in_place_buffers(d: Direction, s: State[A]) -> StepBuffers:
+    """For a pass with no backward pass through this layer, in which each step can overwrite the one before."""
+    return d.frozen if s.context.training else d.carried
+
+
+def _time_steps(l: RecurrentLayer, s: State[A], index: int) -> list[TimeStep[A]]:
+    """Of direction number `index`, in the order that it takes them."""
+    d = l.directions[index]
+    steps = []
     for i in range(l.steps):
-        old, new = d.frames[i : i + 2] if s.train else (d.carried, d.carried)
-        row = n * (l.steps - 1 - i if index else i)
-        arrays = (pick(*pair) for pair in (old.h, old.c, new.h, new.c, l.h_delta, l.c_delta))
-        steps.append((row, Step(s, d.input, d.wholes, row * h * w, new.blocks, *arrays)))
+        old = d.unrolled[i] if s.train else _in_place_buffers(d, s)
+        new = d.unrolled[i + 1] if s.train else old
+        time = i if index == 0 else l.steps - 1 - i
+        step = TimeStep(
+            s=s,
+            direction=d,
+            row=time * l.state_shape.n,
+            blocks=new.blocks,
+            old_h=s.dev.pick(*old.h),
+            old_c=s.dev.pick(*old.c),
+            h=s.dev.pick(*new.h),
+            c=s.dev.pick(*new.c),
+            h_delta=s.dev.pick(*l.h_delta),
+            c_delta=s.dev.pick(*l.c_delta),
+        )
+        steps.append(step)
     return steps
 
 
-def _mask(l: RecurrentLayer, s: State[A], row: int, shape: Shape, *arrays: A) -> None:
-    """Zero the padding. A sequence that runs backward so starts from zero at its own last step."""
-    for array in arrays if s.context.row_mask is not None and l.steps > 1 else ():
-        s.dev.multiply(array, s.context.row_mask, array, shape, View(row, 1), True, False)
+def _zero_padding(l: RecurrentLayer, s: State[A], row: int, shape: Shape, *arrays: A) -> None:
+    """The arrays have this shape and start at this row. A reverse direction so starts each sequence from zero."""
+    if s.context.row_mask is None or l.steps == 1:
+        return
+    for array in arrays:
+        s.dev.multiply(array, s.context.row_mask, array, shape, View(row, 1), spread=True, add=False)
 
 
-def _place(l: RecurrentLayer, index: int, row: int) -> View:
-    """Of one direction in the output."""
+def _output_view(l: RecurrentLayer, index: int, row: int) -> View:
+    """The channels of direction number `index` in the layer's output, from this row on."""
     out = l.out_shape
     return view(out, row * out.flat.c + index * out.c // len(l.directions))
 
 
-def forward_recurrent_layer(l: RecurrentLayer, s: State[A]) -> None:
-    dev, shape, output = s.dev, l.state_shape, s.dev.pick(l.output, l.output_gpu)
-    if not s.train and (not l.carries or s.context.lengths is not None):
-        for state in carried_state(l):
-            dev.fill(dev.pick(state, None), shape.size, 0.0)
-    for index, d in enumerate(l.directions):
-        run_block(d.input, s, s.input)
-        for row, step in _steps(l, s, index):
-            l.cell(l, step)
-            _mask(l, s, row, shape, step.h, step.c)
-            if d.output:
-                dev.copy(step.h, dev.pick(*d.states), view(shape), view(shape, row * shape.flat.c), shape)
-            else:
-                dev.copy(step.h, output, view(shape), _place(l, index, row), shape)
+def _forward_direction(l: RecurrentLayer, s: State[A], index: int) -> None:
+    dev = s.dev
+    d = l.directions[index]
+    shape = l.state_shape
+    output = dev.pick(l.output, l.output_gpu)
+    goes_on = l.carries and not s.context.training and s.context.lengths is None
+    if not s.train and not goes_on:
+        buffers = _in_place_buffers(d, s)
+        dev.fill(dev.pick(*buffers.h), shape.size, 0.0)
+        dev.fill(dev.pick(*buffers.c), shape.size, 0.0)
+    forward_block(d.input, s, s.input)
+    for step in _time_steps(l, s, index):
+        l.cell(l, step)
+        _zero_padding(l, s, step.row, shape, step.h, step.c)
         if d.output:
-            out = d.output.out_shape
-            dev.copy(run_block(d.output, s, dev.pick(*d.states)), output, view(out), _place(l, index, 0), out)
-            _mask(l, s, 0, l.out_shape, output)
+            dev.copy(step.h, dev.pick(*d.states), view(shape), view(shape, step.row * shape.flat.c), shape)
+        else:
+            dev.copy(step.h, output, view(shape), _output_view(l, index, step.row), shape)
+    if d.output:
+        result = forward_block(d.output, s, dev.pick(*d.states))
+        dev.copy(result, output, view(d.output.out_shape), _output_view(l, index, 0), d.output.out_shape)
+        _zero_padding(l, s, 0, l.out_shape, output)
+
+
+def forward_recurrent_layer(l: RecurrentLayer, s: State[A]) -> None:
+    for index in range(len(l.directions)):
+        _forward_direction(l, s, index)
+
+
+def _backward_batched(d: Direction, s: State[A]) -> None:
+    """The state blocks' weights' deltas. The deltas of their outputs are those of the input block, side by side."""
+    all_deltas = s.dev.pick(d.input.delta, d.input.delta_gpu)
+    channel = 0
+    for block, inputs in d.batched:
+        shape = block.out_shape
+        if block.delta is not d.input.delta:
+            delta = s.dev.pick(block.delta, block.delta_gpu)
+            s.dev.copy(all_deltas, delta, view(d.input.out_shape, channel), view(shape), shape)
+        backward_block(block, s, s.dev.pick(*inputs), None)
+        channel += shape.c
+
+
+def _backward_direction(l: RecurrentLayer, s: State[A], index: int, input_delta: Delta[A] | None) -> None:
+    dev = s.dev
+    d = l.directions[index]
+    shape = l.state_shape
+    delta = dev.pick(l.delta, l.delta_gpu)
+    states_delta = dev.pick(*d.states_delta)
+    if d.output:
+        out = d.output.out_shape
+        dev.copy(delta, dev.pick(d.output.delta, d.output.delta_gpu), _output_view(l, index, 0), view(out), out)
+        backward_block(d.output, s, dev.pick(*d.states), Delta(states_delta, add=False))
+    dev.fill(dev.pick(*l.h_delta), shape.size, 0.0)
+    dev.fill(dev.pick(*l.c_delta), shape.size, 0.0)
+    for step in reversed(_time_steps(l, s, index)):
+        # h_delta holds what the later steps pass back. This step's output adds its own.
+        if d.output:
+            dev.copy(states_delta, step.h_delta, view(shape, step.row * shape.flat.c), view(shape), shape, keep=1.0)
+        else:
+            dev.copy(delta, step.h_delta, _output_view(l, index, step.row), view(shape), shape, keep=1.0)
+        _zero_padding(l, s, step.row, shape, step.h_delta, step.c_delta)
+        l.cell_backward(l, step)
+    _backward_batched(d, s)
+    backward_block(d.input, s, s.input, input_delta)
 
 
 def backward_recurrent_layer(l: RecurrentLayer, s: State[A]) -> None:
-    dev, shape, delta = s.dev, l.state_shape, s.dev.pick(l.delta, l.delta_gpu)
-    _mask(l, s, 0, l.out_shape, delta)
-    for index, d in enumerate(l.directions):
-        if d.output:
-            out = d.output.out_shape
-            dev.copy(delta, dev.pick(d.output.delta, d.output.delta_gpu), _place(l, index, 0), view(out), out)
-            run_block_backward(d.output, s, dev.pick(*d.states), Delta(dev.pick(*d.states_delta), False))
-        for pair in (l.h_delta, l.c_delta):
-            dev.fill(dev.pick(*pair), shape.size, 0.0)
-        for row, step in reversed(_steps(l, s, index)):
-            if d.output:
-                source, at = dev.pick(*d.states_delta), view(shape, row * shape.flat.c)
-            else:
-                source, at = delta, _place(l, index, row)
-            dev.copy(source, step.h_delta, at, view(shape), shape, keep=1.0)
-            _mask(l, s, row, shape, step.h_delta, step.c_delta)
-            l.cell_backward(l, step)
-        channel, inputs = 0, dev.pick(d.input.delta, d.input.delta_gpu)
-        for block, x in d.wholes:  # their deltas are the input block's, side by side
-            out = block.out_shape
-            if block.delta is not d.input.delta:
-                dev.copy(
-                    inputs, dev.pick(block.delta, block.delta_gpu), view(d.input.out_shape, channel), view(out), out
-                )
-            run_block_backward(block, s, dev.pick(*x), None)
-            channel += out.c
-        run_block_backward(d.input, s, s.input, s.delta and s.delta._replace(add=s.delta.add or index > 0))
+    _zero_padding(l, s, 0, l.out_shape, s.dev.pick(l.delta, l.delta_gpu))
+    input_delta = s.delta
+    for index in range(len(l.directions)):
+        _backward_direction(l, s, index, input_delta)
+        if input_delta:
+            input_delta = input_delta._replace(add=True)  # to what the first direction has written

@@ -7,69 +7,74 @@ from darknet_py.layers.bias_activation import ACTIVATIONS
 from darknet_py.layers.connected import CONNECTED
 from darknet_py.layers.convolutional import CONVOLUTIONAL
 from darknet_py.layers.recurrent import (
-    Block,
-    Direction,
     RecurrentLayer,
-    Step,
-    adopt_blocks,
     backward_recurrent_layer,
     direction_prefixes,
+    finish_recurrent_layer,
     forward_recurrent_layer,
-    inner_setup,
     resize_recurrent_layer,
-    run_block,
 )
+from darknet_py.layers.recurrent_blocks import Block, Direction, TimeStep, forward_block, inner_setup
 
 
 class RnnLayer(RecurrentLayer):
     shortcut: bool  # add the old state to the new
 
 
+def _read_convolution_options(section: Section) -> dict[str, int]:
+    """For the blocks of a [crnn]."""
+    section.refuse("xnor")
+    section.choice("stride", "1", {"1": None})
+    is_pjreddies = "output_filters" in section.options  # whose blocks are always a padded 3x3
+    defaults = {"size": 3, "pad": int(is_pjreddies), "padding": 0, "groups": 1, "dilation": 1}
+    return {key: section.integer(key, default) for key, default in defaults.items()}
+
+
 def make_rnn_layer(section: Section, setup: Setup) -> RnnLayer:
     l = RnnLayer(CRNN if section.name == "crnn" else RNN, section, setup)
     outputs = section.integer("output", section.integer("output_filters", 1, minimum=1), minimum=1)
     l.hidden = section.integer("hidden", section.integer("hidden_filters", outputs, minimum=1), minimum=1)
+    l.shortcut = section.flag("shortcut")
+    l.cell = _cell
+    l.cell_backward = _cell_backward
     activation = section.choice("activation", "logistic", ACTIVATIONS).name
+    state_activation = (activation, "logistic", "loggy")[section.integer("logistic", 0, 0, 2)]
+    block_type = CONVOLUTIONAL if l.type is CRNN else CONNECTED
     options = {"batch_normalize": int(section.flag("batch_normalize"))}
     if l.type is CRNN:
-        section.refuse("xnor")
-        section.choice("stride", "1", {"1": None})
-        pad = "output_filters" in section.options  # pjreddie's is always a padded 3x3
-        defaults = {"size": 3, "pad": int(pad), "padding": 0, "groups": 1, "dilation": 1}
-        options |= {key: section.integer(key, default) for key, default in defaults.items()}
-    own = (activation, "logistic", "loggy")[section.integer("logistic", 0, 0, 2)]
+        options |= _read_convolution_options(section)
 
-    def block(shape: Shape, size: int, activation: str) -> Block:
+    def make_block(reads: Shape, size: int, activation: str) -> Block:
         inner = inner_section(l, section.name, output=size, filters=size, activation=activation, **options)
-        return (CONVOLUTIONAL if l.type is CRNN else CONNECTED).make(inner, inner_setup(setup, shape._replace(n=1)))
+        return block_type.make(inner, inner_setup(setup, reads._replace(n=1)))
 
     l.directions = []
     for prefix in direction_prefixes(section):
-        first = block(setup.input, l.hidden, activation)
-        state = first.out_shape
-        blocks = {"input": first, "self": block(state, l.hidden, own), "output": block(state, outputs, activation)}
-        l.directions.append(Direction(first, [blocks["self"]], blocks["output"]))
-        for role, made in blocks.items():
-            l.named |= {f"{prefix}{role}.{p.name}": (p, slice(None)) for p in made.params}
-    l.shortcut, l.cell, l.cell_backward = section.flag("shortcut"), _cell, _cell_backward
-    adopt_blocks(l, setup)
+        input_block = make_block(setup.input, l.hidden, activation)
+        state_block = make_block(input_block.out_shape, l.hidden, state_activation)
+        output_block = make_block(input_block.out_shape, outputs, activation)
+        l.directions.append(Direction(input_block, [state_block], output_block))
+        for role, block in (("input", input_block), ("self", state_block), ("output", output_block)):
+            l.named |= {f"{prefix}{role}.{p.name}": (p, slice(None)) for p in block.params}
+    finish_recurrent_layer(l, setup)
     return l
 
 
-def _cell(l: RnnLayer, step: Step[A]) -> None:
-    dev, (block,), size = step.s.dev, step.blocks, l.state_shape.size
-    own = run_block(block, step.s, step.old_h)
+def _cell(l: RnnLayer, step: TimeStep[A]) -> None:
+    (block,) = step.blocks
+    size = l.state_shape.size
+    from_state = forward_block(block, step.s, step.old_h)
     if l.shortcut:
-        axpby(dev, step.old_h, step.h, size)
-    axpby(dev, own, step.h, size, keep=l.shortcut)
+        axpby(step.s.dev, step.old_h, step.h, size)
+    axpby(step.s.dev, from_state, step.h, size, keep=l.shortcut)
     step.add_input(step.h, block)
 
 
-def _cell_backward(l: RnnLayer, step: Step[A]) -> None:
+def _cell_backward(l: RnnLayer, step: TimeStep[A]) -> None:
     (block,) = step.blocks
     step.add_input_backward(step.h_delta, block)
     axpby(step.s.dev, step.h_delta, step.delta(block), l.state_shape.size)
-    step.backward(0, step.old_h, Delta(step.h_delta, l.shortcut))
+    step.backward(0, step.old_h, Delta(step.h_delta, add=l.shortcut))
 
 
 RNN: LayerType[RnnLayer] = LayerType(

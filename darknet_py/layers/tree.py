@@ -28,7 +28,8 @@ def read_tree(section: Section) -> Tree | None:
         if not parent or int(parent[1]) >= len(parents):
             raise DarknetError(f"{path}:{number}: expected a name, then -1 or the number of an earlier class")
         parents.append(int(parent[1]))
-    return Tree(np.array(parents), np.flatnonzero(np.diff(parents, prepend=-2, append=-2)))
+    starts = np.flatnonzero(np.diff(parents, prepend=-2, append=-2))  # where the parent changes. None is -2
+    return Tree(np.array(parents), starts)
 
 
 def path_products(tree: Tree, scores: Host) -> Host:
