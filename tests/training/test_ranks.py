@@ -70,6 +70,7 @@ def test_detectors_at_random_sizes_and_text_models(kind, run, write):
     cfg = write(net + (detector if kind == "detector" else text))
     alone, together = json.loads(run("train", cfg, "--json").out), train(2, cfg, "--out", "ranks")
     check_same(cfg, alone.pop("weights"), together.pop("weights"))
+    assert alone.pop("cfg") == together.pop("cfg")
     assert together | {"best": 0} == pytest.approx(alone | {"best": 0}, rel=1e-3, abs=1e-4)
 
 
