@@ -75,7 +75,7 @@ def test_a_returned_array_is_never_overwritten(gpu):
 
 @pytest.mark.parametrize(
     "image",
-    [np.ones((8, 8, 3)), np.ones((8, 8, 3), np.uint16), np.ones((3, 8, 8), np.uint8), np.ones((1, 8, 8, 3), np.uint8)],
+    [np.ones((8, 8, 3)), np.ones((8, 8, 3), np.int32), np.ones((3, 8, 8), np.uint8), np.ones((1, 8, 8, 3), np.uint8)],
 )
 def test_an_image_array_of_another_type_range_or_order_is_refused(image, tiny):
     with pytest.raises(dn.DarknetError, match=r"RGB uint8 \(H, W, 3\)"):

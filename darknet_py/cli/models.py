@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from darknet_py.cli.common import print_json, print_table
+from darknet_py.cli.sources import LISTS
 from darknet_py.conversion.named import PRETRAINED, is_model_name, names_weights
 from darknet_py.conversion.published import MODELS
 from darknet_py.data import images, video
@@ -31,7 +32,7 @@ def _gives_weights(words: list[str]) -> bool:
     if not words:
         return False
     first = Path(words[0])
-    is_source = first.suffix.lower() in {*images.SUFFIXES, *video.SUFFIXES, ".txt"}
+    is_source = first.suffix.lower() in {*images.SUFFIXES, *video.SUFFIXES, *LISTS}
     return names_weights(words[0]) or (first.is_file() and not is_source)
 
 

@@ -15,7 +15,8 @@ from PIL import Image
 from darknet_py.arrays import Host
 from darknet_py.data import images, video
 from darknet_py.data.decode import count_frames, decode_frames
-from darknet_py.data.images import complain, images_in, name_left_out, read_list, suffix_of
+from darknet_py.data.image_lists import read_image_list
+from darknet_py.data.images import complain, images_in, name_left_out, suffix_of
 from darknet_py.data.outputs import is_ours
 from darknet_py.data.prepare import Fit
 from darknet_py.data.video import Frame, Source, Video, is_file, is_video, open_video, source_name
@@ -25,7 +26,7 @@ from darknet_py.inference.batches import Reader, run_images
 from darknet_py.network import Network
 
 T = TypeVar("T")
-LISTS = {".txt", ".list"}
+LISTS = {".txt", ".list", ".csv"}
 PAGED = {".gif", ".tif", ".tiff", ".webp"}  # image files that may have several frames
 VIDEO_BATCH = 8  # frames, at most
 
@@ -50,7 +51,10 @@ def expand(words: Sequence[str], camera: int | None = None, out: Path | None = N
         if is_file(word) and Path(word).is_dir():
             sources += _files_in(Path(word), out)
         elif is_file(word) and suffix_of(word) in LISTS:
-            sources += [file for _, file in read_list(Path(word), problems)]
+            entries = read_image_list(Path(word), problems)
+            if not entries and not problems:
+                raise DarknetError(f"{word} lists no images")
+            sources += [entry.file for entry in entries]
         else:
             sources.append(word)
     complain(problems)

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from darknet_py.data.images import SUFFIXES
+from darknet_py.data import video
+from darknet_py.data.images import SUFFIXES, suffix_of
 from darknet_py.files import find_file, read_lines, search_folders
 
 MAX_LINE = 4096  # characters. No path is longer, and LABELLED would be slow on a line that is
@@ -27,12 +28,12 @@ class Entry(NamedTuple):
 
 
 def has_image_suffix(name: str) -> bool:
-    return name[name.rfind(".") :].rstrip('"').lower() in SUFFIXES
+    return suffix_of(name).rstrip('"') in SUFFIXES
 
 
 def split_entry(line: str) -> tuple[str, str]:
     """The path and the label."""
-    if has_image_suffix(line) or len(line) > MAX_LINE:
+    if has_image_suffix(line) or suffix_of(line.rstrip('"')) in video.SUFFIXES or len(line) > MAX_LINE:
         return line, ""
     match = LABELLED.fullmatch(line)
     return (match["path"], match["label"]) if match else (line, "")

@@ -11,7 +11,7 @@ from darknet_py.arrays import Host
 from darknet_py.data.decode import HAS_HEIF, Encoded, decode_image
 from darknet_py.data.pixels import DEFAULT_DECODING, Decoding, fit_channels
 from darknet_py.errors import DarknetError, install_command, log
-from darknet_py.files import find_file, read_lines, reporting, search_folders
+from darknet_py.files import reporting
 
 Picture = Encoded | Image.Image | Host
 HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
@@ -122,19 +122,3 @@ def listed(problems: list[str], most: int) -> str:
 def complain(problems: list[str]) -> None:
     if problems:
         raise DarknetError(listed(problems, MAX_PROBLEMS))
-
-
-def read_list(path: Path, problems: list[str]) -> list[tuple[int, str]]:
-    """The image files of a list that exist, with their line numbers."""
-    lines = read_lines(path)
-    if not lines:
-        raise DarknetError(f"{path} lists no images")
-    folders = search_folders(path)
-    files = []
-    for number, line in lines:
-        file = find_file(line, folders, os.path.isfile)
-        if file:
-            files.append((number, file))
-        else:
-            problems.append(f"{path}:{number}: there is no file {line}")
-    return files

@@ -192,6 +192,23 @@ def test_a_folders_videos_are_run_and_what_is_left_out_is_named(run, model, monk
     assert quarters_found(output) == [3] and "IMG_3.MOV" in output.err
 
 
+@pytest.mark.parametrize(
+    "name, text",
+    [
+        ("a.txt", "a b.png\nat 10.30 AM.mp4\n"),
+        ("a.txt", "a b.png 3\nat 10.30 AM.mp4 0\n"),
+        ("a.csv", "label;file\r\nred;a b.png\r\nred;at 10.30 AM.mp4\r\n"),
+    ],
+)
+def test_a_list_of_sources_is_read_as_one_for_training_is(name, text, run, model):
+    Image.fromarray(quarter(3)).save("a b.png")
+    write_video("at 10.30 AM.mp4", FRAMES[:2])
+    Path(name).write_bytes(text.encode())
+    assert quarters_found(run("detect", *model, name, "--json")) == [3, 0, 1]
+    Path(name).write_text("\n")
+    assert "lists no images" in run("detect", *model, name, status=2).err
+
+
 def test_classify_takes_videos(run, write):
     cfg = write("[net] width=4 height=4 channels=3 [avgpool] [softmax]")
     dn.save_weights(dn.load_network(cfg), "a.weights")

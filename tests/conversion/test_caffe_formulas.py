@@ -9,7 +9,7 @@ from darknet_py.data.caffe_proto import new_message
 from tests.support.caffe_models import INPUT, caffe_blobs, conv, layer, save_arrays
 from tests.support.caffe_reference import pyramid_pool, top_indexes, unpool
 from tests.support.checks import close
-from tests.support.reference import convolve, logistic
+from tests.support.formulas import convolve, logistic
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-1, 1, (2, 4, 9, 10)).astype(np.float32)

@@ -11,7 +11,7 @@ from darknet_py.conversion.caffe.model import read_model
 from tests.support.caffe_models import caffe_blobs, random_caffemodel
 from tests.support.caffe_reference import caffe_pool, top_indexes, unpool
 from tests.support.checks import SHARED, close
-from tests.support.reference import convolve
+from tests.support.formulas import convolve
 
 COMMUNITY = SHARED / "real/community"
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not COMMUNITY.exists(), reason="needs the published prototxts")]

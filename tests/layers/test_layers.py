@@ -10,8 +10,8 @@ from darknet_py.arrays import Shape
 from darknet_py.device import Window
 from darknet_py.device.backend import DeviceChoice, open_device
 from tests.support.checks import check_forward, check_gradients, check_resize, close, on_device, open_both
+from tests.support.formulas import ACTIVATIONS
 from tests.support.layer_cases import LAYERS, SHAPE, STEM
-from tests.support.reference import ACTIVATIONS
 
 LOSSES = ["[softmax]", "[cost] type=smooth", "[cost] type=masked scale=0.5", "[connected] output=4 [softmax]"]
 LOSSES += [f"[local] filters=3 size=3 activation=elu {options} [cost]" for options in ("pad=1", "stride=2")]

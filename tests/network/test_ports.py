@@ -8,7 +8,8 @@ import pytest
 
 import darknet_py as dn
 from tests.support.checks import SHARED, close
-from tests.support.reference import Model, logistic
+from tests.support.formulas import logistic
+from tests.support.reference import Model
 
 SPELLINGS = {"silu": "swish", "h_swish": "hard_swish", "none": "linear"}
 YOLOR = """[net] width=16 height=16 channels=3 {} [reorg] [convolutional] filters=8 size=3 pad=1 activation=silu

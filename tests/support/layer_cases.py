@@ -1,6 +1,6 @@
 """A few cfg lines for each layer and option. A new row is checked, exported and fuzzed."""
 
-from tests.support.reference import ACTIVATIONS
+from tests.support.formulas import ACTIVATIONS
 
 STEM = "[convolutional] filters=6 size=3 pad=1 activation=tanh"  # something upstream that learns
 CONV = "[convolutional] activation=leaky"

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tests.support import reference
+from tests.support import formulas
 
 CONFIG = {"input_size": [3, 32, 32], "mean": [0.4, 0.5, 0.6], "std": [0.2, 0.3, 0.4], "crop_pct": 0.8}
 
@@ -42,7 +42,7 @@ class Timm(dict):
 
     def conv(self, x, name, norm, filters, size, stride=1, groups=1, bias=False):
         w = self.array(f"{name}.weight", filters, x.shape[1] // groups, size, size)
-        x = reference.convolve(x, w, (stride, stride), size // 2, 1, groups)
+        x = formulas.convolve(x, w, (stride, stride), size // 2, 1, groups)
         x = x + self.array(f"{name}.bias", filters)[:, None, None] if bias else x
         parts = ("weight", "bias", "running_mean", "running_var") if norm else ()
         arrays = [self.array(f"{norm}.{part}", filters)[:, None, None] for part in parts]
@@ -55,7 +55,7 @@ class Timm(dict):
 
     def resnet(self, x):
         x = self.conv(x, "conv1", "bn1", 8, 7, 2).clip(0)
-        x = np.max(list(reference.cells(x, 3, (2, 2), 1, (8, 8)).values()), 0)
+        x = np.max(list(formulas.cells(x, 3, (2, 2), 1, (8, 8)).values()), 0)
         x = (
             x
             + self.conv(
@@ -117,7 +117,7 @@ class Timm(dict):
 
     def densenet(self, x):
         x = relu(self.conv(x, "features.conv0", "features.norm0", 6, 7, 2))
-        x = np.max(list(reference.cells(x, 3, (2, 2), 1, (8, 8)).values()), 0)
+        x = np.max(list(formulas.cells(x, 3, (2, 2), 1, (8, 8)).values()), 0)
         for block in 1, 2:
             for name in (f"features.denseblock{block}.denselayer{i}" for i in (1, 2)):
                 y = self.conv(relu(self.norm(x, f"{name}.norm1")), f"{name}.conv1", "", 8, 1)
@@ -133,7 +133,7 @@ class Timm(dict):
         return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-6) * scale + shift
 
     def patches(self, x, name, filters, size):
-        y = reference.convolve(x, self.array(f"{name}.weight", filters, x.shape[1], size, size), (size, size), 0, 1, 1)
+        y = formulas.convolve(x, self.array(f"{name}.weight", filters, x.shape[1], size, size), (size, size), 0, 1, 1)
         return y + self.array(f"{name}.bias", filters)[:, None, None]
 
     def pointwise(self, x, name, outputs):
