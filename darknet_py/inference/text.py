@@ -14,8 +14,9 @@ from darknet_py.network.passes import get_output
 from darknet_py.network.resize import preserving, set_size
 from darknet_py.scalars import plain_numbers
 
-STREAMS, STEPS = 32, 32  # in validation: parts of the text that are read side by side, and bytes of each in a pass
-STREAM_BYTES = 512  # at least, since each part starts from a blank state
+STREAMS = 32  # parts of the text that validation reads side by side
+STEPS = 32  # bytes of each part in one pass
+STREAM_BYTES = 512  # the least in a part, since each starts from a blank state
 
 
 class CrossEntropy(NamedTuple):
@@ -85,7 +86,7 @@ def generate_pieces(
         for _ in range(length):
             for byte in text:
                 p = _step(net, np.array([byte]))[0, :256]
-            # The largest of these is a draw from p ** (1 / temperature).
+            # The Gumbel-max trick: the largest of these is a draw from p ** (1 / temperature).
             text = np.argmax(np.log(p.clip(1e-37)) + temperature * rng.gumbel(size=len(p)), keepdims=True)
             write(decoder.decode(bytes(text.tolist())))
 

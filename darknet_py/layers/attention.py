@@ -20,10 +20,10 @@ from darknet_py.layers.bias_activation import (
 
 class AttentionLayer(BiasActivationLayer):
     spread: bool  # one factor for each pixel
-    factors: View
-    terms: Shape  # the output, such that each factor's share is one channel of one image
+    factors: View  # where each value of the output finds its factor
+    terms: Shape  # the output, reshaped so that avgpool gives the mean of the values that share a factor
     products: Pair  # scratch, for the factors' delta
-    means: Pair
+    means: Pair  # of those products
 
 
 def make_attention_layer(section: Section, setup: Setup) -> AttentionLayer:
@@ -38,11 +38,17 @@ def make_attention_layer(section: Section, setup: Setup) -> AttentionLayer:
 def resize_attention_layer(l: AttentionLayer, setup: Setup) -> None:
     shape = setup.shape(l.sources[1])
     if l.type is SAM:
-        needed, l.factors, l.terms = shape, view(shape), NOTHING
+        needed = shape
+        l.factors = view(shape)
+        l.terms = NOTHING
     elif l.spread:
-        needed, l.factors, l.terms = shape._replace(c=1), view(shape._replace(c=1)), Shape(shape.pixels, 1, shape.c, 1)
+        needed = shape._replace(c=1)
+        l.factors = view(shape._replace(c=1))
+        l.terms = Shape(shape.pixels, 1, shape.c, 1)
     else:
-        needed, l.factors, l.terms = shape._replace(h=1, w=1), View(image=shape.c), shape
+        needed = shape._replace(h=1, w=1)
+        l.factors = View(image=shape.c)
+        l.terms = shape
     if setup.input != needed:
         raise ShapeError(f"needs factors of {needed} for the {shape} of layer {l.sources[1]}, not {setup.input}")
     resize_output(l, setup, shape)
@@ -55,20 +61,24 @@ def resize_attention_layer(l: AttentionLayer, setup: Setup) -> None:
 
 def forward_attention_layer(l: AttentionLayer, s: State[A]) -> None:
     product = pre_activation(l, s)
-    s.dev.multiply(s.inputs[1], s.input, product, l.out_shape, l.factors, l.spread, False)
+    s.dev.multiply(s.inputs[1], s.input, product, l.out_shape, l.factors, spread=l.spread, add=False)
     forward_bias_activation(l, s, product)
 
 
 def backward_attention_layer(l: AttentionLayer, s: State[A]) -> None:
-    dev, shape, delta = s.dev, l.out_shape, backward_bias_activation(l, s, pre_activation(l, s))
+    dev = s.dev
+    shape = l.out_shape
+    delta = backward_bias_activation(l, s, pre_activation(l, s))
     if s.delta and l.type is SAM:
-        dev.multiply(delta, s.inputs[1], s.delta.array, shape, view(shape), False, s.delta.add)
+        dev.multiply(delta, s.inputs[1], s.delta.array, shape, view(shape), spread=False, add=s.delta.add)
     elif s.delta:
-        products, means = dev.pick(*l.products), dev.pick(*l.means)
-        dev.multiply(delta, s.inputs[1], products, shape, view(shape), False, False)
+        products = dev.pick(*l.products)
+        means = dev.pick(*l.means)
+        dev.multiply(delta, s.inputs[1], products, shape, view(shape), spread=False, add=False)
         dev.avgpool(products, means, l.terms)
         axpby(dev, means, s.delta.array, l.in_shape.size, l.terms.h * l.terms.w, s.delta.add)
-    if source := s.deltas[1]:
+    source = s.deltas[1]
+    if source:
         dev.multiply(delta, s.input, source.array, shape, l.factors, l.spread, source.add)
 
 

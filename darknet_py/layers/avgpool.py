@@ -22,7 +22,8 @@ def forward_avgpool_layer(l: Layer, s: State[A]) -> None:
 
 def backward_avgpool_layer(l: Layer, s: State[A]) -> None:
     if s.delta:
-        shape, delta = l.in_shape, s.dev.pick(l.delta, l.delta_gpu)
+        shape = l.in_shape
+        delta = s.dev.pick(l.delta, l.delta_gpu)
         s.dev.copy(delta, s.delta.array, View(image=shape.c), view(shape), shape, 1 / (shape.h * shape.w), s.delta.add)
 
 

@@ -33,8 +33,8 @@ class BiasActivationLayer(Layer):
     x_gpu: Tensor | None
     # One number for each channel:
     zero: Pair
-    gain: Pair
-    mean: Pair  # of the latest training pass
+    gain: Pair  # 1 without batch norm
+    mean: Pair  # of the latest training pass, and 0 without batch norm
     variance: Pair
     sums: Pair  # [2][channels], from activate_backward
 
@@ -79,6 +79,7 @@ def _values(param: Param, s: State[A]) -> A:
 
 
 def _function(l: BiasActivationLayer, s: State[A]) -> BiasActivation[A]:
+    """The whole stage, as the kernels take it."""
     rolling = l.batch_normalize and not _uses_batch_statistics(l, s)
     return BiasActivation(
         mean=_values(l.rolling_mean, s) if rolling else s.dev.pick(*l.mean),
@@ -94,10 +95,12 @@ def pre_activation(l: BiasActivationLayer, s: State[A]) -> A:
 
 
 def forward_bias_activation(l: BiasActivationLayer, s: State[A], x: A) -> None:
-    dev, shape = s.dev, _shape(l)
+    dev = s.dev
+    shape = _shape(l)
     output = dev.pick(l.output, l.output_gpu)
     if _uses_batch_statistics(l, s):
-        mean, variance = dev.pick(*l.mean), dev.pick(*l.variance)
+        mean = dev.pick(*l.mean)
+        variance = dev.pick(*l.variance)
         unbias = shape.pixels / max(shape.pixels - 1, 1)
         dev.moments(x, mean, variance, shape)
         dev.batchnorm_roll(mean, s.context.rolling_rate, _values(l.rolling_mean, s), shape.c, 1.0)
@@ -111,7 +114,9 @@ def forward_bias_activation(l: BiasActivationLayer, s: State[A], x: A) -> None:
 
 def backward_bias_activation(l: BiasActivationLayer, s: State[A], x: A) -> A:
     """Turn l.delta into the delta of the stage's input, and return it."""
-    dev, shape, f = s.dev, _shape(l), _function(l, s)
+    dev = s.dev
+    shape = _shape(l)
+    f = _function(l, s)
     delta = dev.pick(l.delta, l.delta_gpu)
     sums = dev.pick(*l.sums)
     if not _keeps_x(l):  # a ramp's slope follows from the sign of its output
@@ -129,5 +134,5 @@ def backward_bias_activation(l: BiasActivationLayer, s: State[A], x: A) -> A:
         scale_updates = dev.pick(l.scales.updates, l.scales.updates_gpu) if l.learns else None
         dev.batchnorm_backward(x, f, dev.pick(*l.variance), sums, delta, scale_updates, shape)
     elif l.scaled or l.batch_normalize:  # the gain is a constant
-        dev.multiply(delta, f.gain, delta, shape, View(), False, False)
+        dev.multiply(delta, f.gain, delta, shape, View(), spread=False, add=False)
     return delta

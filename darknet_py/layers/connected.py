@@ -4,7 +4,7 @@ from darknet_py.arrays import Shape
 from darknet_py.cfg import Section
 from darknet_py.device import POINT, Conv
 from darknet_py.errors import ShapeError
-from darknet_py.layer import LayerType, Setup, add_param, earlier_layers, resize_output
+from darknet_py.layer import LayerType, Setup, add_param, resize_output
 from darknet_py.layers.bias_activation import ACTIVATIONS, add_batchnorm, make_bias_activation, resize_bias_activation
 from darknet_py.layers.convolutional import (
     ConvolutionalLayer,
@@ -21,13 +21,7 @@ def make_connected_layer(section: Section, setup: Setup) -> ConvolutionalLayer:
     shape = setup.input.h, setup.input.w, setup.input.c, l.filters
     normalize = section.flag("batch_normalize")
     if section.word("share_index"):
-        owner = setup.earlier[earlier_layers(section, "share_index", setup)[0]]
-        if not isinstance(owner, ConvolutionalLayer) or (owner.weights.shape, owner.batch_normalize) != (
-            shape,
-            normalize,
-        ):
-            raise section.error("share_index", "must name a connected layer of this input, output and batch norm")
-        share_weights(l, owner)
+        share_weights(l, setup, shape, normalize, "a connected layer of this input, output and batch norm")
     else:
         l.biases = add_param(l, setup, (l.filters,), 0, biases=True)
         add_weights(l, setup, shape, transposed=False)

@@ -27,7 +27,7 @@ class ConvolutionalLayer(BiasActivationLayer):
     filters: int
     groups: int
     window: Window
-    exact: bool
+    exact: bool  # the window is given axis by axis, and the output's size allows for the dilation
     conv: Conv
     weights: Tensor  # [height][width][channels / groups][filters]
     weights_gpu: Tensor | None
@@ -39,10 +39,15 @@ def add_weights(l: ConvolutionalLayer, setup: Setup, shape: tuple[int, int, int,
     """Files hold [filters][channels][y][x], or if `transposed` the filters last. Fresh weights are He's."""
     order = (2, 0, 1, 3) if transposed else (3, 2, 0, 1)
     p = add_param(l, setup, shape, math.sqrt(2 / math.prod(shape[:3])), weights=True, order=order)
-    l.weights, l.weights_gpu, l.weight_updates, l.weight_updates_gpu = p.values, p.values_gpu, p.updates, p.updates_gpu
+    l.weights, l.weights_gpu = p.values, p.values_gpu
+    l.weight_updates, l.weight_updates_gpu = p.updates, p.updates_gpu
 
 
-def share_weights(l: ConvolutionalLayer, owner: ConvolutionalLayer) -> None:
+def share_weights(l: ConvolutionalLayer, setup: Setup, shape: tuple[int, ...], normalize: bool, needed: str) -> None:
+    """Use the arrays of the layer that `share_index` names. `needed` describes one that would do."""
+    owner = setup.earlier[earlier_layers(l.section, "share_index", setup)[0]]
+    if not isinstance(owner, ConvolutionalLayer) or owner.weights.shape != shape or owner.batch_normalize != normalize:
+        raise l.section.error("share_index", f"must name {needed}")
     l.weights, l.weights_gpu = owner.weights, owner.weights_gpu
     l.weight_updates, l.weight_updates_gpu = owner.weight_updates, owner.weight_updates_gpu
     l.biases = owner.biases
@@ -62,32 +67,44 @@ def read_strides(section: Section) -> tuple[int, int]:
 
 
 def read_filters(section: Section, setup: Setup) -> tuple[int, int]:
-    filters, groups = section.integer("filters", 1, minimum=1), section.integer("groups", 1, minimum=1)
+    filters = section.integer("filters", 1, minimum=1)
+    groups = section.integer("groups", 1, minimum=1)
     if filters % groups or setup.input.c % groups:
         raise section.error("groups", f"must divide both the {setup.input.c} channels and the {filters} filters")
     return filters, groups
 
 
 def read_window(section: Section) -> tuple[Window, bool]:
-    """Also whether it is given axis by axis. If not, its padding counts in dilated cells, as in Darknet."""
-    size, dilation = section.integer("size", 1, 1, MAX_WINDOW), section.integer("dilation", 1, 1, MAX_WINDOW)
-    padding, exact = section.integer("padding", 0, 0, MAX_WINDOW), any(map(section.word, AXIS_KEYS))
-    height, width = (section.integer(key, size, 1, MAX_WINDOW) for key in AXIS_KEYS[:2])
-    dilation = dilation if height * width > 1 else 1
-    down, across = (
-        section.integer(key, (side // 2 if section.flag("pad") else padding) * dilation, 0, MAX_WINDOW)
-        for key, side in zip(AXIS_KEYS[2:], (height, width), strict=True)
-    )
-    return Window(height, *read_strides(section), down, dilation, width - height, across - down), exact
+    """Also whether it is `exact`. `padding` and `pad` count in dilated cells, as in Darknet."""
+    size = section.integer("size", 1, 1, MAX_WINDOW)
+    height = section.integer("size_y", size, 1, MAX_WINDOW)
+    width = section.integer("size_x", size, 1, MAX_WINDOW)
+    dilation = section.integer("dilation", 1, 1, MAX_WINDOW)
+    if height == width == 1:
+        dilation = 1
+    padding = section.integer("padding", 0, 0, MAX_WINDOW)
+
+    def read_padding(key: str, side: int) -> int:
+        cells = side // 2 if section.flag("pad") else padding
+        return section.integer(key, cells * dilation, 0, MAX_WINDOW)
+
+    pad_y = read_padding("padding_y", height)
+    pad_x = read_padding("padding_x", width)
+    stride_y, stride_x = read_strides(section)
+    window = Window(height, stride_y, stride_x, pad_y, dilation, extra_width=width - height, extra_pad=pad_x - pad_y)
+    return window, any(section.word(key) for key in AXIS_KEYS)
 
 
 def window_slack(win: Window, exact: bool) -> tuple[int, int]:
-    """The padding less the window, down and across. Darknet's output size ignores the dilation."""
-    axes = (win.size, win.pad), (win.size + win.extra_width, win.pad + win.extra_pad)
-    down, across = (
-        2 * pad - (size - 1) * win.dilation - 1 if exact else 2 * pad // win.dilation - size for size, pad in axes
-    )
-    return down, across
+    """The padding of both edges less the window's extent, for y and for x. An output side is then
+    (input side + slack) // stride + 1."""
+
+    def slack(size: int, pad: int) -> int:
+        if exact:
+            return 2 * pad - ((size - 1) * win.dilation + 1)
+        return 2 * pad // win.dilation - size  # Darknet's output size ignores the dilation
+
+    return slack(win.size, win.pad), slack(win.size + win.extra_width, win.pad + win.extra_pad)
 
 
 def read_convolution(l: ConvolutionalLayer, section: Section, setup: Setup) -> None:
@@ -98,11 +115,7 @@ def read_convolution(l: ConvolutionalLayer, section: Section, setup: Setup) -> N
     shape = l.window.size, l.window.size + l.window.extra_width, setup.input.c // l.groups, l.filters
     normalize = section.flag("batch_normalize")
     if section.word("share_index"):
-        owner = setup.earlier[earlier_layers(section, "share_index", setup)[0]]
-        alike = isinstance(owner, ConvolutionalLayer) and (owner.weights.shape, owner.batch_normalize)
-        if not isinstance(owner, ConvolutionalLayer) or alike != (shape, normalize):
-            raise section.error("share_index", "must name a convolution of this size, channels, filters and batch norm")
-        share_weights(l, owner)
+        share_weights(l, setup, shape, normalize, "a convolution of this size, channels, filters and batch norm")
     else:
         l.biases = add_param(l, setup, (l.filters,), 0, biases=True)
         if normalize:
@@ -120,11 +133,14 @@ def make_convolutional_layer(section: Section, setup: Setup) -> ConvolutionalLay
 
 
 def resize_convolutional_layer(l: ConvolutionalLayer, setup: Setup) -> None:
-    (n, h, w, c), win = setup.input, l.window
+    n, h, w, c = setup.input
+    win = l.window
     if c != l.weights.shape[2] * l.groups:
         raise ShapeError(f"has weights for {l.weights.shape[2] * l.groups} channels, not {c}")
-    down, across = window_slack(win, l.exact)
-    resize_output(l, setup, Shape(n, (h + down) // win.stride_y + 1, (w + across) // win.stride_x + 1, l.filters))
+    slack_y, slack_x = window_slack(win, l.exact)
+    height = (h + slack_y) // win.stride_y + 1
+    width = (w + slack_x) // win.stride_x + 1
+    resize_output(l, setup, Shape(n, height, width, l.filters))
     resize_bias_activation(l, setup)
     l.conv = Conv(setup.input, l.out_shape, win, l.groups)
     l.multiplies = l.weights.size * l.out_shape.h * l.out_shape.w

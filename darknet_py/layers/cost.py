@@ -16,7 +16,8 @@ class CostLayer(Layer):
 
 def make_cost_layer(section: Section, setup: Setup) -> CostLayer:
     l = CostLayer(COST, section, setup)
-    l.loss, l.scale = section.choice("type", "sse", LOSSES), section.number("scale", 1)
+    l.loss = section.choice("type", "sse", LOSSES)
+    l.scale = section.number("scale", 1)
     resize_cost_layer(l, setup)
     return l
 
@@ -25,23 +26,28 @@ def resize_cost_layer(l: CostLayer, setup: Setup, shape: Shape | None = None) ->
     resize_output(l, setup, shape or setup.input.flat)
     l.cost, l.cost_gpu = setup.dev.mirror((setup.input.n,))
     l.has_loss = setup.train and l.loss is not None
-    l.truths = l.out_shape.flat.c * l.has_loss
+    l.truths = l.out_shape.flat.c if l.has_loss else 0
 
 
 def flatten(l: Layer, s: State[A]) -> A:
     """Copy the input to the output in Darknet's order, channel after channel."""
-    (n, h, w, c), output = l.in_shape, s.dev.pick(l.output, l.output_gpu)
+    n, h, w, c = l.in_shape
+    output = s.dev.pick(l.output, l.output_gpu)
     s.dev.transpose(s.input, output, n, h * w, c)
     return output
 
 
 def measure_loss(l: CostLayer, s: State[A], output: A) -> None:
-    if s.train and l.loss is not None and not s.context.own_loss:
-        delta, cost = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(l.cost, l.cost_gpu)
-        s.dev.loss(output, s.context.truth, delta, cost, l.out_shape.n, l.truths, l.loss)
-        if s.context.row_mask is not None and l.steps > 1:  # padding does not count
-            for array, shape in ((delta, l.out_shape.flat), (cost, l.out_shape.flat._replace(c=1))):
-                s.dev.multiply(array, s.context.row_mask, array, shape, View(image=1), True, False)
+    if not s.train or l.loss is None or s.context.own_loss:
+        return
+    delta = s.dev.pick(l.delta, l.delta_gpu)
+    cost = s.dev.pick(l.cost, l.cost_gpu)
+    rows = l.out_shape.flat
+    s.dev.loss(output, s.context.truth, delta, cost, rows.n, l.truths, l.loss)
+    mask = s.context.row_mask
+    if mask is not None and l.steps > 1:  # padding does not count
+        s.dev.multiply(delta, mask, delta, rows, View(image=1), spread=True, add=False)
+        s.dev.multiply(cost, mask, cost, rows._replace(c=1), View(image=1), spread=True, add=False)
 
 
 def forward_cost_layer(l: CostLayer, s: State[A]) -> None:

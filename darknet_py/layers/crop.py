@@ -22,10 +22,12 @@ class CropLayer(Layer):
 
 def make_crop_layer(section: Section, setup: Setup) -> CropLayer:
     l = CropLayer(CROP, section, setup)
-    l.width, l.height = section.integer("crop_width", 1, minimum=1), section.integer("crop_height", 1, minimum=1)
+    l.width = section.integer("crop_width", 1, minimum=1)
+    l.height = section.integer("crop_height", 1, minimum=1)
     l.like = earlier_layers(section, "like", setup)[0] if section.word("like") else None
     l.varies = setup.train and l.like is None
-    l.flip, l.scale = section.flag("flip"), 1.0 if section.flag("noadjust") else 2.0
+    l.flip = section.flag("flip")
+    l.scale = 1.0 if section.flag("noadjust") else 2.0
     for key, neutral in (("angle", 0), ("shift", 0), ("saturation", 1), ("exposure", 1)):
         if section.number(key, neutral) != neutral and setup.train:
             log.warning("%s: [crop] does not apply %s; [net] has the augmentation", section.where(key), key)
@@ -35,28 +37,38 @@ def make_crop_layer(section: Section, setup: Setup) -> CropLayer:
 
 def resize_crop_layer(l: CropLayer, setup: Setup) -> None:
     n, h, w, c = setup.input
-    if l.like is not None:
+    if l.like is None:
+        top = (h - l.height) // 2
+        left = (w - l.width) // 2
+    else:
         _, l.height, l.width, _ = setup.shape(l.like)
-    top, left = (l.section.integer(key, 0) for key in ("top", "left")) if l.like is not None else (0, 0)
-    l.corner = (top, left) if l.like is not None else ((h - l.height) // 2, (w - l.width) // 2)
-    if left + l.width > w or top + l.height > h:
+        top = l.section.integer("top", 0)
+        left = l.section.integer("left", 0)
+    l.corner = top, left
+    if min(top, left) < 0 or left + l.width > w or top + l.height > h:
         raise ShapeError(f"cannot cut {l.width}x{l.height} out of {setup.input}")
     resize_output(l, setup, Shape(n, l.height, l.width, c))
 
 
 def forward_crop_layer(l: CropLayer, s: State[A]) -> None:
     _, h, w, c = l.in_shape
-    top, left, mirrored = *l.corner, 0
+    top, left = l.corner
+    mirrored = 0
     if s.train and l.like is None:
-        top, left, mirrored = map(int, s.context.rng.integers([h - l.height + 1, w - l.width + 1, 1 + l.flip]))
-    l.part = view(l.in_shape, (top * w + left + mirrored * (l.width - 1)) * c)._replace(pixel=-c if mirrored else c)
+        choices = [h - l.height + 1, w - l.width + 1, 2 if l.flip else 1]
+        top, left, mirrored = s.context.rng.integers(choices).tolist()
+    if mirrored:  # each row is read from its right end
+        l.part = view(l.in_shape, (top * w + left + l.width - 1) * c)._replace(pixel=-c)
+    else:
+        l.part = view(l.in_shape, (top * w + left) * c)
     output = s.dev.pick(l.output, l.output_gpu)
     s.dev.copy(s.input, output, l.part, view(l.out_shape), l.out_shape, l.scale, shift=1 - l.scale)
 
 
 def backward_crop_layer(l: CropLayer, s: State[A]) -> None:
     if s.delta:
-        delta, keep = s.dev.pick(l.delta, l.delta_gpu), clear_rest(s.dev, s.delta, l.in_shape, l.out_shape)
+        delta = s.dev.pick(l.delta, l.delta_gpu)
+        keep = clear_rest(s.dev, s.delta, l.in_shape, l.out_shape)
         s.dev.copy(delta, s.delta.array, view(l.out_shape), l.part, l.out_shape, l.scale, keep)
 
 

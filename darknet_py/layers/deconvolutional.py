@@ -27,46 +27,54 @@ class DeconvolutionalLayer(BiasActivationLayer):
     window: Window
     conv: Conv  # from the output to the input
     weights: Param  # [height][width][filters / groups][channels]
-    input_delta: Pair
+    input_delta: Pair  # scratch, since a convolution cannot add to its output
 
 
 def make_deconvolutional_layer(section: Section, setup: Setup) -> DeconvolutionalLayer:
     l = DeconvolutionalLayer(DECONVOLUTIONAL, section, setup)
-    (l.filters, l.groups), (l.window, _) = read_filters(section, setup), read_window(section)
+    l.filters, l.groups = read_filters(section, setup)
+    l.window, _ = read_window(section)
     l.biases = add_param(l, setup, (l.filters,), 0, biases=True)
     if section.flag("batch_normalize"):
         add_batchnorm(l, setup, l.filters)
     shape = l.window.size, l.window.size + l.window.extra_width, l.filters // l.groups, setup.input.c
-    terms = max(1, math.prod(shape) / (l.filters * l.window.stride_y * l.window.stride_x))
-    l.weights = add_param(l, setup, shape, math.sqrt(2 / terms), weights=True, order=(3, 2, 0, 1))
+    fan_in = max(1, math.prod(shape) / (l.filters * l.window.stride_y * l.window.stride_x))
+    l.weights = add_param(l, setup, shape, math.sqrt(2 / fan_in), weights=True, order=(3, 2, 0, 1))
     make_bias_activation(l, setup, l.filters, section.choice("activation", "logistic", ACTIVATIONS))
     resize_deconvolutional_layer(l, setup)
     return l
 
 
 def resize_deconvolutional_layer(l: DeconvolutionalLayer, setup: Setup) -> None:
-    (n, h, w, c), win, (down, across) = setup.input, l.window, window_slack(l.window, exact=True)
+    n, h, w, c = setup.input
+    win = l.window
+    slack_y, slack_x = window_slack(l.window, exact=True)
     if c != l.weights.values.shape[3]:
         raise ShapeError(f"has weights for {l.weights.values.shape[3]} channels, not {c}")
-    resize_output(l, setup, Shape(n, (h - 1) * win.stride_y - down, (w - 1) * win.stride_x - across, l.filters))
+    resize_output(l, setup, Shape(n, (h - 1) * win.stride_y - slack_y, (w - 1) * win.stride_x - slack_x, l.filters))
     resize_bias_activation(l, setup)
-    l.conv, l.multiplies = Conv(l.out_shape, setup.input, win, l.groups), l.weights.values.size * h * w
+    l.conv = Conv(l.out_shape, setup.input, win, l.groups)
+    l.multiplies = l.weights.values.size * h * w
     l.input_delta = pass_buffer(setup, setup.input, used=setup.train)
 
 
 def forward_deconvolutional_layer(l: DeconvolutionalLayer, s: State[A]) -> None:
-    weights, x = s.dev.pick(l.weights.values, l.weights.values_gpu), pre_activation(l, s)
-    s.dev.convolve_backward(s.input, weights, x, l.conv, False)
+    weights = s.dev.pick(l.weights.values, l.weights.values_gpu)
+    x = pre_activation(l, s)
+    s.dev.convolve_backward(s.input, weights, x, l.conv, add=False)
     forward_bias_activation(l, s, x)
 
 
 def backward_deconvolutional_layer(l: DeconvolutionalLayer, s: State[A]) -> None:
-    dev, p, delta = s.dev, l.weights, backward_bias_activation(l, s, pre_activation(l, s))
+    dev = s.dev
+    p = l.weights
+    delta = backward_bias_activation(l, s, pre_activation(l, s))
     if l.learns:
         dev.convolve_updates(delta, s.input, dev.pick(p.updates, p.updates_gpu), l.conv)
     if s.delta:
-        dev.convolve(delta, dev.pick(p.values, p.values_gpu), own := dev.pick(*l.input_delta), l.conv)
-        axpby(dev, own, s.delta.array, l.in_shape.size, keep=s.delta.add)
+        input_delta = dev.pick(*l.input_delta)
+        dev.convolve(delta, dev.pick(p.values, p.values_gpu), input_delta, l.conv)
+        axpby(dev, input_delta, s.delta.array, l.in_shape.size, keep=s.delta.add)
 
 
 DECONVOLUTIONAL: LayerType[DeconvolutionalLayer] = LayerType(

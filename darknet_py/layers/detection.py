@@ -23,9 +23,14 @@ def make_detection_layer(section: Section, setup: Setup) -> DetectionLayer:
     section.refuse("forced", "random", "reorg")
     l = DetectionLayer(DETECTION, section, setup)
     read_head(l, section, setup, 1)
-    side, boxes = section.integer("side", 7, 1, 1024), section.integer("num", 1, 1, 1024)
-    l.grid, l.per_class, l.anchors = Grid(1, side, side, boxes, 5, l.classes), side * side, np.zeros((0, 2))
-    l.softmax, l.loss, l.decode = section.flag("softmax"), read_region_loss(section), decode_detection
+    side = section.integer("side", 7, 1, 1024)
+    boxes = section.integer("num", 1, 1, 1024)
+    l.grid = Grid(1, side, side, boxes, 5, l.classes)
+    l.per_class = side * side
+    l.anchors = np.zeros((0, 2))
+    l.softmax = section.flag("softmax")
+    l.loss = read_region_loss(section)
+    l.decode = decode_detection
     resize_detection_layer(l, setup)
     l.starts, l.starts_gpu = setup.dev.constant(np.arange(side * side + 1, dtype=np.int32) * l.classes)
     return l
@@ -46,16 +51,21 @@ def forward_detection_layer(l: DetectionLayer, s: State[A]) -> None:
         s.dev.softmax(output, s.dev.pick(l.starts, l.starts_gpu), l.grid.n, l.out_shape.c, l.per_class, 1.0)
     grid = loss_grid(l, s)
     if grid:
-        delta, cost = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(l.cost, l.cost_gpu)
+        delta = s.dev.pick(l.delta, l.delta_gpu)
+        cost = s.dev.pick(l.cost, l.cost_gpu)
         s.dev.detection_loss(output, s.context.boxes, delta, cost, grid, l.loss)
 
 
 def decode_detection(l: DetectionLayer, output: Host, thresh: float) -> tuple[Host, Host]:
-    g, cells = l.grid, l.per_class
+    g = l.grid
+    cells = l.per_class
     classes, confidences, boxes = np.split(output.ravel(), [cells * g.classes, cells * (g.classes + g.anchors)])
-    cell, boxes = np.arange(cells).repeat(g.anchors), boxes.reshape(-1, 4).copy()
-    boxes[:, 0], boxes[:, 1] = (boxes[:, 0] + cell % g.w) / g.w, (boxes[:, 1] + cell // g.w) / g.h
-    boxes[:, 2:] **= 1 + l.loss.sqrt
+    cell = np.arange(cells).repeat(g.anchors)
+    boxes = boxes.reshape(-1, 4).copy()
+    boxes[:, 0] = (boxes[:, 0] + cell % g.w) / g.w
+    boxes[:, 1] = (boxes[:, 1] + cell // g.w) / g.h
+    if l.loss.sqrt:  # the network predicts the roots of w and h
+        boxes[:, 2:] **= 2
     return boxes, confidences[:, None] * classes.reshape(cells, -1)[cell]
 
 

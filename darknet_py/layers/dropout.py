@@ -25,14 +25,14 @@ def _drop(l: DropoutLayer, s: State[A], x: A, y: A, add: bool) -> None:
 def forward_dropout_layer(l: DropoutLayer, s: State[A]) -> None:
     output = s.dev.pick(l.output, l.output_gpu)
     if s.train:
-        _drop(l, s, s.input, output, False)
+        _drop(l, s, s.input, output, add=False)
     else:
         axpby(s.dev, s.input, output, l.out_shape.size)
 
 
 def backward_dropout_layer(l: DropoutLayer, s: State[A]) -> None:
     if s.delta:
-        _drop(l, s, s.dev.pick(l.delta, l.delta_gpu), *s.delta)
+        _drop(l, s, s.dev.pick(l.delta, l.delta_gpu), s.delta.array, s.delta.add)
 
 
 DROPOUT: LayerType[DropoutLayer] = LayerType(

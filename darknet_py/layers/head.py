@@ -13,9 +13,10 @@ from darknet_py.device import Activation, BiasActivation, View
 from darknet_py.device.tensor import Pair
 from darknet_py.errors import log
 from darknet_py.layer import Layer, Setup, State, axpby, resize_output
+from darknet_py.layers.connected import CONNECTED
 from darknet_py.layers.convolutional import ConvolutionalLayer
 
-RARITY = -4.0  # the fresh bias of an objectness: nearly every prediction has no object
+OBJECTNESS_BIAS = -4.0  # of a fresh layer: nearly every prediction has no object
 SLOPE_AT_ZERO = 0.25  # of the logistic function
 
 
@@ -27,7 +28,7 @@ class HeadLayer(Layer):
     anchor_sizes: Host  # and as fractions of the image
     mask: Host  # those that this head predicts for
     grid: Grid
-    nms_power = 0.0
+    nms_power = 0.0  # the exponent of DIoU's distance term in NMS, or 0 for the plain IoU
     jitter: float
     resize: float
     random: float
@@ -37,7 +38,7 @@ class HeadLayer(Layer):
     ones: Pair
     sums: Pair  # scratch
     is_logistic: Pair  # 1 where the output is the logistic function of the input, and 0 where it is the input itself
-    stretch: Pair  # and what it is multiplied by, over SLOPE_AT_ZERO where it is no logistic function
+    stretch: Pair  # the output's factor, such as scale_x_y. Where is_logistic is 0, it is divided by SLOPE_AT_ZERO
     # (the layer, one image's output, a threshold) -> the boxes whose objectness is above it, and their classes' scores
     decode: Callable[[Any, Host, float], tuple[Host, Host]]
 
@@ -49,13 +50,15 @@ def read_head(l: HeadLayer, section: Section, setup: Setup, classes: int) -> Non
         section.refuse("map", "classfix")
     section.among("map", "classfix", "max", "absolute", "show_details")  # `max`: any number will do
     l.classes = section.integer("classes", classes, 1, 1 << 20)
-    l.jitter, l.resize = section.number("jitter", 0.2, 0, 0.49), section.number("resize", 1, 0.1, 10)
+    l.jitter = section.number("jitter", 0.2, 0, 0.49)
+    l.resize = section.number("resize", 1, 0.1, 10)
     l.random = section.number("random", 0, 0, 10)
 
 
 def read_anchors(l: HeadLayer, section: Section, mask: list[int]) -> None:
     """Two slips that stock cfgs have are mended where the list itself shows what was meant."""
-    count, sizes = section.integer("num", 1, 1, 1024), section.numbers("anchors", minimum=0)
+    count = section.integer("num", 1, 1, 1024)
+    sizes = section.numbers("anchors", minimum=0)
     spaced = re.sub(r"(?<=\d)\s+(?=\d)", ",", section.raw("anchors"))
     if len(sizes) < 2 * count and spaced != section.raw("anchors"):
         log.warning("%s: anchors lacks a comma between two numbers, and is read with it", section.where("anchors"))
@@ -85,7 +88,7 @@ def read_anchors(l: HeadLayer, section: Section, mask: list[int]) -> None:
 def check_inputs(l: HeadLayer, setup: Setup, found: int, needed: int, why: str) -> None:
     before = setup.earlier[-1] if setup.earlier else None
     if found != needed and isinstance(before, ConvolutionalLayer) and before.filters == found:
-        key = "output" if before.type.names[0] == "connected" else "filters"
+        key = "output" if before.type is CONNECTED else "filters"
         raise before.section.error(key, f"does not fit the head after it. Set {key}={needed}, which is {why}")
     if found != needed:
         raise l.section.error("", f"has {found} inputs, and needs {needed}, which is {why}")
@@ -122,9 +125,13 @@ def add_loss(l: HeadLayer, setup: Setup) -> None:
 def set_slopes(l: HeadLayer, setup: Setup, is_logistic: Host, stretch: Host) -> None:
     """From one number for each entry of a prediction."""
     l.is_logistic = setup.dev.constant(np.tile(is_logistic, len(l.mask)).astype(np.float32))
-    l.stretch = setup.dev.constant(
-        np.tile(stretch / np.where(is_logistic, 1, SLOPE_AT_ZERO), len(l.mask)).astype(np.float32)
-    )
+    factors = np.where(is_logistic, stretch, stretch / SLOPE_AT_ZERO)
+    l.stretch = setup.dev.constant(np.tile(factors, len(l.mask)).astype(np.float32))
+
+
+def _objectness_entry(l: HeadLayer) -> int:
+    """A prediction's entries are its box, its objectness and its classes."""
+    return l.grid.entries - l.classes - 1
 
 
 def start_quietly(l: HeadLayer, setup: Setup) -> None:
@@ -132,14 +139,16 @@ def start_quietly(l: HeadLayer, setup: Setup) -> None:
     before = setup.earlier[-1] if setup.earlier else None
     if isinstance(before, ConvolutionalLayer) and before.params and not before.batch_normalize:
         biases, weights = before.params
-        biases.initial = RARITY * (np.arange(before.filters) % l.grid.entries == l.grid.entries - l.classes - 1)
+        is_objectness = np.arange(before.filters) % l.grid.entries == _objectness_entry(l)
+        biases.initial = np.where(is_objectness, OBJECTNESS_BIAS, 0.0)
         weights.initial /= 10
 
 
 def sigmoid(l: HeadLayer, s: State[A]) -> A:
     """Set the output to the logistic function of the input."""
     output = s.dev.pick(l.output, l.output_gpu)
-    zeros, ones = s.dev.pick(*l.zeros), s.dev.pick(*l.ones)
+    zeros = s.dev.pick(*l.zeros)
+    ones = s.dev.pick(*l.ones)
     s.dev.activate(s.input, BiasActivation(zeros, ones, zeros, Activation.LOGISTIC), output, l.out_shape)
     return output
 
@@ -147,7 +156,8 @@ def sigmoid(l: HeadLayer, s: State[A]) -> A:
 def copy_entries(l: HeadLayer, s: State[A], x: A, first: int, count: int, scale: float = 1.0) -> None:
     """Set some entries of every prediction to those of x, stretched about 0.5."""
     g = l.grid
-    at, block = View(first, 0, g.w * g.anchors * g.entries, g.entries), Shape(1, g.n * g.h, g.w * g.anchors, count)
+    at = View(first, 0, g.w * g.anchors * g.entries, g.entries)
+    block = Shape(1, g.n * g.h, g.w * g.anchors, count)
     s.dev.copy(x, s.dev.pick(l.output, l.output_gpu), at, at, block, scale, shift=(1 - scale) / 2)
 
 
@@ -162,14 +172,16 @@ def backward_head_layer(l: HeadLayer, s: State[A]) -> None:
     """As in Darknet, the delta of the head's own loss goes to the input as it is, without the activations' slopes."""
     if not s.delta:
         return
-    dev, shape = s.dev, l.out_shape
+    dev = s.dev
+    shape = l.out_shape
     delta = dev.pick(l.delta, l.delta_gpu)
     if s.context.own_loss:
-        # With a gain of 0 the logistic function's slope is a constant, which `stretch` undoes.
+        # `is_logistic` serves as the gain. Where it is 0, the slope is SLOPE_AT_ZERO for any input, and `stretch`
+        # turns that into the identity's.
         zeros = dev.pick(*l.zeros)
         f = BiasActivation(zeros, dev.pick(*l.is_logistic), zeros, Activation.LOGISTIC)
         dev.activate_backward(s.input, f, delta, dev.pick(*l.sums), shape)
-        dev.multiply(delta, dev.pick(*l.stretch), delta, shape, View(), False, False)
+        dev.multiply(delta, dev.pick(*l.stretch), delta, shape, View(), spread=False, add=False)
     axpby(dev, delta, s.delta.array, shape.size, keep=s.delta.add)
 
 
@@ -180,12 +192,16 @@ def refuse_own_loss(l: HeadLayer, s: State[A]) -> None:
 
 def decode_grid(l: HeadLayer, output: Host, thresh: float, squared: bool = False) -> tuple[Host, Host]:
     """The boxes whose objectness is above the threshold, and their entries."""
-    g, obj = l.grid, l.grid.entries - l.classes - 1
+    g = l.grid
+    objectness = _objectness_entry(l)
     entries = output.reshape(-1, g.entries)
-    found = np.flatnonzero(entries[:, obj] > thresh)
-    entries, (cell, anchor) = entries[found], np.divmod(found, g.anchors)
-    boxes = entries[:, : obj : obj // 4].copy()
-    boxes[:, 0], boxes[:, 1] = (boxes[:, 0] + cell % g.w) / g.w, (boxes[:, 1] + cell // g.w) / g.h
+    found = np.flatnonzero(entries[:, objectness] > thresh)
+    entries = entries[found]
+    cell, anchor = np.divmod(found, g.anchors)
+    step = objectness // 4  # a Gaussian head has an uncertainty after each of x, y, w and h
+    boxes = entries[:, :objectness:step].copy()
+    boxes[:, 0] = (boxes[:, 0] + cell % g.w) / g.w
+    boxes[:, 1] = (boxes[:, 1] + cell // g.w) / g.h
     sizes = 4 * boxes[:, 2:] ** 2 if squared else np.exp(np.minimum(boxes[:, 2:], 30))
     boxes[:, 2:] = sizes * l.anchor_sizes[l.mask[anchor]]
     return boxes, entries

@@ -77,7 +77,8 @@ def resize_local_layer(l: LocalLayer, setup: Setup) -> None:
 
 
 def forward_local_layer(l: LocalLayer, s: State[A]) -> None:
-    patches, x = s.dev.pick(*l.patches), pre_activation(l, s)
+    patches = s.dev.pick(*l.patches)
+    x = pre_activation(l, s)
     for cell, patch, block in l.cells:
         s.dev.copy(s.input, patches, cell, patch, block)
     s.dev.convolve(patches, s.dev.pick(l.weights.values, l.weights.values_gpu), x, l.conv)
@@ -85,13 +86,14 @@ def forward_local_layer(l: LocalLayer, s: State[A]) -> None:
 
 
 def backward_local_layer(l: LocalLayer, s: State[A]) -> None:
-    dev, weights = s.dev, l.weights
+    dev = s.dev
+    weights = l.weights
     delta = backward_bias_activation(l, s, pre_activation(l, s))
     if l.learns:
         dev.convolve_updates(dev.pick(*l.patches), delta, dev.pick(weights.updates, weights.updates_gpu), l.conv)
     if s.delta:
         patches_delta = dev.pick(*l.patches_delta)
-        dev.convolve_backward(delta, dev.pick(weights.values, weights.values_gpu), patches_delta, l.conv, False)
+        dev.convolve_backward(delta, dev.pick(weights.values, weights.values_gpu), patches_delta, l.conv, add=False)
         if not s.delta.add:
             dev.fill(s.delta.array, l.in_shape.size, 0.0)
         for cell, patch, block in l.cells:

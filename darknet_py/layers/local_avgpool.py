@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from darknet_py.arrays import A, Shape
+from darknet_py.arrays import A, Host, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import View
 from darknet_py.device.tensor import Tensor
@@ -11,7 +11,7 @@ from darknet_py.layers.maxpool import PoolLayer, read_pool, resize_pool
 
 
 class LocalAvgpoolLayer(PoolLayer):
-    cells: list[tuple[int, View, View, Shape]]
+    cells: list[tuple[int, View, View, Shape]]  # see window_cells
     shares: Tensor  # [h][w]: one over the number of cells in each window
     shares_gpu: Tensor | None
 
@@ -25,16 +25,24 @@ def make_local_avgpool_layer(section: Section, setup: Setup) -> LocalAvgpoolLaye
 
 def resize_local_avgpool_layer(l: LocalAvgpoolLayer, setup: Setup) -> None:
     resize_pool(l, setup)
-    l.cells, counts = list(window_cells(l.in_shape, l.out_shape, l.window, l.out_shape.c)), []
-    for stride, extent, count in zip(l.window[1:3], l.in_shape[1:3], l.out_shape[1:3], strict=True):
-        starts = np.arange(count) * stride - l.window.pad
-        rim = l.window.pad * l.section.flag("count_padding")
-        counts.append(np.minimum(starts + l.window.size, extent + rim) - np.maximum(starts, -rim))
-    l.shares, l.shares_gpu = setup.dev.constant(1 / np.outer(*counts).astype(np.float32))
+    win = l.window
+    l.cells = list(window_cells(l.in_shape, l.out_shape, win, l.out_shape.c))
+    margin = win.pad if l.section.flag("count_padding") else 0
+
+    def counted_cells(extent: int, windows: int, stride: int) -> Host:
+        """Of each window along one axis."""
+        starts = np.arange(windows) * stride - win.pad
+        return np.asarray(np.minimum(starts + win.size, extent + margin) - np.maximum(starts, -margin))
+
+    rows = counted_cells(l.in_shape.h, l.out_shape.h, win.stride_y)
+    columns = counted_cells(l.in_shape.w, l.out_shape.w, win.stride_x)
+    l.shares, l.shares_gpu = setup.dev.constant(1 / np.outer(rows, columns).astype(np.float32))
 
 
-def _share(l: LocalAvgpoolLayer, s: State[A], y: A) -> None:
-    s.dev.multiply(y, s.dev.pick(l.shares, l.shares_gpu), y, l.out_shape, View(row=l.out_shape.w, pixel=1), True, False)
+def _divide_by_counts(l: LocalAvgpoolLayer, s: State[A], y: A) -> None:
+    s.dev.multiply(
+        y, s.dev.pick(l.shares, l.shares_gpu), y, l.out_shape, View(row=l.out_shape.w, pixel=1), spread=True, add=False
+    )
 
 
 def forward_local_avgpool_layer(l: LocalAvgpoolLayer, s: State[A]) -> None:
@@ -42,13 +50,13 @@ def forward_local_avgpool_layer(l: LocalAvgpoolLayer, s: State[A]) -> None:
     s.dev.fill(output, l.out_shape.size, 0.0)
     for _, cell, window, block in l.cells:
         s.dev.copy(s.input, output, cell, window, block, keep=1.0)
-    _share(l, s, output)
+    _divide_by_counts(l, s, output)
 
 
 def backward_local_avgpool_layer(l: LocalAvgpoolLayer, s: State[A]) -> None:
     if s.delta:
         delta = s.dev.pick(l.delta, l.delta_gpu)
-        _share(l, s, delta)
+        _divide_by_counts(l, s, delta)
         if not s.delta.add:
             s.dev.fill(s.delta.array, l.in_shape.size, 0.0)
         for _, cell, window, block in l.cells:

@@ -17,14 +17,15 @@ def make_lrn_layer(section: Section, setup: Setup) -> Layer:
     if section.choice("region", "darknet", {"darknet": False, "across": True, "within": True}):
         return make_caffe_lrn_layer(section, setup)
     l = LrnLayer(LRN, section, setup)
-    size, alpha = section.integer("size", 5, 1, 1 << 16), section.number("alpha", 0.0001, minimum=0)
+    size = section.integer("size", 5, 1, 1 << 16)
+    alpha = section.number("alpha", 0.0001, minimum=0)
     l.lrn = Lrn(size, alpha, section.number("beta", 0.75), section.number("kappa", 1, minimum=0))
     resize_like_input(l, setup)
     return l
 
 
 def forward_lrn_layer(l: LrnLayer, s: State[A]) -> None:
-    s.dev.lrn(s.input, s.input, s.dev.pick(l.output, l.output_gpu), l.out_shape, l.lrn, False)
+    s.dev.lrn(s.input, s.input, s.dev.pick(l.output, l.output_gpu), l.out_shape, l.lrn, add=False)
 
 
 def backward_lrn_layer(l: LrnLayer, s: State[A]) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from darknet_py.arrays import A, Shape
+from darknet_py.arrays import A, Shape, ceil_div
 from darknet_py.cfg import Section
 from darknet_py.device import Window
 from darknet_py.device.tensor import Tensor
@@ -35,8 +35,9 @@ def read_pool(l: PoolLayer, section: Section) -> None:
 
 def resize_pool(l: PoolLayer, setup: Setup) -> None:
     def count(extent: int, stride: int) -> int:
-        steps = (extent + l.padding - l.window.size + (stride - 1) * l.ceil) // stride
-        return 1 + min(steps, (extent + l.window.pad - 1) // stride)  # each starts inside the image
+        room = extent + l.padding - l.window.size
+        steps = ceil_div(room, stride) if l.ceil else room // stride
+        return 1 + min(steps, (extent + l.window.pad - 1) // stride)  # each window starts inside the image
 
     n, h, w, c = setup.input
     resize_output(l, setup, Shape(n, count(h, l.window.stride_y), count(w, l.window.stride_x), c))
@@ -62,7 +63,8 @@ def forward_maxpool_layer(l: MaxpoolLayer, s: State[A]) -> None:
 def backward_maxpool_layer(l: MaxpoolLayer, s: State[A]) -> None:
     """Each output's delta goes to the input cell that won its window."""
     if s.delta:
-        delta, indexes = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(l.indexes, l.indexes_gpu)
+        delta = s.dev.pick(l.delta, l.delta_gpu)
+        indexes = s.dev.pick(l.indexes, l.indexes_gpu)
         s.dev.maxpool_backward(delta, indexes, s.delta.array, l.in_shape, l.out_shape, l.window, s.delta.add)
 
 

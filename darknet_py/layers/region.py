@@ -35,24 +35,32 @@ class RegionLayer(HeadLayer):
 
 
 def read_region_loss(section: Section) -> RegionLoss:
-    coord, obj, noobj, classes = (
-        section.number(f"{key}_scale", 1, 0) for key in ("coord", "object", "noobject", "class")
+    return RegionLoss(
+        coord_scale=section.number("coord_scale", 1, 0),
+        object_scale=section.number("object_scale", 1, 0),
+        noobject_scale=section.number("noobject_scale", 1, 0),
+        class_scale=section.number("class_scale", 1, 0),
+        thresh=section.number("thresh", 0.5),
+        rescore=section.flag("rescore"),
+        bias_match=section.flag("bias_match"),
+        sqrt=section.flag("sqrt"),
+        focal_loss=section.name == "region" and section.flag("focal_loss") and not section.raw("tree"),  # as in Darknet
     )
-    rescore, bias_match, sqrt = map(section.flag, ("rescore", "bias_match", "sqrt"))
-    focal_loss = section.name == "region" and section.flag("focal_loss") and not section.raw("tree")  # as in Darknet
-    thresh = section.number("thresh", 0.5)
-    return RegionLoss(coord, obj, noobj, classes, thresh, rescore, bias_match, sqrt, focal_loss)
 
 
 def make_region_layer(section: Section, setup: Setup) -> RegionLayer:
     section.refuse("background", "log", "sqrt")
-    l, tree = RegionLayer(REGION, section, setup), read_tree(section)
+    l = RegionLayer(REGION, section, setup)
+    tree = read_tree(section)
     read_head(l, section, setup, 20)
     read_anchors(l, section, [])
     if tree and len(tree.parents) != l.classes:
         raise section.error("classes", f"disagrees with the {len(tree.parents)} classes of the tree")
-    l.tree, l.hier_thresh = tree or Tree(np.full(l.classes, -1), np.array([0, l.classes])), 0.5 if tree else None
-    l.softmax, l.loss, l.decode = section.flag("softmax") or bool(tree), read_region_loss(section), decode_region
+    l.tree = tree or Tree(np.full(l.classes, -1), np.array([0, l.classes]))  # without one, every class is a root
+    l.hier_thresh = 0.5 if tree else None
+    l.softmax = section.flag("softmax") or bool(tree)
+    l.loss = read_region_loss(section)
+    l.decode = decode_region
     l.starts, l.starts_gpu = setup.dev.constant(5 + l.tree.starts.astype(np.int32))
     l.families = setup.dev.constant(families(l.tree))
     resize_region_layer(l, setup)
@@ -68,8 +76,9 @@ def resize_region_layer(l: RegionLayer, setup: Setup) -> None:
 
 
 def forward_region_layer(l: RegionLayer, s: State[A]) -> None:
-    output, g = sigmoid(l, s), l.grid
-    copy_entries(l, s, s.input, 2, 2)
+    output = sigmoid(l, s)
+    g = l.grid
+    copy_entries(l, s, s.input, 2, 2)  # w and h
     if l.softmax:
         refuse_own_loss(l, s)
         copy_entries(l, s, s.input, 5, l.classes)
@@ -77,8 +86,10 @@ def forward_region_layer(l: RegionLayer, s: State[A]) -> None:
         s.dev.softmax(output, starts, l.out_shape.pixels * g.anchors, g.entries, len(l.starts) - 1, 1.0)
     grid = loss_grid(l, s)
     if grid:
-        anchors, table = s.dev.pick(*l.anchors_on_device), s.dev.pick(*l.families)
-        delta, cost = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(l.cost, l.cost_gpu)
+        anchors = s.dev.pick(*l.anchors_on_device)
+        table = s.dev.pick(*l.families)
+        delta = s.dev.pick(l.delta, l.delta_gpu)
+        cost = s.dev.pick(l.cost, l.cost_gpu)
         s.dev.region_loss(output, s.context.boxes, anchors, table, s.context.seen, delta, cost, grid, l.loss)
 
 
@@ -86,8 +97,10 @@ def decode_region(l: RegionLayer, output: Host, thresh: float) -> tuple[Host, Ho
     boxes, entries = decode_grid(l, output, thresh)
     scores = entries[:, 5:]
     if l.hier_thresh is not None:  # children come after their parents, so the last likely class is the most specific
-        likely = (path_products(l.tree, scores) > l.hier_thresh) * np.arange(1, l.classes + 1)
-        scores = (likely > 0) & (likely == likely.max(1, keepdims=True))
+        likely = path_products(l.tree, scores) > l.hier_thresh
+        numbers = np.arange(l.classes)
+        last_likely = np.where(likely, numbers, -1).max(1, keepdims=True)
+        scores = numbers == last_likely
     return boxes, entries[:, 4:5] * scores
 
 

@@ -26,7 +26,8 @@ class ReorgLayer(Layer):
 def make_reorg_layer(section: Section, setup: Setup) -> ReorgLayer:
     section.refuse("reverse", "flatten")
     l = ReorgLayer(REORG, section, setup)
-    l.stride, l.extra = section.integer("stride", 1, 1, MAX_STRIDE), section.integer("extra", 0)
+    l.stride = section.integer("stride", 1, 1, MAX_STRIDE)
+    l.extra = section.integer("extra", 0)
     resize_reorg_layer(l, setup)
     return l
 
@@ -37,14 +38,17 @@ def _reshaped(section: Section, old: Shape) -> Shape:
     if len(sides) != 3 or sides.count(-1) > 1:
         raise section.error("shape", "needs channels, height and width, of which only one is -1")
     sides = [side or was for side, was in zip(sides, (old.c, old.h, old.w), strict=True)]
-    c, h, w = (old.flat.c // -math.prod(sides) if side < 0 else side for side in sides)
+    rest = old.flat.c // math.prod(side for side in sides if side > 0)
+    c, h, w = (rest if side < 0 else side for side in sides)
     if c * h * w != old.flat.c:
         raise ShapeError(f"cannot give {old} the shape {section.word('shape')}")
     return Shape(old.n, h, w, c)
 
 
 def resize_reorg_layer(l: ReorgLayer, setup: Setup) -> None:
-    (n, h, w, c), size, stride = setup.input, setup.input.flat.c, l.stride
+    n, h, w, c = setup.input
+    size = setup.input.flat.c
+    stride = l.stride
     if l.extra or l.section.word("shape"):
         resize_output(l, setup, Shape(n, 1, 1, size + l.extra) if l.extra else _reshaped(l.section, setup.input))
         l.moves = [(View(image=size), View(image=size + l.extra), setup.input.flat)]
@@ -53,13 +57,21 @@ def resize_reorg_layer(l: ReorgLayer, setup: Setup) -> None:
     else:
         resize_output(l, setup, folded(setup.input, stride))
         block = Shape(n, c // stride**2 * h, w, 1)
-        sources = [View(y * w * stride + x, size, w * stride**2, stride) for y in range(stride) for x in range(stride)]
-        l.moves = [(source, View(i * block.flat.c, size, w, 1), block) for i, source in enumerate(sources)]
-    l.before, l.after = setup.dev.mirror(l.in_shape), setup.dev.mirror(l.out_shape)
+        l.moves = []
+        for i in range(stride**2):
+            y, x = divmod(i, stride)
+            source = View(y * w * stride + x, image=size, row=w * stride**2, pixel=stride)
+            target = View(i * block.flat.c, image=size, row=w, pixel=1)
+            l.moves.append((source, target, block))
+    l.before = setup.dev.mirror(l.in_shape)
+    l.after = setup.dev.mirror(l.out_shape)
 
 
 def forward_reorg_layer(l: ReorgLayer, s: State[A]) -> None:
-    (n, h, w, c), out, before, after = l.in_shape, l.out_shape, s.dev.pick(*l.before), s.dev.pick(*l.after)
+    n, h, w, c = l.in_shape
+    out = l.out_shape
+    before = s.dev.pick(*l.before)
+    after = s.dev.pick(*l.after)
     s.dev.transpose(s.input, before, n, h * w, c)
     if l.extra:
         s.dev.fill(after, out.size, 0.0)
@@ -70,7 +82,10 @@ def forward_reorg_layer(l: ReorgLayer, s: State[A]) -> None:
 
 def backward_reorg_layer(l: ReorgLayer, s: State[A]) -> None:
     if s.delta:
-        (n, h, w, c), out, before, after = l.in_shape, l.out_shape, s.dev.pick(*l.before), s.dev.pick(*l.after)
+        n, h, w, c = l.in_shape
+        out = l.out_shape
+        before = s.dev.pick(*l.before)
+        after = s.dev.pick(*l.after)
         s.dev.transpose(s.dev.pick(l.delta, l.delta_gpu), after, n, out.h * out.w, out.c)
         for source, target, block in l.moves:
             s.dev.copy(after, before, target, source, block)

@@ -1,5 +1,7 @@
 """[route]: the channels of earlier layers, one after another."""
 
+from typing import NamedTuple
+
 from darknet_py.arrays import A, Shape
 from darknet_py.cfg import Section
 from darknet_py.device import View, view
@@ -7,11 +9,20 @@ from darknet_py.errors import ShapeError
 from darknet_py.layer import Layer, LayerType, Setup, State, clear_rest, earlier_layers, resize_output
 
 
+class Part(NamedTuple):
+    """How one source lands on the output."""
+
+    shape: Shape  # of the source
+    block: Shape  # the channels that are taken
+    source: View
+    target: View
+
+
 class RouteLayer(Layer):
     groups: int
     group_id: int
     sliced: bool  # it takes only some of the channels
-    parts: list[tuple[Shape, Shape, View, View]]  # of each source: its shape, the block taken, from where, to where
+    parts: list[Part]
 
 
 def make_route_layer(section: Section, setup: Setup) -> RouteLayer:
@@ -31,15 +42,17 @@ def resize_route_layer(l: RouteLayer, setup: Setup) -> None:
             raise ShapeError(f"cannot join {shapes[0]} from layer {l.sources[0]} and {shape} from layer {source}")
         if shape.c % l.groups:
             raise ShapeError(f"cannot cut the {shape.c} channels of layer {source} into {l.groups} groups")
-    skipped, count = l.section.integer("first_channel", 0), l.section.integer("channels", 0, minimum=1)
+    skipped = l.section.integer("first_channel", 0)
+    count = l.section.integer("channels", 0, minimum=1)  # 0 takes the rest
     if any(skipped + max(count, 1) > shape.c // l.groups for shape in shapes):
         raise ShapeError(f"cannot take channels {skipped} to {skipped + max(count, 1) - 1} of {min(shapes)}")
     blocks = [shape._replace(c=count or shape.c // l.groups - skipped) for shape in shapes]
     resize_output(l, setup, shapes[0]._replace(c=sum(block.c for block in blocks)))
-    l.parts, start = [], 0
+    l.parts = []
+    start = 0
     for shape, block in zip(shapes, blocks, strict=True):
         taken = view(shape, l.group_id * shape.c // l.groups + skipped)
-        l.parts.append((shape, block, taken, view(l.out_shape, start)))
+        l.parts.append(Part(shape, block, taken, view(l.out_shape, start)))
         start += block.c
 
 

@@ -25,7 +25,10 @@ def resize_rows_layer(l: Layer, setup: Setup) -> None:
 
 
 def _rows(l: Layer) -> tuple[View, View, Shape]:
-    n, h, size = l.in_shape.n, l.in_shape.h, l.out_shape.c
+    """A row of pixels lies at [image][row] in the input, and at [row][image] in the output. Both, and the block."""
+    n = l.in_shape.n
+    h = l.in_shape.h
+    size = l.out_shape.c
     return View(0, h * size, size), View(0, size, n * size), Shape(n, h, 1, size)
 
 
@@ -41,7 +44,7 @@ def backward_rows_layer(l: Layer, s: State[A]) -> None:
 
 class TimepoolLayer(Layer):
     last: bool  # the last step, instead of the mean of all
-    shares: Pair  # [step][sequence], times the number of steps
+    shares: Pair  # [step][sequence]: each step's weight in the result, times the number of steps, for avgpool
     padded_shares: Pair  # the same for a pass whose sequences have different lengths
     terms: Pair  # scratch
 
@@ -73,19 +76,24 @@ def _pick_shares(l: TimepoolLayer, s: State[A]) -> A:
 
 
 def forward_timepool_layer(l: TimepoolLayer, s: State[A]) -> None:
-    steps, terms = len(l.shares[0]), s.dev.pick(*l.terms)
+    steps = len(l.shares[0])
+    terms = s.dev.pick(*l.terms)
     if s.context.lengths is not None:
         l.padded_shares[0][...] = _shares(l, steps, s.context.lengths)
-    s.dev.multiply(s.input, _pick_shares(l, s), terms, l.in_shape, View(image=1), True, False)
+    s.dev.multiply(s.input, _pick_shares(l, s), terms, l.in_shape, View(image=1), spread=True, add=False)
     s.dev.avgpool(terms, s.dev.pick(l.output, l.output_gpu), Shape(1, 1, steps, l.out_shape.size))
 
 
 def backward_timepool_layer(l: TimepoolLayer, s: State[A]) -> None:
     if s.delta:
-        steps, size = len(l.shares[0]), l.out_shape.size
-        delta, terms = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(*l.terms)
+        steps = len(l.shares[0])
+        size = l.out_shape.size
+        delta = s.dev.pick(l.delta, l.delta_gpu)
+        terms = s.dev.pick(*l.terms)
         s.dev.copy(delta, terms, View(), View(image=size), Shape(steps, 1, 1, size), 1 / steps)
-        s.dev.multiply(terms, _pick_shares(l, s), s.delta.array, l.in_shape, View(image=1), True, s.delta.add)
+        s.dev.multiply(
+            terms, _pick_shares(l, s), s.delta.array, l.in_shape, View(image=1), spread=True, add=s.delta.add
+        )
 
 
 ROWS: LayerType[Layer] = LayerType(

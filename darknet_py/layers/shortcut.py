@@ -16,7 +16,7 @@ from darknet_py.layers.bias_activation import (
     pre_activation,
     resize_bias_activation,
 )
-from darknet_py.layers.shortcut_weights import Weighting, backward_weighting, make_weighting, weigh
+from darknet_py.layers.shortcut_weights import Weighting, backward_weighting, make_weighting, resized_weighting, weigh
 
 
 class Term(NamedTuple):
@@ -29,14 +29,32 @@ class Term(NamedTuple):
     scale: float
 
 
+class Strides(NamedTuple):
+    """How the pixels of one input are paired with those of the output."""
+
+    source: int  # above 1 if the input is the larger
+    target: int  # above 1 if the output is
+    same_size: bool
+
+
 class ShortcutLayer(BiasActivationLayer):
-    strides: list[tuple[int, int, bool]]  # of each input: its stride, the output's, and whether they are the same size
+    strides: list[Strides]
     terms: list[Term]
     weighting: Weighting | None
 
 
-def _strides(shape: Shape, out: Shape) -> tuple[int, int, bool]:
-    return max(1, shape.w // out.w), max(1, out.w // shape.w), shape[:3] == out[:3]
+def _strides(shape: Shape, out: Shape) -> Strides:
+    return Strides(max(1, shape.w // out.w), max(1, out.w // shape.w), shape[:3] == out[:3])
+
+
+def _sides_pair_up(source: int, target: int, strides: Strides) -> bool:
+    """Along one axis: the pairs of pixels must lie inside both sides, and span more than half of each."""
+    if strides.same_size:
+        return source == target
+    pairs = min(source, target)
+    source_fits = (pairs - 1) * strides.source < source < 2 * pairs * strides.source
+    target_fits = (pairs - 1) * strides.target < target < 2 * pairs * strides.target
+    return source_fits and target_fits
 
 
 def make_shortcut_layer(section: Section, setup: Setup) -> ShortcutLayer:
@@ -51,26 +69,22 @@ def make_shortcut_layer(section: Section, setup: Setup) -> ShortcutLayer:
 
 def resize_shortcut_layer(l: ShortcutLayer, setup: Setup) -> None:
     """The strides stay as the cfg's own size made them: others would pair up the wrong pixels."""
-    out, alpha, beta = setup.input, l.section.number("alpha", 1), l.section.number("beta", 1)
+    out = setup.input
+    alpha = l.section.number("alpha", 1)
+    beta = l.section.number("beta", 1)
     resize_output(l, setup, out)
     make_bias_activation(l, setup, out.c, l.activation)
     resize_bias_activation(l, setup)
     l.terms = []
-    for source, (skip, spread, same) in zip(l.sources, l.strides, strict=True):
+    for source, strides in zip(l.sources, l.strides, strict=True):
         shape = setup.shape(source)
+        if not (_sides_pair_up(shape.h, out.h, strides) and _sides_pair_up(shape.w, out.w, strides)):
+            raise ShapeError(f"cannot add {shape} from layer {source} to {out}")
         block = Shape(*map(min, shape, out))
-        for theirs, ours, count in zip(shape[1:3], out[1:3], block[1:3], strict=True):
-            inside = (count - 1) * skip < theirs and (count - 1) * spread < ours
-            if (
-                not inside
-                or theirs > 2 * count * skip - 1
-                or ours > 2 * count * spread - 1
-                or (same and theirs != ours)
-            ):
-                raise ShapeError(f"cannot add {shape} from layer {source} to {out}")
-        l.terms.append(Term(shape, block, view(shape, 0, skip), view(out, 0, spread), beta if l.terms else alpha))
+        scale = beta if l.terms else alpha
+        l.terms.append(Term(shape, block, view(shape, step=strides.source), view(out, step=strides.target), scale))
     if l.weighting:
-        l.weighting = l.weighting.resized(setup)
+        l.weighting = resized_weighting(l.weighting.kind, l.weighting.weights, setup)
 
 
 def _is_residual(l: ShortcutLayer) -> bool:
@@ -86,7 +100,8 @@ def forward_shortcut_layer(l: ShortcutLayer, s: State[A]) -> None:
     total = pre_activation(l, s)
     for i, (x, (_, block, source, target, scale)) in enumerate(zip(s.inputs, l.terms, strict=True)):
         if l.weighting:
-            x, source = weigh(l.weighting, s.dev, i, x, source, block), view(block)
+            x = weigh(l.weighting, s.dev, i, x, source, block)
+            source = view(block)
         s.dev.copy(x, total, source, target, block, scale, keep=i > 0)
     forward_bias_activation(l, s, total)
 
@@ -94,11 +109,14 @@ def forward_shortcut_layer(l: ShortcutLayer, s: State[A]) -> None:
 def backward_shortcut_layer(l: ShortcutLayer, s: State[A]) -> None:
     total = backward_bias_activation(l, s, pre_activation(l, s))
     for i, (delta, (shape, block, source, target, scale)) in enumerate(zip(s.deltas, l.terms, strict=True)):
-        if delta:
-            x, at = (
-                (weigh(l.weighting, s.dev, i, total, target, block), view(block)) if l.weighting else (total, target)
-            )
-            s.dev.copy(x, delta.array, at, source, block, scale, clear_rest(s.dev, delta, shape, block))
+        if not delta:
+            continue
+        term_delta = total
+        if l.weighting:
+            term_delta = weigh(l.weighting, s.dev, i, total, target, block)
+            target = view(block)
+        keep = clear_rest(s.dev, delta, shape, block)
+        s.dev.copy(term_delta, delta.array, target, source, block, scale, keep)
     if l.weighting and l.learns:
         backward_weighting(l.weighting, s, total, [term[1:] for term in l.terms])
 

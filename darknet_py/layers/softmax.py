@@ -22,8 +22,8 @@ class SoftmaxLayer(CostLayer):
     spatial: bool  # over the channels of each pixel, keeping the shape
     jacobian: bool
     rows: Shape  # one image for each run of values that sums to 1
-    scratch: Pair
-    means: Pair
+    scratch: Pair  # of the output's size
+    means: Pair  # of output * delta, for each of `rows`
     tree: Tree | None
     starts: Tensor  # of each group in a row, and the end of the last
     starts_gpu: Tensor | None
@@ -31,8 +31,11 @@ class SoftmaxLayer(CostLayer):
 
 def make_softmax_layer(section: Section, setup: Setup) -> SoftmaxLayer:
     l = SoftmaxLayer(SOFTMAX, section, setup)
-    l.groups, l.temperature = section.integer("groups", 1, minimum=1), section.number("temperature", 1, minimum=1e-6)
-    l.spatial, l.jacobian, l.scale = section.flag("spatial"), section.flag("jacobian"), section.number("scale", 1)
+    l.groups = section.integer("groups", 1, minimum=1)
+    l.temperature = section.number("temperature", 1, minimum=1e-6)
+    l.spatial = section.flag("spatial")
+    l.jacobian = section.flag("jacobian")
+    l.scale = section.number("scale", 1)
     l.loss = None if section.flag("noloss") or l.jacobian else Loss.CROSS_ENTROPY
     l.tree = read_tree(section)
     if l.tree and l.jacobian:
@@ -60,27 +63,35 @@ def _measures_loss(l: SoftmaxLayer, s: State[A]) -> bool:
 
 
 def forward_softmax_layer(l: SoftmaxLayer, s: State[A]) -> None:
-    (n, h, w, c), output = l.out_shape, s.dev.pick(l.output, l.output_gpu)
+    n, h, w, c = l.out_shape
+    output = s.dev.pick(l.output, l.output_gpu)
     if l.spatial:
         axpby(s.dev, s.input, output, l.out_shape.size)
     else:
         flatten(l, s)
     s.dev.softmax(output, s.dev.pick(l.starts, l.starts_gpu), n * h * w, c, len(l.starts) - 1, l.temperature)
     if l.spatial and _measures_loss(l, s):  # the truth, and so the delta, is in Darknet's order
-        s.dev.transpose(output, output := s.dev.pick(*l.scratch), n, h * w, c)
-    measure_loss(l, s, output)
+        channels_first = s.dev.pick(*l.scratch)
+        s.dev.transpose(output, channels_first, n, h * w, c)
+        measure_loss(l, s, channels_first)
+    else:
+        measure_loss(l, s, output)
 
 
 def backward_softmax_layer(l: SoftmaxLayer, s: State[A]) -> None:
-    dev, shape, delta = s.dev, l.out_shape, s.dev.pick(l.delta, l.delta_gpu)
+    dev = s.dev
+    shape = l.out_shape
+    delta = s.dev.pick(l.delta, l.delta_gpu)
     if s.context.own_loss and l.tree:
         raise l.section.error("tree", "has no gradient but that of its own loss. Use train_batch")
     if l.jacobian or s.context.own_loss:  # y * (delta - sum(y * delta)) / temperature
-        output, products, means = dev.pick(l.output, l.output_gpu), dev.pick(*l.scratch), dev.pick(*l.means)
-        dev.multiply(delta, output, products, shape, view(shape), False, False)
+        output = dev.pick(l.output, l.output_gpu)
+        products = dev.pick(*l.scratch)
+        means = dev.pick(*l.means)
+        dev.multiply(delta, output, products, shape, view(shape), spread=False, add=False)
         dev.avgpool(products, means, l.rows)
         dev.copy(means, delta, View(image=1), view(l.rows), l.rows, -l.rows.w / l.temperature, 1 / l.temperature)
-        dev.multiply(delta, output, delta, shape, view(shape), False, False)
+        dev.multiply(delta, output, delta, shape, view(shape), spread=False, add=False)
     if _measures_loss(l, s) or not l.spatial:
         backward_cost_layer(l, s)
     elif s.delta:

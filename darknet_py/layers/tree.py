@@ -18,7 +18,8 @@ class Tree(NamedTuple):
 
 
 def read_tree(section: Section) -> Tree | None:
-    if not (path := section.file("tree")):
+    path = section.file("tree")
+    if not path:
         return None
     if not path.is_file():
         raise section.error("tree", "is not there. This network needs that file of its class hierarchy")
@@ -49,9 +50,12 @@ def families(tree: Tree) -> Host:
 
 def tree_truth(tree: Tree, labels: Host) -> Host:
     """[label][class]: 1 along the path to the label, 0 for that path's siblings, and masked elsewhere."""
-    truth, table = np.full((len(labels), len(tree.parents)), MASKED_TRUTH, np.float32), families(tree)
+    truth = np.full((len(labels), len(tree.parents)), MASKED_TRUTH, np.float32)
+    table = families(tree)
     for row, node in zip(truth, labels, strict=True):
         while node >= 0:
-            row[table[node, 1] : table[node, 2]], row[node] = 0, 1
-            node = table[node, 0]
+            parent, first_sibling, end = table[node]
+            row[first_sibling:end] = 0
+            row[node] = 1
+            node = parent
     return truth

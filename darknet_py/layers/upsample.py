@@ -9,25 +9,27 @@ from darknet_py.layer import Layer, LayerType, Setup, State, clear_rest, resize_
 MAX_STRIDE = 64
 
 
-class SquaresLayer(Layer):
+class ResampleLayer(Layer):
     stride: int
     scale = 1.0
     columns_first = False  # [reorg3d] takes a square's pixels column by column
     moves: list[tuple[View, View, Shape]]  # for each pixel of the square: from the input, to the output, the block
 
 
-def make_upsample_layer(section: Section, setup: Setup) -> SquaresLayer:
+def make_upsample_layer(section: Section, setup: Setup) -> ResampleLayer:
     """Nearest neighbour. A negative stride goes the other way, and sums each square."""
-    l = SquaresLayer(UPSAMPLE, section, setup)
-    l.stride, l.scale = section.integer("stride", 2, -MAX_STRIDE, MAX_STRIDE), section.number("scale", 1)
+    l = ResampleLayer(UPSAMPLE, section, setup)
+    l.stride = section.integer("stride", 2, -MAX_STRIDE, MAX_STRIDE)
+    l.scale = section.number("scale", 1)
     if not l.stride:
         raise section.error("stride", "must not be 0")
     resize_upsample_layer(l, setup)
     return l
 
 
-def resize_upsample_layer(l: SquaresLayer, setup: Setup) -> None:
-    (n, h, w, c), step = setup.input, abs(l.stride)
+def resize_upsample_layer(l: ResampleLayer, setup: Setup) -> None:
+    n, h, w, c = setup.input
+    step = abs(l.stride)
     square = Window(step, step, step, 0)
     if l.stride > 0:
         resize_output(l, setup, Shape(n, h * step, w * step, c))
@@ -37,10 +39,10 @@ def resize_upsample_layer(l: SquaresLayer, setup: Setup) -> None:
         l.moves = [(big, small, block) for _, big, small, block in window_cells(l.in_shape, l.out_shape, square, c)]
 
 
-def make_reorg3d_layer(section: Section, setup: Setup) -> SquaresLayer:
+def make_reorg3d_layer(section: Section, setup: Setup) -> ResampleLayer:
     """Space to depth: the pixels of a square become the channels of one pixel."""
     section.refuse("reverse")
-    l = SquaresLayer(REORG3D, section, setup)
+    l = ResampleLayer(REORG3D, section, setup)
     l.stride = section.integer("stride", 1, 1, MAX_STRIDE)
     l.columns_first = section.flag("columns_first")
     resize_reorg3d_layer(l, setup)
@@ -53,7 +55,7 @@ def folded(shape: Shape, stride: int) -> Shape:
     return Shape(shape.n, shape.h // stride, shape.w // stride, shape.c * stride**2)
 
 
-def resize_reorg3d_layer(l: SquaresLayer, setup: Setup) -> None:
+def resize_reorg3d_layer(l: ResampleLayer, setup: Setup) -> None:
     resize_output(l, setup, folded(setup.input, l.stride))
     cells = window_cells(l.in_shape, l.out_shape, Window(l.stride, l.stride, l.stride, 0), l.out_shape.c)
     l.moves = []
@@ -63,25 +65,25 @@ def resize_reorg3d_layer(l: SquaresLayer, setup: Setup) -> None:
         l.moves.append((big, small._replace(start=place * block.c), block))
 
 
-def forward_squares_layer(l: SquaresLayer, s: State[A]) -> None:
+def forward_resample_layer(l: ResampleLayer, s: State[A]) -> None:
     for i, (source, target, block) in enumerate(l.moves):
-        keep = i > 0 and target == l.moves[0][1]
+        keep = i > 0 and target == l.moves[0][1]  # a negative stride sums the square's pixels in one place
         s.dev.copy(s.input, s.dev.pick(l.output, l.output_gpu), source, target, block, l.scale, keep)
 
 
-def backward_squares_layer(l: SquaresLayer, s: State[A]) -> None:
+def backward_resample_layer(l: ResampleLayer, s: State[A]) -> None:
     if s.delta:
         step = max(1, -l.stride)  # sums leave out the pixels past the last whole square
         covered = l.in_shape._replace(h=l.in_shape.h // step * step, w=l.in_shape.w // step * step)
         add = clear_rest(s.dev, s.delta, l.in_shape, covered)
         for i, (source, target, block) in enumerate(l.moves):
-            keep = add or (i > 0 and source == l.moves[0][0])
+            keep = add or (i > 0 and source == l.moves[0][0])  # an upsampled pixel gets the deltas of all its copies
             s.dev.copy(s.dev.pick(l.delta, l.delta_gpu), s.delta.array, target, source, block, l.scale, keep)
 
 
-UPSAMPLE: LayerType[SquaresLayer] = LayerType(
-    ("upsample",), make_upsample_layer, resize_upsample_layer, forward_squares_layer, backward_squares_layer
+UPSAMPLE: LayerType[ResampleLayer] = LayerType(
+    ("upsample",), make_upsample_layer, resize_upsample_layer, forward_resample_layer, backward_resample_layer
 )
-REORG3D: LayerType[SquaresLayer] = LayerType(
-    ("reorg3d",), make_reorg3d_layer, resize_reorg3d_layer, forward_squares_layer, backward_squares_layer
+REORG3D: LayerType[ResampleLayer] = LayerType(
+    ("reorg3d",), make_reorg3d_layer, resize_reorg3d_layer, forward_resample_layer, backward_resample_layer
 )

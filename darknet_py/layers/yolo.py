@@ -38,6 +38,7 @@ def _read_loss(l: YoloLayer, section: Section, setup: Setup) -> None:
     counters = np.maximum(section.integers("counters_per_class", minimum=0), 1)
     if len(counters) not in (0, l.classes):
         raise section.error("counters_per_class", f"needs a number for each of the {l.classes} classes")
+    cls_normalizer = section.number("cls_normalizer", 1, 0)
     l.loss = YoloLoss(
         iou_loss=section.choice("iou_loss", "mse", LOSSES),
         new_coords=l.step == 1 and section.flag("new_coords"),
@@ -46,7 +47,7 @@ def _read_loss(l: YoloLayer, section: Section, setup: Setup) -> None:
         iou_thresh=section.number("iou_thresh", 1, 0),
         iou_normalizer=section.number("iou_normalizer", 0.75, 0),
         obj_normalizer=section.number("obj_normalizer", 1, 0),
-        cls_normalizer=section.number("cls_normalizer", 1, 0) ** bool(len(counters)),  # Darknet's needs the counters
+        cls_normalizer=cls_normalizer if len(counters) else 1.0,  # Darknet applies it only with the counters
         uc_normalizer=section.number("uc_normalizer", 1, 0),
         max_delta=section.number("max_delta", 1e38, 0),
         focal_loss=l.step == 1 and section.flag("focal_loss"),
@@ -59,8 +60,9 @@ def _read_loss(l: YoloLayer, section: Section, setup: Setup) -> None:
         "iou_thresh_kind": section.word("iou_thresh_kind") not in ("", "iou", "mse"),
         "objectness_smooth": l.step == 2 and l.loss.objectness_smooth,
     }
-    for key in (key for key, asked in unsupported.items() if asked and setup.train):
-        raise section.error(key, "is not supported in training")
+    for key, asked in unsupported.items():
+        if asked and setup.train:
+            raise section.error(key, "is not supported in training")
 
 
 def _check_input_activation(l: YoloLayer, setup: Setup) -> None:
@@ -77,7 +79,9 @@ def make_yolo_layer(section: Section, setup: Setup) -> YoloLayer:
     read_head(l, section, setup, 20)
     read_anchors(l, section, section.integers("mask", minimum=0))
     section.choice("yolo_point", "center", {"center": None})
-    l.step, l.scale_x_y, l.decode = 1 + gaussian, section.number("scale_x_y", 1), decode_yolo
+    l.step = 2 if gaussian else 1
+    l.scale_x_y = section.number("scale_x_y", 1)
+    l.decode = decode_yolo
     powers = {"default": 0.0, "greedynms": 0.6, "diounms": section.number("beta_nms", 0.6, 1e-6)}
     l.nms_power = section.choice("nms_kind", "default", powers)
     _read_loss(l, section, setup)
@@ -99,27 +103,32 @@ def resize_yolo_layer(l: YoloLayer, setup: Setup) -> None:
 
 def forward_yolo_layer(l: YoloLayer, s: State[A]) -> None:
     output = s.dev.pick(l.output, l.output_gpu)
-    if l.loss.new_coords:  # the layer before has squashed everything
+    if l.loss.new_coords:  # the layer before has applied the logistic function
         axpby(s.dev, s.input, output, l.out_shape.size)
     else:
         sigmoid(l, s)
-    for first, count in [(0, 2)] if l.step == 1 else [(0, 1), (2, 1)]:
+    xy_runs = [(0, 2)] if l.step == 1 else [(0, 1), (2, 1)]  # of adjacent entries: the first, and how many
+    for first, count in xy_runs:
         if not l.loss.new_coords:
             copy_entries(l, s, s.input, 2 * l.step + first, count)  # w and h
         if l.scale_x_y != 1:
             copy_entries(l, s, output, first, count, l.scale_x_y)
     grid = loss_grid(l, s)
     if grid:
-        anchors, mask, weights = (
-            s.dev.pick(*pair) for pair in (l.anchors_on_device, l.mask_on_device, l.class_weights)
-        )
-        delta, cost = s.dev.pick(l.delta, l.delta_gpu), s.dev.pick(l.cost, l.cost_gpu)
+        anchors = s.dev.pick(*l.anchors_on_device)
+        mask = s.dev.pick(*l.mask_on_device)
+        weights = s.dev.pick(*l.class_weights)
+        delta = s.dev.pick(l.delta, l.delta_gpu)
+        cost = s.dev.pick(l.cost, l.cost_gpu)
         s.dev.yolo_loss(output, s.context.boxes, anchors, mask, weights, delta, cost, grid, l.loss)
 
 
 def decode_yolo(l: YoloLayer, output: Host, thresh: float) -> tuple[Host, Host]:
     boxes, entries = decode_grid(l, output, thresh, bool(l.loss.new_coords))
-    objectness = entries[:, 4] if l.step == 1 else entries[:, 8] * (1 - entries[:, 1:8:2].mean(1))
+    objectness = entries[:, 4 * l.step]
+    if l.type is GAUSSIAN_YOLO:
+        uncertainty = entries[:, 1:8:2].mean(1)
+        objectness = objectness * (1 - uncertainty)
     return boxes, objectness[:, None] * entries[:, -l.classes :]
 
 

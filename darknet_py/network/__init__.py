@@ -106,8 +106,12 @@ class Network:
 
 
 def output_layers(net: Network) -> list[Layer]:
-    last = next((l for l in reversed(net.layers) if l.type is not COST), net.layers[0])
-    return [*net.heads] or [net.layers[i] for i in net.outputs] or [last]
+    """The heads, or else the layers that [net] names, or else the last before [cost]."""
+    if net.heads:
+        return list(net.heads)
+    if net.outputs:
+        return [net.layers[i] for i in net.outputs]
+    return [next((l for l in reversed(net.layers) if l.type is not COST), net.layers[0])]
 
 
 def class_layers(net: Network) -> list[tuple[ConvolutionalLayer, int]]:
@@ -129,7 +133,8 @@ def _last_weighted(net: Network, l: Layer) -> Layer:
 
 def purpose(net: Network) -> Purpose:
     """What the network is for, as its ends tell."""
-    last, (_, h, w, c) = output_layers(net)[0], net.shape
+    last = output_layers(net)[0]
+    _, h, w, c = net.shape
     if isinstance(last, HeadLayer):
         return "detector"
     if h == w == 1 and net.stateful and last.out_shape.flat.c == c and last.out_shape.n == net.shape.n:
@@ -140,7 +145,8 @@ def purpose(net: Network) -> Purpose:
 
 
 def require(net: Network, wanted: Purpose) -> None:
-    if (found := purpose(net)) != wanted:
+    found = purpose(net)
+    if found != wanted:
         verbs = {"classifier": "classify", "detector": "detect", "text model": "generate"}
         verb = verbs.get(found, "network_predict")
         raise DarknetError(f"{net.section.path} is no {wanted}. By its last layer, it is for `{verb}`")

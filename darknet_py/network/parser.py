@@ -64,7 +64,7 @@ def outline_network(
     solver = read_solver(options)
     time_steps = options.integer("time_steps", 1, 1, MAX_STEPS)
     shape = _input_shape(options)._replace(n=(solver.rows if train else 1) * time_steps)
-    options.raw("pretrained")  # the published model that the cfg was made from
+    options.raw("pretrained")  # names the model that the cfg was made from. Asking for it spares a warning
     net = Network(
         section=options,
         train=train,

@@ -26,7 +26,9 @@ from darknet_py.plan.fusion import drop_copies, fuse_activations, fuse_epilogues
 from darknet_py.plan.in_place import join_in_place
 from darknet_py.plan.operations import EAGER, Op, Tracer
 
-FORWARD, BACKWARD, DONE = "forward", "backward", "done"  # stages, besides CONSTANTS and UPDATE
+FORWARD = "forward"
+BACKWARD = "backward"
+DONE = "done"  # stages, besides CONSTANTS and UPDATE
 MIN_BOXES = 64  # that the truth has room for in each image. More need a new plan
 
 

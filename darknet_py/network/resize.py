@@ -44,8 +44,9 @@ def nearest_sizes(attempt: Callable[[Shape], object], wanted: Shape, known: Shap
     def works(axis: str, value: int) -> bool:
         if time.monotonic() > deadline:
             return False
+        others = known or wanted._replace(w=value, h=value)  # with no size known to work, try squares
         try:
-            attempt((known or wanted._replace(w=value, h=value))._replace(n=1)._replace(**{axis: value}))
+            attempt(others._replace(n=1, **{axis: value}))
         except DarknetError:
             return False
         return True

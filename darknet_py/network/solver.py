@@ -8,6 +8,7 @@ from darknet_py.cfg import Section
 from darknet_py.device import Hyperparameters, Method
 
 POLICIES = ("constant", "step", "steps", "exp", "inv", "poly", "sigmoid", "random", "sgdr")
+GAMMA_LIMITS = {"exp": (0, 1), "inv": (0,)}  # the least, and any most, that each policy takes
 MOMENTS = dict.fromkeys(Method, 1) | {Method.SGD: 0, Method.ADADELTA: 2, Method.ADAM: 2}  # arrays for each weight
 
 
@@ -50,10 +51,12 @@ class Solver:
 
 
 def read_solver(net: Section) -> Solver:
-    batch, subdivisions = net.integer("batch", 1, minimum=1), net.integer("subdivisions", 1, minimum=1)
+    batch = net.integer("batch", 1, minimum=1)
+    subdivisions = net.integer("subdivisions", 1, minimum=1)
     subdivisions = min(subdivisions, batch)
     policy = net.choice("policy", "constant", {name: name for name in POLICIES})
-    steps, scales = net.integers("steps"), net.numbers("scales", minimum=0)
+    steps = net.integers("steps")
+    scales = net.numbers("scales", minimum=0)
     if policy == "steps" and (not steps or len(scales) < len(steps)):
         raise net.error("scales" if scales else "policy", "needs `steps`, and as many `scales`")
     if policy == "steps" and len(scales) > len(steps) and 0 in scales:
@@ -73,7 +76,7 @@ def read_solver(net: Section) -> Solver:
         policy=policy,
         burn_in=net.integer("burn_in", 0),
         power=net.number("power", 4, minimum=0),
-        gamma=net.number("gamma", 1, *{"exp": (0, 1), "inv": (0,)}.get(policy, ())),
+        gamma=net.number("gamma", 1, *GAMMA_LIMITS.get(policy, ())),
         step=net.integer("step", 1, minimum=1),
         scale=net.number("scale", 1, 0, 1 if policy == "step" else 1e38),
         steps=list(zip(steps, scales, strict=False)),
@@ -85,6 +88,17 @@ def read_solver(net: Section) -> Solver:
         snapshot=net.integer("snapshot", 0),
         test_interval=net.integer("test_interval", 0),
     )
+
+
+def _cosine_with_restarts(s: Solver, t: int) -> float:
+    """SGDR: in each cycle the rate falls along a cosine, and each is sgdr_mult times as long as the one before."""
+    cycle = s.sgdr_cycle or s.max_batches
+    if s.sgdr_mult == 1 and t > cycle:
+        t = (t - 1) % cycle + 1
+    while t > cycle:
+        t -= cycle
+        cycle *= s.sgdr_mult
+    return s.learning_rate_min + (s.learning_rate - s.learning_rate_min) * (1 + math.cos(math.pi * t / cycle)) / 2
 
 
 def learning_rate(s: Solver, t: int) -> float:
@@ -109,17 +123,18 @@ def learning_rate(s: Solver, t: int) -> float:
         factor = 1 / (1 + math.exp(min(s.gamma * (t - s.step), 700)))
     elif s.policy == "random":
         factor = random.Random(t).random() ** s.power
-    elif s.policy == "sgdr" and (cycle := s.sgdr_cycle or s.max_batches):
-        while t > cycle:
-            t, cycle = (t - cycle, cycle * s.sgdr_mult) if s.sgdr_mult > 1 else ((t - 1) % cycle + 1, cycle)
-        return s.learning_rate_min + (s.learning_rate - s.learning_rate_min) * (1 + math.cos(math.pi * t / cycle)) / 2
+    elif s.policy == "sgdr" and (s.sgdr_cycle or s.max_batches):
+        return _cosine_with_restarts(s, t)
     return s.learning_rate * factor
 
 
 def step_numbers(s: Solver, rows: int, t: int, moments_t: int) -> Hyperparameters:
-    """For update t, from the deltas of so many rows. Darknet's Adam takes their sum, and the others their mean."""
-    step = Hyperparameters(
-        learning_rate(s, t), s.decay * rows, 1 / rows, s.momentum, 1 - s.betas[0], 1 - s.betas[1], s.epsilon
-    )
-    unbias1, unbias2 = (1 / (1 - beta**moments_t) for beta in s.betas)
-    return step._replace(scale=1, unbias1=unbias1, unbias2=unbias2) if s.method == Method.ADAM else step
+    """For update t, from the deltas of so many rows. Darknet's Adam takes their sum, and the others their mean.
+
+    It is update number `moments_t` of those that Adam's moments have seen.
+    """
+    beta1, beta2 = s.betas
+    step = Hyperparameters(learning_rate(s, t), s.decay * rows, 1 / rows, s.momentum, 1 - beta1, 1 - beta2, s.epsilon)
+    if s.method != Method.ADAM:
+        return step
+    return step._replace(scale=1, unbias1=1 / (1 - beta1**moments_t), unbias2=1 / (1 - beta2**moments_t))

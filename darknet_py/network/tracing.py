@@ -143,8 +143,11 @@ def make_moments(net: Network, p: Param) -> None:
 
 
 def _update(net: Network, dev: Any, l: Layer, p: Param) -> None:
-    method, step = net.solver.method, net.pass_inputs.hyperparameters
-    values, updates, size = p.values.live, p.updates.live, p.values.size
+    method = net.solver.method
+    step = net.pass_inputs.hyperparameters
+    values = p.values.live
+    updates = p.updates.live
+    size = p.values.size
     make_moments(net, p)
     decays = p.decays or method == Method.ADAM  # Darknet's Adam decays biases too
     decay = float(decays if p.decay is None else p.decay)

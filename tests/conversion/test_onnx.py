@@ -12,6 +12,7 @@ from tests.support.checks import SHARED, close, open_both
 from tests.support.golden import CASES, GOLDEN
 from tests.support.layer_cases import LAYERS, SHAPE, STEM
 
+SIGMOID_NOISE = 2e-7  # onnxruntime's sigmoid is this far off even where its value is tiny
 RECURRENT = [name for name in CASES if any(kind in name for kind in ("rnn", "lstm", "gru"))]
 
 
@@ -23,11 +24,11 @@ def check_export(cfg, weights, folder, x=None):
         ours, theirs = dn.network_predict(net, batch), session.run(None, {"input": batch})
         assert len(theirs) == len(ours) + 2 * bool(net.heads)
         for pair in zip(theirs, ours, strict=False):
-            close(*pair)
+            close(*pair, noise=SIGMOID_NOISE)
         if net.heads:
             decoded = [l.decode(l, y[-1].transpose(1, 2, 0), -1) for l, y in zip(net.heads, ours, strict=True)]
             for array, parts in zip(theirs[-2:], zip(*decoded, strict=True), strict=True):
-                close(array[-1], np.concatenate(parts))
+                close(array[-1], np.concatenate(parts), noise=SIGMOID_NOISE)
     return session
 
 

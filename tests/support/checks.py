@@ -28,9 +28,20 @@ def force_limits(monkeypatch, **changes):
     monkeypatch.setattr(platforms, "read_limits", lambda device: read(device)._replace(**changes))
 
 
-def close(ours, theirs, tolerance=1e-4):
+def close(ours, theirs, tolerance=1e-4, noise=0.0):
+    """Every error is small beside the largest value. So that small values are checked too, each error is also small
+    beside its own value plus a typical one, which allows for sums whose terms cancel. `noise` is an absolute error
+    that the second check allows, for a reference that is itself not that exact."""
     assert ours.shape == theirs.shape
-    assert abs(ours - theirs).max() <= tolerance * max(abs(theirs).max(), 1e-2)
+    errors = abs(ours - theirs)
+    sizes = abs(theirs)
+    assert errors.max() <= tolerance * max(sizes.max(), 1e-2)
+    nonzero = sizes[sizes > 1e-12]  # the rest are zero but for a float64 reference's rounding
+    if nonzero.size:
+        typical = max(np.median(nonzero), sizes.max() / 1000)
+        allowed = noise + 10 * tolerance * (sizes + typical)
+        worst = np.argmax(errors / allowed)
+        assert (errors <= allowed).all(), f"{np.ravel(ours)[worst]} is not {np.ravel(theirs)[worst]}"
 
 
 def on_device(dev, values):
