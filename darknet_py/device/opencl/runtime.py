@@ -53,6 +53,8 @@ def ints(record: tuple[Any, ...]) -> list[int]:
 
 def _argument(value: Any) -> Any:
     """Python's int and float are OpenCL's, a tuple is a struct of ints, and None is a null pointer."""
+    if value is None:  # pyopencl's set_arg refuses None up to 2026.1.2
+        return struct.pack("P", 0)
     if isinstance(value, float):
         return struct.pack("f", value)
     if isinstance(value, int | tuple):
