@@ -1,10 +1,9 @@
-"""The manual's Python runs, its commands parse, and its links lead somewhere."""
+"""The manual's Python and its commands run, and its links lead somewhere."""
 
 import dataclasses
 import functools
 import re
 import shlex
-import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,24 +15,39 @@ from darknet_py.device import view
 from darknet_py.layers import LAYER_TYPES
 from tests.support import reference
 from tests.support.checks import ROOT, check_forward, check_gradients, close, open_both
+from tests.support.manual import blocks, set_up_examples
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PARSED_ONLY = "opencl.md", "mpi.md"  # their commands run in the tests of OpenCL and of ranks
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.S)
+def commands(page):
+    return list(map(shlex.split, re.findall(r"(?:darknet-py|run\.py) ([^&\n]*)", "".join(blocks(page, "sh")))))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if commands(page) and page.name not in PARSED_ONLY], ids=lambda page: page.name
+)
+def test_commands_run(page, run, monkeypatch):
+    """In their page's order. Training is cut short."""
+    set_up_examples(monkeypatch)
+    for words in commands(page):
+        shorter = ["--max-batches", 1, "--batch", 2] if words[0] == "train" else []
+        assert run(*words, *shorter).out
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(LAYER_TYPES, "mirror", None)  # so that it is taken out again
     monkeypatch.setitem(LAYER_TYPES, "cube", None)
-    shutil.copytree(ROOT / "data/images", "data/images")
+    set_up_examples(monkeypatch)
     names = {}
     for example in blocks(page, "python"):
         exec(example, names)
-    assert "dn" in names and len(list(tmp_path.iterdir())) > 1
+    assert names["dn"] is dn
 
 
 def test_the_example_layer_learns(write, gpu, monkeypatch):
@@ -112,8 +126,8 @@ def test_the_l1_example_learns(gpu):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_and_links(page):
-    for command in re.findall(r"(?:darknet-py|run\.py) ([^&\n]*)", "".join(blocks(page, "sh"))):
-        assert callable(parse_arguments(shlex.split(command)).verb)
+    for words in commands(page):
+        assert callable(parse_arguments(words).verb)
     for file, heading in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", page.read_text("utf-8")):
         titles = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text("utf-8"), re.M)
         assert not heading or heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]

@@ -134,9 +134,7 @@ def load_network(
     if mean is not None or scale is not None or rgb:
         raise DarknetError("mean, scale and rgb are for Caffe's models. A cfg has its preprocessing in [net]")
     files = find_model(cfg, weights)
-    net = parser.load_network(
-        files.cfg, files.weights, gpu, train=train, device=device, names=names, seed=seed, size=size
-    )
-    if names is None and net.heads and net.heads[0].classes == len(files.names):
-        net.names = list(files.names)
+    net = parser.outline_network(read_cfg(files.cfg), train, gpu, device)
+    parser.build_network(net, files.weights, seed, size)
+    load_names(net, files.weights, names, files.names)
     return net

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from darknet_py.cfg import Section
@@ -66,7 +67,11 @@ def _in_trained_order(names: list[str], source: Path, trained: list[str]) -> lis
     return [names[number] for number in numbers]
 
 
-def load_names(net: Network, weights: PathLike | None, names: PathLike | None) -> None:
+def load_names(net: Network, weights: PathLike | None, names: PathLike | None, published: Sequence[str] = ()) -> None:
+    """From the file `names`; or else those that the weights were `published` with, or those in a file beside them."""
+    if published and not names and class_count(net) == len(published):
+        net.names = list(published)
+        return
     beside = names_beside(Path(weights), net.section.path) if weights else None
     if names:
         net.names = _read_for(net, Path(names))

@@ -117,6 +117,14 @@ def test_a_folder_takes_the_place_of_the_host(host, monkeypatch):
     assert not host.requests
 
 
+def test_a_names_file_in_the_folder_is_not_taken_for_the_models(host, run, monkeypatch):
+    monkeypatch.setenv("DARKNET_PY_MODELS", str(host.folder))
+    (host.folder / "other.names").write_text("v\nw\nx\ny\nz\n")
+    output = run("detect", NAME, "photo.jpg", "--json", "--thresh", 0)
+    assert "other.names" not in output.err
+    assert {found["name"] for found in json.loads(output.out)["detections"]} == set(CLASSES)
+
+
 def test_offline_the_message_says_which_file_to_put_where(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with socket.socket() as closed:
@@ -137,6 +145,7 @@ def test_offline_the_message_says_which_file_to_put_where(tmp_path, monkeypatch)
     [
         ("detect yolov4 a.jpg b.jpg", "detect yolov4 pretrained a.jpg b.jpg"),
         ("detect --thresh .1 yolov4 photos", "detect --thresh .1 yolov4 pretrained photos"),
+        ("detect yolov4 a.list", "detect yolov4 pretrained a.list"),
         ("valid yolov4 --data d", "valid yolov4 pretrained --data d"),
         ("classify hf:timm/x a.jpg", "classify hf:timm/x pretrained a.jpg"),
         ("classify hf:timm/x hf:timm/y a.jpg", None),
@@ -149,7 +158,7 @@ def test_offline_the_message_says_which_file_to_put_where(tmp_path, monkeypatch)
 )
 def test_weights_that_are_given_are_kept(command, meant, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in "mine.backup", "a.jpg":
+    for name in "mine.backup", "a.jpg", "a.list":
         (tmp_path / name).touch()
     assert imply_pretrained(command.split()) == (meant or command).split()
 

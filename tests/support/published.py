@@ -14,11 +14,11 @@ CFG = (
 CLASSES = "ant", "bee", "cat", "dog", "elk"
 
 
-def publish(folder, monkeypatch, host):
+def publish(folder, monkeypatch, host, text=CFG):
     """Write the model's files into `folder`, and list it as if `host` served them."""
     folder.mkdir()
     cfg, weights = folder / f"{NAME}.cfg", folder / f"{NAME}.weights"
-    cfg.write_text("\n".join(CFG.split()) + "\n")
+    cfg.write_text("\n".join(text.split()) + "\n")
     dn.save_weights(dn.load_network(cfg, gpu=False, seed=5), weights)
     files = [
         published.Download(f"{host}/{path.name}", f"{kind}:{hashlib.new(kind, path.read_bytes()).hexdigest()}")

@@ -75,8 +75,7 @@ def export_onnx(
     g = Graph()
     _check_exportable(net, weights)
     build_network(net, weights, 0, size, 1)
-    load_names(net, weights, None)
-    net.names = list(names) or net.names
+    load_names(net, weights, None, names)
     outputs = _add_layers(g, net)
     metadata = {key: net.section.word(key) for key in PREPROCESSING_KEYS if net.section.word(key)}
     if net.names:
