@@ -34,7 +34,7 @@ from darknet_py.network.budget import weight_bytes
 from darknet_py.network.parser import outline_network
 from darknet_py.network.resize import declared_memory
 from darknet_py.training import checkpointer
-from tests.support import caffe_models, datasets, layer_cases, text_files, timm_models
+from tests.support import caffe_models, datasets, layer_cases, media, text_files, timm_models
 from tests.support.checks import ROOT
 from tests.support.golden import CASES, GOLDEN
 
@@ -210,15 +210,46 @@ def timm(rng):
 
 
 def images(rng):
-    Image.effect_mandelbrot((9, 7), (-2, -1, 1, 1), 9).save("image", rng.choice(["JPEG", "PNG", "BMP", "GIF", "PPM"]))
+    image = Image.effect_mandelbrot((9, 7), (-2, -1, 1, 1), 9)
+    kind = rng.choice(["JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP"])
+    modes = ["L", "RGB", "RGBA", "I;16"] if kind in ("PNG", "TIFF") else ["L", "RGB"]
+    image.convert(rng.choice(modes)).save("image", kind)
     damage(rng, "image")
     dn.prepare(small_classifier(), "image")
 
 
-READERS = {
-    f.__name__: f
-    for f in (cfg, weights, lists, annotations, idx, checkpoint, prototxt, solver, caffemodel, timm, images)
-}
+def videos(rng):
+    name, codec = rng.choice([("a.mp4", "h264"), ("a.mkv", "h264"), ("a.ts", "h264"), ("a.avi", "mjpeg")])
+    media.write_video(name, [media.quarter(i, side=16) for i in range(3)], codec)
+    damage(rng, name)
+    dn.prepare(small_classifier(), list(dn.read_video(name)))
+
+
+def ssd(rng):
+    files = Path("ssd.prototxt"), Path("ssd.caffemodel")
+    files[0].write_text(caffe_models.ssd().replace("} ", "}\n"))
+    caffe_models.random_caffemodel(*files)
+    np.save("mean.npy", np.ones((3, 24, 32), np.float32))
+    damage(rng, files[0], "mean.npy")
+    exercise(*dn.convert(*files, "out", mean="mean.npy"), rng)
+
+
+def hdf5(rng):
+    import h5py
+
+    checkpointer.draw_chart = lambda *_: None
+    with h5py.File("a.h5", "w") as file:
+        file.update(x=np.ones((4, 3), np.float32), label=np.float32([0, 1, 0, 1]))
+    Path("net.prototxt").write_text(text_files.CAFFE_NET.replace("Data", "HDF5Data").replace("data_", "hdf5_data_"))
+    Path("solver.prototxt").write_text('net: "net.prototxt" base_lr: 0.01 lr_policy: "fixed" max_iter: 2')
+    damage(rng, "a.h5")
+    dn.train("solver.prototxt", data="a.h5", gpu=False)
+
+
+DARKNET_READERS = cfg, weights, checkpoint
+DATA_READERS = lists, annotations, idx, images, videos, hdf5
+MODEL_READERS = prototxt, solver, caffemodel, ssd, timm
+READERS = {reader.__name__: reader for reader in (*DARKNET_READERS, *DATA_READERS, *MODEL_READERS)}
 
 
 @pytest.mark.parametrize("name", READERS)
