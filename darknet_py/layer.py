@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from darknet_py.arrays import NOTHING, A, Host, Shape, ceil_div
 from darknet_py.cfg import LARGEST, Section
@@ -66,8 +67,10 @@ def _assign_values(old: Any, new: Any) -> bool:
 
 
 @dataclass(eq=False)
-class Param(Struct):
-    """One array of a .weights file. Indexing it reads and writes its values."""
+class Param(Struct, NDArrayOperatorsMixin):
+    """One array of a .weights file. Indexing and arithmetic read and write its values."""
+
+    __hash__ = object.__hash__
 
     memory: Memory
     name: str  # Darknet's, such as "weights" or "rolling_mean"
@@ -88,11 +91,25 @@ class Param(Struct):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Host:
         return self.values.__array__(dtype, copy)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if "out" in options:
+            options["out"] = _param_values(options["out"])
+        return getattr(ufunc, method)(*_param_values(inputs), **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"a Param has no attribute {name!r}")
+        return getattr(self.values, name)
+
     def __getitem__(self, index: Any) -> Any:
         return self.values[index]
 
     def __setitem__(self, index: Any, values: Any) -> None:
         self.values[index] = values
+
+
+def _param_values(operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(operand.values if isinstance(operand, Param) else operand for operand in operands)
 
 
 Piece = tuple[Param, slice]  # a range of a parameter's filters, which are its last axis

@@ -180,6 +180,10 @@ class Tensor(NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[Any]:
         return iter(np.asarray(self))
 
+    # An array's values can be set through these two. As properties, they refuse that instead of ignoring it.
+    flat = property(lambda self: np.asarray(self).flat)
+    real = property(np.asarray)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a Tensor has no attribute {name!r}")

@@ -20,9 +20,16 @@ from darknet_py.scalars import plain_numbers
 BATCH_BYTES = 512 << 20  # of activations, before they share buffers. A CPU gains little from a larger batch
 
 
+def as_array(values: ArrayLike, subject: str) -> Host:
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise DarknetError(f"{subject} must be an array, whose rows all have the same shape") from None
+
+
 def check_input(net: Network, x: ArrayLike) -> Host:
     """As (N, C, H, W). A network whose input is flat also takes (N, inputs)."""
-    x = np.asarray(x)
+    x = as_array(x, "the input")
     _, h, w, c = net.shape
     if x.dtype.kind != "f":
         raise DarknetError(f"the input must be floats, not {x.dtype}. prepare(net, images) makes it from images")
@@ -43,7 +50,7 @@ def check_lengths(net: Network, rows: int, lengths: ArrayLike | None) -> Host | 
         )
     if lengths is None:
         return None
-    steps = np.asarray(lengths)
+    steps = as_array(lengths, "lengths")
     is_one_each = steps.dtype.kind in "iu" and steps.shape == (sequences,)
     if not is_one_each or not 1 <= steps.min() <= steps.max() <= net.time_steps:
         raise DarknetError(f"lengths must be {sequences} whole numbers from 1 to time_steps={net.time_steps}")

@@ -26,9 +26,11 @@ from darknet_py.plan.fusion import drop_copies, fuse_activations, fuse_epilogues
 from darknet_py.plan.in_place import join_in_place
 from darknet_py.plan.operations import EAGER, Op, Tracer
 
+# The stages of a plan, besides CONSTANTS and UPDATE:
 FORWARD = "forward"
 BACKWARD = "backward"
-DONE = "done"  # stages, besides CONSTANTS and UPDATE
+DONE = "done"  # sets the flag that tells a Transaction that its program has run
+
 MIN_BOXES = 64  # that the truth has room for in each image. More need a new plan
 
 

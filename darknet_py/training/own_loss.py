@@ -1,13 +1,14 @@
 """A training step in three calls, as in Darknet's C API, for a loss that the caller works out."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from darknet_py.arrays import Host
 from darknet_py.errors import DarknetError
-from darknet_py.inference.predict import check_finite, check_input
+from darknet_py.inference.predict import as_array, check_finite, check_input
 from darknet_py.layer import Layer
 from darknet_py.network import Network, output_layers
 from darknet_py.network.passes import BACKWARD, FORWARD, Mode, get_output, run, set_input, set_progress, training_plan
@@ -63,15 +64,20 @@ def _is_padded(net: Network, l: Layer) -> bool:
 def _check_deltas(net: Network, deltas: ArrayLike | Sequence[ArrayLike]) -> list[Host]:
     """Returns them as (N, H, W, C) arrays, with zeros for any padding."""
     layers = output_layers(net)
-    given = [deltas] if isinstance(deltas, np.ndarray) else list(deltas)  # type: ignore[arg-type]
+    given: list[Any] = list(deltas) if isinstance(deltas, list | tuple) else [deltas]
     if len(given) != len(layers):
         raise DarknetError(f"backward needs a delta for each of the {len(layers)} outputs, not {len(given)}")
     arrays = []
     for l, delta in zip(layers, given, strict=True):
         n, h, w, c = l.out_shape
-        array = np.asarray(delta, np.float32)
-        if array.shape not in ((n, c, h, w), (n, c * h * w)):
-            raise DarknetError(f"the delta of layer {l.index} must have the shape {(n, c, h, w)}, not {array.shape}")
+        array = as_array(delta, "a delta")
+        if array.dtype.kind not in "fiub" or array.shape not in ((n, c, h, w), (n, c * h * w)):
+            needed = f"shape {(n, c, h, w)}"
+            raise DarknetError(
+                f"the delta of layer {l.index} must be numbers of {needed}, not {array.dtype} {array.shape}"
+            )
+        with np.errstate(over="ignore"):
+            array = array.astype(np.float32)
         if not np.isfinite(array).all():
             raise DarknetError(f"the delta of layer {l.index} holds NaN or infinity")
         array = array.reshape(n, c, h, w).transpose(0, 2, 3, 1)

@@ -7,6 +7,7 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.boxes import NO_BOXES, TRUTH, pad_boxes
 from darknet_py.errors import DarknetError
+from darknet_py.inference.predict import as_array
 from darknet_py.network import Network
 
 
@@ -43,7 +44,7 @@ def check_truth(net: Network, rows: int, truth: Any) -> Host:
         return _check_boxes(net, rows, truth)
     loss = next(l for l in net.layers if l.has_loss)
     rows = rows // net.time_steps * loss.steps
-    values = np.asarray(truth)
+    values = as_array(truth, "the truth")
     if values.dtype.kind in "iu" and values.shape == (rows,) and loss.truths > 1:
         return _one_hot(values, loss.truths)
     if values.dtype.kind not in "fiub" or values.shape[:1] != (rows,) or values.size != rows * loss.truths:

@@ -95,7 +95,11 @@ class Session(RuleBasedStateMachine):
     @rule(name=st.sampled_from(["biases", "scales", "rolling_mean", "rolling_variance"]), seed=SEEDS)
     def edit_batch_norm(self, name, seed):
         values = np.random.default_rng(seed).uniform(0.5, 1.5, 8).astype(np.float32)
-        setattr(self.net.layers[0], name, values)
+        l = self.net.layers[0]
+        setattr(l, name, values / 2)
+        param = getattr(l, name)
+        param *= 2
+        assert param.shape == (8,) and (param == values).all()
         assert (dn.get_weights(self.net, 0)[name] == values).all()
 
     @rule(index=WEIGHTED, edit=st.sampled_from(VIEW_EDITS))
@@ -176,6 +180,14 @@ def test_edits_of_other_fields_take_effect_also_in_a_copy(write, gpu):
     net.layers[-1].anchors = [[4, 4], [3, 5]]
     net.layers[-1].mask = [1]
     assert behaviour(copy.copy(net)) == behaviour(net) == expected
+
+
+@pytest.mark.parametrize("attribute", ["flat", "real"])
+def test_numpys_setters_are_not_ignored(attribute, write):
+    l = loader(write, CFGS["classifier"], False)().layers[0]
+    assert getattr(l.weights, attribute)[0].shape == getattr(np.asarray(l.weights), attribute)[0].shape
+    with pytest.raises(AttributeError):
+        setattr(l.weights, attribute, 0)
 
 
 def test_a_tensor_assigned_to_a_gradient_gives_its_values(write, gpu):

@@ -56,6 +56,7 @@ CASES = {
     "train": ("classifier", train_once, None),
     "train_subdivided": ("subdivided", train_once, None),
     "train_eager_layer": ("cropping", train_once, None),
+    "train_numpy_layer": ("numpy", train_once, None),
     "train_detector": ("detector", train_once, None),
     "train_recurrent": ("text", lambda net: train_once(net, rows=6), predict),
     "forward": ("classifier", forward, None),

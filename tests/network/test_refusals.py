@@ -83,6 +83,14 @@ def test_an_output_that_is_not_finite_names_its_layer(verb, kind, write, run, gp
     assert "NaN" not in result.out and "Infinity" not in result.out
 
 
+def test_ragged_lists_are_refused(write):
+    net = loader(write, CFGS["classifier"], False)()
+    with pytest.raises(dn.DarknetError, match="the input must be an array"):
+        dn.network_predict(net, [[1.0], [1.0, 2.0]])
+    with pytest.raises(dn.DarknetError, match="the truth must be an array"):
+        dn.train_batch(net, some_input(net, rows=2), [[1], [1, 2]])
+
+
 def test_the_advice_for_integers_suits_any_preprocessing(write):
     net = loader(write, CFGS["classifier"], False)()
     with pytest.raises(dn.DarknetError, match=r"prepare\(net, images\)") as error:

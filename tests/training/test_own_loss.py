@@ -106,7 +106,7 @@ def test_calls_out_of_order_and_wrong_deltas_are_refused(write):
     with pytest.raises(dn.DarknetError, match="update needs a backward"):
         dn.update(net)
     (y,) = dn.forward(net, x)
-    for deltas, message in [([y, y], "each of the 1 outputs"), (y[:2], "shape"), (y * np.nan, "NaN")]:
+    for deltas, message in [([y, y], "each of the 1 outputs"), (y[:2], "shape"), (None, "shape"), (y * np.nan, "NaN")]:
         with pytest.raises(dn.DarknetError, match=message):
             dn.backward(net, deltas)
     dn.backward(net, y)
