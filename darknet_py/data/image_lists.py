@@ -13,6 +13,7 @@ from darknet_py.data.images import SUFFIXES, suffix_of
 from darknet_py.files import find_file, read_lines, search_folders
 
 MAX_LINE = 4096  # characters. No path is longer, and LABELLED would be slow on a line that is
+MAX_TITLE_LINES = 10  # a table's header is looked for in so many
 LABELLED = re.compile(r'(?P<path>.+\.\w+"?)\s*[\s,;]\s*"?(?P<label>[^/\\]+?)"?')
 # The headings of a table's columns.
 PATH_COLUMN = re.compile(r"(image|img|file|path|name|id)[\w ]*", re.IGNORECASE)
@@ -60,12 +61,23 @@ def _table_splitter(header: str) -> Callable[[str], tuple[str, str]] | None:
     return split_row
 
 
+def _find_header(lines: list[tuple[int, str]]) -> tuple[int, Callable[[str], tuple[str, str]]]:
+    """The index of the first row of data, and what splits a row. A title or Excel's `sep=;` may precede a header."""
+    for index, (_, line) in enumerate(lines[:MAX_TITLE_LINES]):
+        split_row = _table_splitter(line)
+        if split_row:
+            return index + 1, split_row
+        if has_image_suffix(split_entry(line)[0]):
+            break
+    return 0, split_entry
+
+
 def _rows(path: Path) -> Iterator[tuple[int, str, str]]:
     """The number, path and label of each line."""
     lines = read_lines(path)
-    split_row = _table_splitter(lines[0][1]) if lines else None
-    for number, line in lines[1:] if split_row else lines:
-        name, label = (split_row or split_entry)(line)
+    first, split_row = _find_header(lines)
+    for number, line in lines[first:]:
+        name, label = split_row(line)
         if name or label:
             yield number, name, label
 

@@ -197,6 +197,7 @@ def test_a_folders_videos_are_run_and_what_is_left_out_is_named(run, model, monk
     [
         ("a.txt", "a b.png\nat 10.30 AM.mp4\n"),
         ("a.txt", "a b.png 3\nat 10.30 AM.mp4 0\n"),
+        ("a.csv", "sep=;\nMy photos;\n;\nfile;label\na b.png;red\nat 10.30 AM.mp4;red\n"),
         ("a.csv", "label;file\r\nred;a b.png\r\nred;at 10.30 AM.mp4\r\n"),
     ],
 )
