@@ -1,81 +1,99 @@
-// Goes before every other file, with curves.cl. The structs mirror those of the host, and darknet_py/device.py states
-// what each kernel does. The host defines its enums (ACTIVATION_RELU, LOSS_SSE, ...) and constants when it builds.
+// Goes before every other file, with activations.cl and epilogue.cl. darknet_py/device/__init__.py states what each
+// kernel computes, and the structs here mirror those of darknet_py/device/arguments.py, field for field.
 //
-// It also defines WIDTH, the floats in a Real. Unless it clears WHOLE, every run of channels is whole, aligned Reals.
+// The host defines its enums (ACTIVATION_RELU, LOSS_SSE, ...) and constants when it builds a file, and also:
+//
+//   WIDTH      the floats in a floatv: 4 on a GPU, up to 16 on a CPU, and 1 where the channels suit no vector
+//   ALIGNED    every run of channels is whole, aligned vectors. Only the GEMM can do without that
+//   MAX_ITEMS  the most work-items in a work-group of any kernel but the GEMM
 
 typedef struct { int n, h, w, c; } Shape;
 typedef struct { int size, stride_y, stride_x, pad, dilation, extra_width, extra_pad; } Window;
-typedef struct { int taps, stride, pad, dilation; } Axis;
-typedef struct { Shape input, output; Axis y, x; int groups; } Patches;
+typedef struct { Shape input, output; Window window; int groups; } Conv;
 typedef struct { int start, image, row, pixel; } View;
+typedef struct { int start, pitch; } Channels;  // some of a wider array's: (pixel, c) is at start + pixel * pitch + c
 
 #define IN global const float *
 #define OUT global float *
-#define JOIN(a, b) JOIN_(a, b)
-#define JOIN_(a, b) a##b
+#define PASTE(a, b) PASTE_(a, b)
+#define PASTE_(a, b) a##b
 
 #if WIDTH == 1
-typedef float Real;
-typedef int Ints;
+typedef float floatv;
+typedef int intv;
 #else
-typedef JOIN(float, WIDTH) Real;
-typedef JOIN(int, WIDTH) Ints;
+typedef PASTE(float, WIDTH) floatv;
+typedef PASTE(int, WIDTH) intv;
 #endif
 
-#define AT(p) (*(global Real *)(p))
-#if WHOLE
-#define LOAD(p) AT(p)
+#define VECTOR(p) (*(global floatv *)(p))
+#if ALIGNED
+#define LOAD(p) VECTOR(p)
 #else
-#define LOAD(p) JOIN(vload, WIDTH)(0, p)  // every buffer has room for a vector after its end
+#define LOAD(p) PASTE(vload, WIDTH)(0, p)  // every buffer has room for a vector after its end
 #endif
-#define FOR(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
-#define PICK(condition, a, b) ((condition) ? (Real)(a) : (Real)(b))
+#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+#define SELECT(condition, a, b) ((condition) ? (floatv)(a) : (floatv)(b))
 
-// Starts a kernel with one work-item for each Real of `count` floats. The host rounds up to whole work-groups.
-#define EACH(i, count) const int i = get_global_id(0) * WIDTH; if (i >= (count)) return
+// Starts a kernel with one work-item for each vector of `count` floats. The host rounds up to whole work-groups.
+#define ELEMENTWISE(i, count) const int i = get_global_id(0) * WIDTH; if (i >= (count)) return
 
 static int size_of(Shape s) { return s.n * s.h * s.w * s.c; }
 
-// The coordinates of element i.
-static Shape locate(int i, Shape s)
+// The (n, y, x, c) of element i.
+static Shape coordinates(int i, Shape s)
 {
-    const int pixel = i / s.c, line = pixel / s.w, n = line / s.h;
+    const int pixel = i / s.c;
+    const int line = pixel / s.w;
+    const int n = line / s.h;
     const Shape at = {n, line - n * s.h, pixel - line * s.w, i - pixel * s.c};
     return at;
 }
 
-static int index_of(Shape s, int n, int y, int x, int c) { return ((n * s.h + y) * s.w + x) * s.c + c; }
+static int pixel_of(Shape s, int n, int y, int x) { return (n * s.h + y) * s.w + x; }
 
-static int place(View v, int n, int y, int x, int c) { return v.start + n * v.image + y * v.row + x * v.pixel + c; }
+static int index_of(Shape s, int n, int y, int x, int c) { return pixel_of(s, n, y, x) * s.c + c; }
 
-// Where tap k of output `at` lies in the input.
-static int tap(Axis axis, int at, int k) { return at * axis.stride - axis.pad + k * axis.dilation; }
+static int offset_in(View v, int n, int y, int x, int c) { return v.start + n * v.image + y * v.row + x * v.pixel + c; }
 
-static bool inside(Shape s, int y, int x) { return (uint)y < (uint)s.h && (uint)x < (uint)s.w; }
+static int channel_at(Channels channels, int pixel, int c) { return channels.start + pixel * channels.pitch + c; }
 
-static void put(OUT y, Real value, int add) { AT(y) = add ? AT(y) + value : value; }
+static bool inside(Shape s, int y, int x) { return ((uint)y < (uint)s.h) & ((uint)x < (uint)s.w); }
 
-// Starts a kernel in which a team of `members` work-items shares each Real. Neighbours belong to neighbouring teams.
-// Nobody returns early, as all must reach the barriers.
-#define TEAM(i, count) \
-    local Real shared[GROUP]; \
-    const int teams = get_local_size(0) / members, member = get_local_id(0) / teams; \
-    const int wanted = (get_group_id(0) * teams + get_local_id(0) % teams) * WIDTH; \
-    const bool active = wanted < (count), leader = active && member == 0; \
-    const int i = active ? wanted : 0
-#define SHARE(j, length) for (int j = active ? member : (length); j < (length); j += members)
-#define TEAM_SUM(value) combine(value, false, teams, shared)
-#define TEAM_MAX(value) combine(value, true, teams, shared)
+static int window_width(Window w) { return w.size + w.extra_width; }
 
-// Every member adds up the whole team. A tree would have a barrier in a loop, which PoCL 3 can miscompile.
-static Real combine(Real value, bool largest, int teams, local Real *shared)
+// Where cell (ky, kx) of the window of output (y, x) lies in the input.
+static int input_row(Window w, int y, int ky) { return y * w.stride_y - w.pad + ky * w.dilation; }
+
+static int input_column(Window w, int x, int kx) { return x * w.stride_x - w.pad - w.extra_pad + kx * w.dilation; }
+
+static void store_or_add(OUT y, floatv value, int add) { VECTOR(y) = add ? VECTOR(y) + value : value; }
+
+// Starts a kernel that reduces many terms to each vector of `count` results. `reducers` work-items share the terms of
+// one result, and are called its reduction group. Neighbouring work-items serve neighbouring results, so that their
+// loads coalesce. No work-item returns early, as all must reach the barriers; the one with `stores` writes the result.
+#define REDUCTION(i, count) \
+    local floatv partials[MAX_ITEMS]; \
+    const int results = get_local_size(0) / reducers; \
+    const int reducer = get_local_id(0) / results; \
+    const int own_result = (get_group_id(0) * results + get_local_id(0) % results) * WIDTH; \
+    const bool active = own_result < (count); \
+    const bool stores = active && reducer == 0; \
+    const int i = active ? own_result : 0
+#define FOR_OWN_TERMS(j, length) for (int j = active ? reducer : (length); j < (length); j += reducers)
+#define REDUCE_SUM(value) reduce(value, false, results, partials)
+#define REDUCE_MAX(value) reduce(value, true, results, partials)
+
+// Every work-item adds up its whole reduction group. A tree would have a barrier in a loop, which PoCL 3 can miscompile.
+static floatv reduce(floatv value, bool largest, int results, local floatv *partials)
 {
-    const int item = get_local_id(0), items = get_local_size(0);
-    shared[item] = value;
+    const int item = get_local_id(0);
+    const int items = get_local_size(0);
+    partials[item] = value;
     barrier(CLK_LOCAL_MEM_FENCE);
-    Real total = shared[item % teams];
-    for (int other = item % teams + teams; other < items; other += teams)
-        total = largest ? fmax(total, shared[other]) : total + shared[other];
+    floatv total = partials[item % results];
+    for (int j = item % results + results; j < items; j += results)
+        total = largest ? fmax(total, partials[j]) : total + partials[j];
     barrier(CLK_LOCAL_MEM_FENCE);
     return total;
 }

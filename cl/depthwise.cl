@@ -1,34 +1,40 @@
-// Convolution with one filter per channel.
+// Convolution with one filter for each channel. The weights are [ky][kx][channels]. As a GEMM it would have a single
+// column, so here a work-item takes one vector of channels instead.
 
-kernel void depthwise(IN x, IN weights, OUT y, Patches p, FINISH)
+kernel void depthwise(IN x, Channels x_at, IN weights, OUT y, Conv conv, EPILOGUE_PARAMETERS)
 {
-    EACH(i, size_of(p.output));
-    const Shape at = locate(i, p.output);
-    Real total = 0.0f;
-    for (int ky = 0; ky < p.y.taps; ky++)
-        for (int kx = 0; kx < p.x.taps; kx++) {
-            const int row = tap(p.y, at.h, ky), column = tap(p.x, at.w, kx);
-            if (inside(p.input, row, column))
-                total += AT(x + index_of(p.input, at.n, row, column, at.c))
-                       * AT(weights + (ky * p.x.taps + kx) * p.input.c + at.c);
+    ELEMENTWISE(i, size_of(conv.output));
+    const Shape at = coordinates(i, conv.output);
+    const int width = window_width(conv.window);
+    floatv total = 0.0f;
+    for (int ky = 0; ky < conv.window.size; ky++)
+        for (int kx = 0; kx < width; kx++) {
+            const int row = input_row(conv.window, at.h, ky);
+            const int column = input_column(conv.window, at.w, kx);
+            if (inside(conv.input, row, column))
+                total += VECTOR(x + channel_at(x_at, pixel_of(conv.input, at.n, row, column), at.c))
+                       * VECTOR(weights + (ky * width + kx) * conv.input.c + at.c);
         }
-    FINISHED(total, y, at);
+    store_with_epilogue(total, y, at, EPILOGUE_ARGUMENTS);
 }
 
-// Leaves partial[parts][ky][kx][channels]. A part is every `parts`-th line of the output.
-kernel void depthwise_updates(IN x, IN delta, OUT partial, Patches p, int parts)
+// Leaves partial[parts][ky][kx][channels], for sum_parts. A part is every `parts`-th line of the output.
+kernel void depthwise_updates(IN x, Channels x_at, IN delta, Channels delta_at, OUT partial, Conv conv, int parts)
 {
-    const Shape in = p.input, out = p.output, cells = {parts, p.y.taps, p.x.taps, in.c};
-    EACH(i, size_of(cells));
-    const Shape at = locate(i, cells);
-    Real total = 0.0f;
+    const Shape out = conv.output;
+    const Shape cells = {parts, conv.window.size, window_width(conv.window), out.c};
+    ELEMENTWISE(i, size_of(cells));
+    const Shape at = coordinates(i, cells);
+    floatv total = 0.0f;
     for (int line = at.n; line < out.n * out.h; line += parts) {
-        const int n = line / out.h, row = tap(p.y, line - n * out.h, at.h);
+        const int n = line / out.h;
+        const int row = input_row(conv.window, line - n * out.h, at.h);
         for (int o = 0; o < out.w; o++) {
-            const int column = tap(p.x, o, at.w);
-            if (inside(in, row, column))
-                total += AT(x + index_of(in, n, row, column, at.c)) * AT(delta + (line * out.w + o) * out.c + at.c);
+            const int column = input_column(conv.window, o, at.w);
+            if (inside(conv.input, row, column))
+                total += VECTOR(x + channel_at(x_at, pixel_of(conv.input, n, row, column), at.c))
+                       * VECTOR(delta + channel_at(delta_at, line * out.w + o, at.c));
         }
     }
-    AT(partial + i) = total;
+    VECTOR(partial + i) = total;
 }

@@ -1,12 +1,16 @@
-// Local response normalisation, as Darknet computes it.
+// Local response normalisation across the channels of x[pixels][channels], as Darknet computes it.
 
-kernel void lrn(IN x, IN values, OUT y, int count, int channels, int size, float alpha, float beta, float kappa, int add)
+typedef struct { int size; float alpha, beta, kappa; } Lrn;
+
+kernel void lrn(IN x, IN values, OUT y, int count, int channels, Lrn f, int add)
 {
-    EACH(i, count);
+    const int size = f.size;
+    ELEMENTWISE(i, count);
     const int c = i % channels;
     x += i - c;
-    float total = size / 2 < channels ? -x[size / 2] * x[size / 2] : 0.0f;  // its running sum starts one channel short
+    // Darknet's running sum never adds channel size / 2, though it later subtracts it.
+    float total = size / 2 < channels ? -x[size / 2] * x[size / 2] : 0.0f;
     for (int j = max(0, c - (size - 1) / 2); j <= min(channels - 1, c + size / 2); j++)
         total += x[j] * x[j];
-    put(y + i, values[i] * exp(-beta * log(kappa + alpha * total)), add);
+    store_or_add(y + i, values[i] * exp(-f.beta * log(f.kappa + f.alpha * total)), add);
 }

@@ -2,13 +2,14 @@
 
 kernel void spin(OUT x, int count, int rounds)
 {
-    EACH(i, count);
-    const Real factor = AT(x);
-    Real values[12], total = 0.0f;
-    FOR(j, 12) values[j] = (float)(i + j);
+    ELEMENTWISE(i, count);
+    const floatv factor = VECTOR(x);
+    floatv values[12];  // independent sums, enough to hide the latency of a multiplication
+    UNROLLED(j, 12) values[j] = (float)(i + j);
     for (int round = 0; round < rounds; round++)
-        FOR(j, 12) values[j] = values[j] * factor + factor;
-    FOR(j, 12) total += values[j];
+        UNROLLED(j, 12) values[j] = values[j] * factor + factor;
+    floatv total = 0.0f;
+    UNROLLED(j, 12) total += values[j];
     if (any(total < 0.0f))  // never, but the compiler cannot know
         x[1] = 0.0f;
 }

@@ -4,12 +4,14 @@ from hypothesis import HealthCheck, settings
 from PIL import Image
 
 from darknet_py.cli import main
+from tests.support import pocl
 from tests.support.checks import LIMITS, force_limits
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+pocl.repair_here_and_in_subprocesses()
 
 
 def pytest_addoption(parser):
@@ -20,7 +22,7 @@ def pytest_addoption(parser):
 
 @pytest.fixture(scope="session")
 def opencl(request, tmp_path_factory):
-    from darknet_py.device.opencl import convolution, platforms, tiles, tuned
+    from darknet_py.device.opencl import convolution, costs, platforms, tiles, tuned
 
     if not platforms.list_devices():
         pytest.skip("no OpenCL device")
@@ -32,10 +34,9 @@ def opencl(request, tmp_path_factory):
         force_limits(patch, **LIMITS[request.config.getoption("limits")])
         if (number := request.config.getoption("tile")) is not None:
 
-            def choices(limits, job):
-                return sorted(
-                    tiles.choices(limits, job), key=lambda c: c.tile != list(tiles.TILES[limits.kind])[number]
-                )
+            def choices(limits, problem):
+                wanted = list(tiles.default_tiles(limits))[number]
+                return sorted(costs.choices(limits, problem), key=lambda choice: choice.tile != wanted)
 
             patch.setattr(convolution, "choices", choices)
         yield

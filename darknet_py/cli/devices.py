@@ -10,14 +10,23 @@ def devices(args: Namespace) -> None:
     records = []
     for i, device in enumerate(list_devices()):
         limits = read_limits(device)
-        names = {"device": i, "default": device == choose_device(None), "name": describe(device)}
-        groups = {"units": limits.units, "work_items": limits.items, "local_kb": limits.local >> 10}
-        records.append(names | groups | {"memory_mb": limits.memory >> 20, "largest_buffer_mb": limits.buffer >> 20})
+        records.append(
+            {
+                "device": i,
+                "default": device == choose_device(None),
+                "name": describe(device),
+                "units": limits.units,
+                "work_items": limits.items,
+                "local_kb": limits.local >> 10,
+                "memory_mb": limits.memory >> 20,
+                "largest_buffer_mb": limits.buffer >> 20,
+            }
+        )
     if args.json:
         for record in records:
             print_json(record)
     elif records:
-        rows = [["*" if value is True else "" if value is False else value for value in r.values()] for r in records]
+        rows = [list((record | {"default": "*" if record["default"] else ""}).values()) for record in records]
         heading = ["", "default", "name", "units", "work-items", "local KB", "memory MB", "largest buffer MB"]
         print_table([heading, *rows], left=(2,))
     else:

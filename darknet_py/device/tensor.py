@@ -16,6 +16,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from darknet_py.arrays import Host
+from darknet_py.device.arena import Slot
 from darknet_py.device.backend import Backend, DeviceChoice, Storage, open_device
 from darknet_py.errors import DarknetError
 
@@ -82,6 +83,7 @@ class Tensor(NDArrayOperatorsMixin):
     gpu: "Tensor | None" = None  # of the host's half of a pair: the half that holds the values
     initial: Host | None = None  # the values, until there is storage for them
     own_storage: Storage = None
+    slot: Slot | None = None  # its place in an arena, if it shares a buffer with other parameters
     version = 0  # goes up whenever the values change
     parameter = False  # it is one of a weights file's arrays
     gradient = False  # it is the `updates` of a parameter
@@ -116,9 +118,10 @@ class Tensor(NDArrayOperatorsMixin):
                 raise DarknetError(NOT_KEPT)
             return self.memory.kept[self]
         if self.own_storage is None:
-            storage = self.memory.dev.allocate(self.shape, self.dtype)
+            dev = self.memory.dev
+            storage = self.slot.storage(dev, self.size) if self.slot else dev.allocate(self.shape, self.dtype)
             if self.initial is not None:
-                self.memory.dev.upload(self.initial, storage)
+                dev.upload(self.initial, storage)
             self.own_storage = storage  # only now, so that Ctrl-C leaves no unfilled storage
             self.initial = None
         return self.own_storage

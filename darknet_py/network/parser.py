@@ -7,11 +7,12 @@ import numpy as np
 from darknet_py.arrays import Shape
 from darknet_py.cfg import Section, read_cfg, suggest
 from darknet_py.data.settings import read_augmentation, read_preprocessing
+from darknet_py.device.arena import Arena, Slot, padded_size
 from darknet_py.device.backend import choose_device
 from darknet_py.device.tensor import Memory
 from darknet_py.errors import DarknetError, ShapeError
 from darknet_py.files import PathLike
-from darknet_py.layer import Param
+from darknet_py.layer import MAX_FLOATS, Param
 from darknet_py.layers import LAYER_TYPES, UNSUPPORTED
 from darknet_py.layers.head import HeadLayer
 from darknet_py.layers.recurrent import RecurrentLayer
@@ -98,6 +99,21 @@ def _initialize(p: Param, rng: np.random.Generator) -> None:
             values[...] = p.initial
 
 
+def _place_in_arenas(net: Network, params: list[Param]) -> None:
+    """Those that learn, in as few as the device's largest buffer allows."""
+    most = min(net.dev.memory_limits().buffer // 4, MAX_FLOATS)
+    arena = Arena()
+    for p in params:
+        floats = padded_size(p.values.size)
+        if not p.updates.size or floats > most or p.values.live.own_storage is not None:
+            continue
+        if arena.floats + floats > most:
+            arena = Arena()
+        start = arena.reserve(p.values.size)
+        p.values.live.slot = Slot(arena, "values", start)
+        p.updates.live.slot = Slot(arena, "updates", start)
+
+
 def build_network(
     net: Network, weights: PathLike | None, seed: int,
     size: tuple[int, int] | None = None, batch: int | None = None, whole: bool = False,
@@ -111,6 +127,8 @@ def build_network(
         for p in params:
             p.loads = True
     resize_outline(net, size, batch)
+    if net.train and "launches" in net.dev.fusions():
+        _place_in_arenas(net, params)
     check_memory(net)
     loaded = set() if weights is None else load_weights(net, Path(weights))
     for p in params:

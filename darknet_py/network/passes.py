@@ -12,7 +12,7 @@ from darknet_py.device.tensor import Tensor
 from darknet_py.device.threads import get_threads
 from darknet_py.errors import DarknetError
 from darknet_py.layer import Layer, PassContext
-from darknet_py.network import Network
+from darknet_py.network import Network, output_layers
 from darknet_py.network.tracing import (
     backward_ops,
     forward_ops,
@@ -23,7 +23,8 @@ from darknet_py.network.tracing import (
 )
 from darknet_py.plan.execution import CONSTANTS, UPDATE, Observer, Plan
 from darknet_py.plan.fusion import drop_copies, fuse_activations, fuse_epilogues, split_constants
-from darknet_py.plan.in_place import join_in_place
+from darknet_py.plan.in_place import join_in_place, join_training_in_place
+from darknet_py.plan.launches import merge_launches
 from darknet_py.plan.operations import EAGER, Op, Tracer
 
 # The stages of a plan, besides CONSTANTS and UPDATE:
@@ -125,7 +126,10 @@ def _make_inference_plan(net: Network, wanted: Sequence[int], mode: Mode) -> Pla
     ops = fuse_epilogues(drop_copies(fuse_activations(ops), pinned), pinned)
     if "slices" in net.dev.fusions():
         ops = join_in_place(ops, pinned)
-    return Plan({CONSTANTS: constants, FORWARD: ops}, outputs, net.executor.cache)
+    if "launches" in net.dev.fusions():
+        ops = merge_launches(ops)
+    packs = not (net.train and net.gpu)  # a card's memory is budgeted for training, and validation must fit in that
+    return Plan({CONSTANTS: constants, FORWARD: ops}, outputs, net.executor.cache, packs)
 
 
 def _make_training_plan(net: Network, mode: Mode) -> Plan:
@@ -139,8 +143,18 @@ def _make_training_plan(net: Network, mode: Mode) -> Plan:
     done: list[Op] = []
     Tracer(done.append, len(net.layers) - 1).fill(net.pass_inputs.done, 1, 1.0)
     constants, forward = split_constants(forward, backward + update)
-    stages = {CONSTANTS: constants, FORWARD: fuse_activations(forward), BACKWARD: backward, UPDATE: update, DONE: done}
-    return Plan(stages, {l.output.live for l in net.layers}, net.executor.cache)
+    forward = fuse_activations(forward)
+    overwritten: set[Tensor] = set()
+    if "training slices" in net.dev.fusions():
+        ends = [*output_layers(net), *(l for l in net.layers if l.has_loss)]
+        pinned = {tensor.live for l in ends for tensor in (l.output, l.delta)}
+        forward, backward, overwritten = join_training_in_place(forward, backward, pinned)
+    if "launches" in net.dev.fusions():
+        forward, backward, update = map(merge_launches, (forward, backward, update))
+    stages = {CONSTANTS: constants, FORWARD: forward, BACKWARD: backward, UPDATE: update, DONE: done}
+    plan = Plan(stages, {l.output.live for l in net.layers}, net.executor.cache)
+    plan.forget(overwritten)
+    return plan
 
 
 def run(net: Network, plan: Plan, *stages: str, after: Observer | None = None) -> None:

@@ -135,11 +135,20 @@ def backward_ops(net: Network, context: Context) -> list[Op]:
     return ops
 
 
+def _new_moment(net: Network, p: Param, role: str) -> Tensor:
+    moment = net.memory.tensor(p.values.shape)
+    slot = p.values.live.slot
+    if slot:
+        moment.slot = slot._replace(role=role)
+        moment.initial = np.broadcast_to(np.float32(0), moment.shape)  # an earlier optimiser may have used the slot
+    return moment
+
+
 def make_moments(net: Network, p: Param) -> None:
     count = net.solver.moments
     if len(p.moments) != count:
         # An assignment to p.moments would count as a user's edit, and cost a resize.
-        vars(p)["moments"] = [net.memory.tensor(p.values.shape) for _ in range(count)]
+        vars(p)["moments"] = [_new_moment(net, p, f"moment {i}") for i in range(count)]
 
 
 def _update(net: Network, dev: Any, l: Layer, p: Param) -> None:

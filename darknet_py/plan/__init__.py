@@ -7,6 +7,7 @@ eager        a layer that cannot be traced becomes one operation, which calls it
 fusion       rewrites that merge operations or drop them
 in_place     the rewrite that lets convolutions write straight into a route
 packed       the cache of rearranged weights
+launches     merging small launches, for a GPU
 memory       which tensors take turns at which block of memory
 execution    turning the list into launches, binding them to memory, and running them
 

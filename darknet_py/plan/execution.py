@@ -31,13 +31,15 @@ _version = operator.attrgetter("version")
 class Plan:
     """Stages such as "forward" and "backward", which run in their order. `pinned` tensors get memory of their own."""
 
-    def __init__(self, stages: dict[str, list[Op]], pinned: Collection[Tensor], cache: PackedWeights) -> None:
+    def __init__(
+        self, stages: dict[str, list[Op]], pinned: Collection[Tensor], cache: PackedWeights, packs: bool = True
+    ) -> None:
         self.stages = stages
         self.binding: Binding | None = None
         ops = [op for stage in stages.values() for op in stage]
 
         self.packed: dict[Packed, None] = {}  # the cache's entries that it uses, as an ordered set
-        worth_packing = self._worth_packing()
+        worth_packing = self._worth_packing() if packs else set()
         self.recordings = {op: self._lower(op, cache, worth_packing) for op in ops if op.kernel != EAGER}
 
         self.blocks: list[Block] = []  # from the largest down
@@ -62,6 +64,10 @@ class Plan:
         workspaces = lifetimes(recording.workspaces for recording in self.recordings.values())
         blocks += share_blocks(workspaces, similar_size=0)
         self.blocks = sorted(blocks, key=lambda block: -block.nbytes)
+
+    def forget(self, tensors: Collection[Tensor]) -> None:
+        """These are overwritten in place with other tensors' values, so they must not be shown as kept."""
+        self.survivors = {name: [t for t in kept if t not in tensors] for name, kept in self.survivors.items()}
 
     def _worth_packing(self) -> set[Tensor]:
         """The weights whose packed form would be used more than once, so that it is worth keeping in the cache."""
@@ -125,6 +131,7 @@ class Executor:
         self.cache = PackedWeights(memory)
         self.plans: dict[Hashable, Plan] = {}  # for the network's present size
         self.pool: list[tuple[int, Storage]] = []  # blocks with their bytes, from the largest down
+        self.most_needed = 0  # bytes, by any one plan so far
         self.bound = weakref.WeakSet[Plan]()  # the plans that point into the pool
         # `memory.kept` names tensors, which name `memory`. That cycle would hold the pool after the network has gone,
         # until a garbage collection.
@@ -152,10 +159,11 @@ class Executor:
         """Make the pool's i-th block as large as the plan's i-th. The pool only grows, unless that wastes much."""
         needed = [block.nbytes for block in plan.blocks]
         present = [nbytes for nbytes, _ in self.pool]
-        if len(self.plans) <= 1 and sum(present) > MAX_WASTE * sum(needed):
+        self.most_needed = max(self.most_needed, sum(needed))
+        sizes = [max(pair) for pair in itertools.zip_longest(needed, present, fillvalue=0)]
+        # Blocks that each served another size could add up to more than the memory check allowed for.
+        if len(self.plans) <= 1 and sum(sizes) > min(MAX_WASTE * sum(needed), self.most_needed):
             sizes = needed
-        else:
-            sizes = [max(pair) for pair in itertools.zip_longest(needed, present, fillvalue=0)]
         if sizes == present:
             return
         self.unbind()

@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple, get_origin
 import numpy as np
 
 from darknet_py.device import BiasActivation, Epilogue, Kernels
+from darknet_py.device.fused import ChannelSlice, FusedKernels
 from darknet_py.device.tensor import Memory, NeedsValues, Tensor
 from darknet_py.errors import DarknetError
 
@@ -28,7 +29,12 @@ def _signature(kernel: Callable[..., None]) -> Signature:
     return Signature({p.name: p.default for p in parameters}, required, written)
 
 
-SIGNATURES = {name: _signature(kernel) for name, kernel in vars(Kernels).items() if not name.startswith("_")}
+SIGNATURES = {
+    name: _signature(kernel)
+    for table in (Kernels, FusedKernels)
+    for name, kernel in vars(table).items()
+    if not name.startswith("_")
+}
 
 
 def _tensors(values: Iterable[Any]) -> list[Tensor]:
@@ -38,7 +44,7 @@ def _tensors(values: Iterable[Any]) -> list[Tensor]:
         kind = type(value)
         if kind is Tensor:
             found.append(value)
-        elif kind is BiasActivation or kind is Epilogue or kind is list:
+        elif kind is BiasActivation or kind is Epilogue or kind is ChannelSlice or kind is list:
             found += _tensors(value)
         elif kind is np.ndarray:
             raise DarknetError("kernels take no NumPy arrays. Make a tensor with setup.dev.constant or .mirror")
@@ -104,7 +110,7 @@ class Tracer:
     def __getattr__(self, kernel: str) -> Callable[..., None]:
         if kernel in ("pull", "push", "fetch"):
             raise DarknetError(f"s.dev has no {kernel}: read and write a layer's tensors as arrays, on either device")
-        if kernel not in SIGNATURES:
+        if kernel not in SIGNATURES or not hasattr(Kernels, kernel):
             raise DarknetError(f"there is no kernel {kernel!r}. The table is in darknet_py/device/__init__.py")
         defaults, required, _ = SIGNATURES[kernel]
 

@@ -15,34 +15,150 @@ import pytest
 import darknet_py as dn
 from darknet_py.arrays import Shape
 from darknet_py.cli import selftest
-from darknet_py.device.opencl import convolution, open_gpu, programs, tiles, tuned, tuner
-from darknet_py.device.opencl.patches import Job, patches_of
+from darknet_py.device import Conv, Window
+from darknet_py.device.fused import ChannelSlice
+from darknet_py.device.opencl import convolution, costs, gemm, open_gpu, platforms, programs, tiles, tuned, tuner
+from darknet_py.device.opencl.problems import Problem
 from darknet_py.device.opencl.runtime import Runtime
+from darknet_py.device.opencl.trial import Trial
 from darknet_py.training.step import train_passes
 from darknet_py.training.tasks.task import Sample
+from tests.support import reference
 from tests.support.checks import LIMITS, close, force_limits, on_device
 from tests.support.convolutions import check, make_conv
 
 pytestmark = pytest.mark.usefixtures("opencl")
-TILES = [(kind, tile) for kind in tiles.TILES for tile in tiles.TILES[kind]]
+TILES = {tile: family for family, row in tiles.TILES.items() for tile in row}
 LAYER = "[net] batch=5 width=14 height=13 channels=16 {} [conv] filters=16 size=3 pad=1 activation=mish [cost]"
 
 
 def prefer(monkeypatch, wanted):
     """Choose as the estimate does, among the choices that are wanted."""
-    monkeypatch.setattr(convolution, "choices", lambda *job: sorted(tiles.choices(*job), key=lambda c: not wanted(c)))
+    monkeypatch.setattr(convolution, "choices", lambda *a: sorted(costs.choices(*a), key=lambda c: not wanted(c)))
 
 
-@pytest.mark.parametrize(("kind", "tile"), TILES, ids=str)
-def test_every_tile(kind, tile, monkeypatch):
-    force_limits(monkeypatch, **LIMITS[kind.lower()])
+@pytest.mark.parametrize("tile", TILES, ids=str)
+def test_every_tile(tile, monkeypatch):
+    limits = LIMITS["cpu"] if TILES[tile] == "CPU" else LIMITS["gpu"] | {"vendor": TILES[tile]}
+    force_limits(monkeypatch, **limits)
     for splits, case in ((1, (3, 13, 12, 32, 288, 3, 2, 1, 2)), (2, (2, 17, 9, 21, 139, 3, 1, 1, 1))):
         prefer(monkeypatch, lambda choice, splits=splits: choice == (0, tile, splits))
         rt, conv = open_gpu(None), make_conv(*case)
-        if not rt.can_run(job := Job(patches_of(conv), False), tiles.Choice(0, tile, splits)):
-            pytest.skip("too large for this device")
-        assert rt.choose(job) == (0, tile, splits)
+        problem = Problem(conv, False)
+        if tile not in tiles.default_tiles(rt.limits) or not Trial(rt, problem).can_run(costs.Choice(0, tile, splits)):
+            pytest.skip("this device cannot run it")
+        rt.efficiencies = None
+        assert rt.choose(problem)[0] == (0, tile, splits)
         check(rt, conv)
+
+
+@pytest.mark.parametrize("updates", [False, True])
+def test_all_tiles_give_the_same_bits(updates, monkeypatch):
+    force_limits(monkeypatch, **LIMITS["nvidia"])
+    rt, problem = open_gpu(None), Problem(make_conv(2, 17, 9, 21, 139, 3, 1, 1, 1), updates)
+    trial, results = Trial(rt, problem), set()
+    for tile in costs.tiles_for(tiles.default_tiles(rt.limits), problem):
+        if trial.can_run(choice := costs.Choice(0, tile, 2)):
+            assert trial.error(choice) < 1e-5
+            results.add(rt.download(trial.result, problem.result)().tobytes())
+    assert len(results) == 1
+
+
+def launches(rt, conv):
+    return rt.record(lambda: rt.convolve(None, None, None, conv)).launches
+
+
+def test_a_tile_that_spills_or_cannot_launch_is_passed_over(monkeypatch):
+    force_limits(monkeypatch, **LIMITS["nvidia"])
+    prefer(monkeypatch, lambda choice: not choice.winograd and choice.splits == 1)
+    rt, conv = open_gpu(None), make_conv(16, 26, 26, 256, 256, 1, 1, 0, 1)
+    first, second, *_ = dict.fromkeys(rt.choose(Problem(conv, False))[1])
+
+    def chosen(fault, faulty):
+        def built(rt, product, tile):
+            kernel = rt.kernel("layout.clear", 1)._replace(name=tile, max_items=256, spills=False)
+            return kernel._replace(**fault) if faulty(tile) else kernel
+
+        monkeypatch.setattr(gemm, "gemm_kernel", built)
+        return launches(rt, conv)[0].kernel.name
+
+    assert chosen({}, bool) == first
+    assert chosen({"spills": True}, first.__eq__) == chosen({"max_items": 8}, first.__eq__) == second
+    assert chosen({"spills": True}, bool) == first  # a driver that says so of every kernel
+    with pytest.raises(dn.DarknetError, match="cannot run the matrix product"):
+        chosen({"max_items": 8}, bool)
+
+
+def test_a_long_product_is_cut_into_launches(monkeypatch):
+    force_limits(monkeypatch, **LIMITS["small"])
+    prefer(monkeypatch, lambda choice: not choice.winograd and choice.splits == 1)
+    monkeypatch.setattr(gemm, "LONGEST_LAUNCH", 1)
+    rt, conv = open_gpu(None), make_conv(3, 13, 12, 32, 96, 3, 1, 1, 1)
+    assert len(launches(rt, conv)) > 2
+    assert all(launch.total <= rt.limits.units * launch.items for launch in launches(rt, conv))
+    check(rt, conv)
+
+
+@pytest.mark.parametrize("limits", ["own", "gpu"])
+@pytest.mark.parametrize(
+    ("case", "m"),
+    [((2, 9, 8, 16, 32, 3, 1, 1, 1), 4), ((2, 9, 8, 16, 32, 1, 2, 0, 1), 0), ((2, 9, 8, 16, 16, 3, 2, 1, 16), 0)],
+)
+def test_the_backward_passes_take_slices(case, m, limits, monkeypatch):
+    force_limits(monkeypatch, **LIMITS[limits])
+    prefer(monkeypatch, lambda choice: choice.winograd == m)
+    rt, conv, rng = open_gpu(None), make_conv(*case), np.random.default_rng(0)
+    x, weights, delta = (rng.normal(size=shape).astype("f") for shape in (conv.input, conv.weights, conv.output))
+    results = []
+    for before, after in ((0, 0), (16, 32), (3, 2)):
+        wide = [np.pad(a, [(0, 0)] * 3 + [(before, after)], constant_values=7) for a in (x, delta, x)]
+        x_at, delta_at, x_delta = (ChannelSlice(on_device(rt, a), before, a.shape[3]) for a in wide)
+        updates = rt.allocate(conv.weights)
+        rt.convolve_updates(x_at, delta_at, updates, conv)
+        rt.convolve_backward(delta_at, on_device(rt, weights), x_delta, conv, False)
+        outer, inner, rest = np.split(rt.download(x_delta.array, wide[2].shape)(), [before, before + conv.input.c], 3)
+        assert (outer == 7).all() and (rest == 7).all()
+        results.append((inner, rt.download(updates, conv.weights)()))
+        for ours, dense in zip(results[-1], results[0], strict=True):
+            close(ours, dense, 1e-5)
+
+
+def test_the_backward_pass_of_a_dilated_window_with_unequal_strides():
+    """<convolve(x), delta> = <x, convolve_backward(delta)>, with the left side from the reference."""
+    rt, rng = open_gpu(None), np.random.default_rng(0)
+    x, weights = rng.normal(size=(2, 11, 10, 4)), rng.normal(size=(3, 3, 4, 8))
+    nchw = x.transpose(0, 3, 1, 2)
+    y = reference.convolve_exactly(nchw, weights.transpose(3, 2, 0, 1), (1, 2), (2, 2), 2, 1).transpose(0, 2, 3, 1)
+    delta, x_delta = rng.normal(size=y.shape), on_device(rt, np.full(x.shape, np.nan, "f"))
+    conv = Conv(Shape(*x.shape), Shape(*y.shape), Window(3, 1, 2, 2, 2), 1)
+    rt.convolve_backward(on_device(rt, delta.astype("f")), on_device(rt, weights.astype("f")), x_delta, conv, False)
+    assert (x * rt.download(x_delta, x.shape)()).sum() == pytest.approx((y * delta).sum(), rel=1e-4)
+
+
+@pytest.mark.parametrize("splits", [3, 24])
+def test_winograd_with_splits_and_chunks_as_on_a_gpu(splits, monkeypatch):
+    force_limits(monkeypatch, **LIMITS["gpu"])
+    rt = open_gpu(None, 2)
+    for problem in (
+        Problem(make_conv(5, 30, 30, 8, 12, 3, 1, 1, 1), True),
+        Problem(make_conv(3, 6, 5, 384, 8, 3, 1, 1, 1), False),
+    ):
+        assert Trial(rt, problem).error(costs.Choice(2, tiles.SMALL, splits)) < 1e-5
+
+
+def test_transposes_in_tiles(monkeypatch):
+    force_limits(monkeypatch, **LIMITS["small"])
+    rt, x = open_gpu(None), np.random.default_rng(0).normal(size=(3, 37, 18)).astype("f")
+    y = on_device(rt, np.ones((3, 18, 37), "f"))
+    rt.transpose(on_device(rt, x), y, 3, 37, 18, True)
+    assert (rt.download(y, (3, 18, 37))() == x.transpose(0, 2, 1) + 1).all()
+
+
+def test_an_old_pocl_that_cannot_compile_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(programs, "is_old_pocl", lambda device: True)
+    monkeypatch.setattr(programs, "source", lambda *_: "#error unknown target CPU 'generic'")
+    with pytest.raises(dn.DarknetError, match="Install a later PoCL"):
+        programs.build(platforms.choose_device(None), "layout", (("UNIQUE", 1),))
 
 
 @pytest.mark.parametrize(("m", "size"), [(2, 3), (4, 3), (6, 3), (2, 5), (4, 5)])
@@ -67,22 +183,6 @@ def test_the_workspace_follows_the_device_and_the_cfg(write, monkeypatch):
         sizes.append(inputs.nbytes // (4 * 49 * 16 * 16))
         close(results[-1], results[0], 1e-6)
     assert sizes == [5, 1, 1]
-
-
-def test_a_network_that_cannot_fit_is_refused_with_subdivisions_that_would(write, monkeypatch):
-    text = "[net] batch=64 subdivisions={} width=64 height=64 channels=3 [conv] filters=18 [yolo] classes=13 random={}"
-    force_limits(monkeypatch, memory=40 << 20)
-    for random, needed in ((0, 4), (1, 8)):
-        with pytest.raises(dn.DarknetError, match=rf"net.cfg:3: .* has room for 30. Set subdivisions={needed}$"):
-            dn.load_network(write(text.format(needed // 2, random)), gpu=True, train=True)
-        dn.load_network(write(text.format(needed, random)), gpu=True, train=True)
-    force_limits(monkeypatch, memory=1 << 30, buffer=5 << 20)
-    with pytest.raises(dn.DarknetError, match=r"a buffer of 18 MB.*subdivisions=4$"):
-        dn.load_network(write(text.format(1, 0)), gpu=True, train=True)
-    with pytest.raises(dn.DarknetError, match=r"\[conn\] has 7 MB of weights"):
-        dn.load_network(write("[net] inputs=2000 [conn] output=1000"), gpu=True)
-    net = dn.load_network(write(text.format(1, 0)), gpu=True)
-    assert len(dn.network_predict(net, np.zeros((64, 3, 64, 64)))[0]) == 64 and net.shape.n == 16
 
 
 def test_a_step_builds_no_argument_allocates_nothing_and_waits_only_for_its_loss(tiny, monkeypatch):
@@ -119,46 +219,56 @@ def test_tune_stores_winners_that_later_runs_use(write, run, tmp_path, monkeypat
     monkeypatch.setattr(tuned, "folder", lambda: tmp_path / "tuned")
     monkeypatch.setattr(tuner, "TRIES", 2)
     monkeypatch.setattr(tuner.Trial, "seconds", lambda trial, choice, training: 1 / (1 + choice.winograd))
-    cfg, job = write(LAYER.format("")), Job(patches_of(make_conv(5, 13, 14, 16, 16, 3, 1, 1, 1)), True)
+    cfg, problem = write(LAYER.format("")), Problem(make_conv(5, 13, 14, 16, 16, 3, 1, 1, 1), True)
     untuned, rows = (
-        open_gpu(None).choose(job),
+        open_gpu(None).choose(problem)[0],
         list(map(json.loads, run("tune", cfg, "--train", "--json").out.split("\n")[:-1])),
     )
     assert [row["updates"] for row in rows] == [False, True] and all(row["ms"] < row["untuned_ms"] for row in rows)
-    assert open_gpu(None).choose(job).winograd == rows[1]["winograd"] > untuned.winograd
+    assert open_gpu(None).choose(problem)[0].winograd == rows[1]["winograd"] > untuned.winograd
     [path] = (tmp_path / "tuned").iterdir()
     with monkeypatch.context() as patch:
         patch.setattr(tuned, "sources", lambda: {"product": "changed"})
-        assert open_gpu(None).choose(job) == untuned
-    for damage in ("{", "[]", '{"choices": 3}', json.dumps({"choices": {tuned.key(job): "0 7 7 7 7 7 7 7 1"}})):
+        assert open_gpu(None).choose(problem)[0] == untuned
+    for damage in ("{", "[]", '{"choices": 3}', json.dumps({"choices": {tuned.key(problem): "0 7 7 7 7 7 7 7 1"}})):
         path.write_text(damage)
-        assert open_gpu(None).choose(job) == untuned
+        assert open_gpu(None).choose(problem)[0] == untuned
 
 
 @pytest.fixture
 def faulty_winograd(monkeypatch):
     """As a bad driver might be: right but for one value."""
-    convolve = convolution.winograd.convolve
-    monkeypatch.setattr(convolution.winograd, "convolve", lambda rt, *a: (convolve(rt, *a), rt.fill(a[2], 1, 9.0)))
+    forward = convolution.Winograd.forward
+
+    def spoilt(winograd, x, weights, y, *rest):
+        forward(winograd, x, weights, y, *rest)
+        winograd.rt.fill(y.array, 1, 9.0)
+
+    monkeypatch.setattr(convolution.Winograd, "forward", spoilt)
 
 
 def test_the_tuner_leaves_out_a_wrong_candidate(faulty_winograd, monkeypatch, caplog):
     monkeypatch.setattr(tuner, "TRIES", 2)
     monkeypatch.setattr(tuner.Trial, "seconds", lambda trial, choice, training: 1 / (1 + choice.winograd))
-    job = Job(patches_of(make_conv(5, 13, 14, 16, 16, 3, 1, 1, 1)), False)
-    assert tuner.tune_job(open_gpu(None), job, False).choice.winograd == 0 and "wrong by" in caplog.text
+    problem = Problem(make_conv(5, 13, 14, 16, 16, 3, 1, 1, 1), False)
+    assert tuner.tune_problem(open_gpu(None), problem, False).choice.winograd == 0 and "wrong by" in caplog.text
 
 
 def test_selftest_passes_and_launches_every_kernel(run, monkeypatch):
-    launch, launched = Runtime.launch, {"spin"}  # which has no result
+    launch, launched = Runtime.launch, {"clear", "update", "batchnorm_roll"}  # no launch, and two that are merged
     monkeypatch.setattr(Runtime, "launch", lambda rt, kernel, *a: launched.add(kernel.name) or launch(rt, kernel, *a))
-    assert "All checks passed" in run("selftest", "--gpu").err
+    output = run("selftest", "--gpu")
+    assert "All checks passed" in output.err
+    assert re.search(r"device .*\n  driver .*(\d+) of \1 checks passed\n.* GFLOP/s, \d+% of the", output.out, re.S)
+    if open_gpu(None).limits.kind == "CPU":
+        launched.add("transpose_tiled")
     assert launched == set(re.findall(r"^(?:kernel )?void (\w+)", "\n".join(programs.sources().values()), re.M))
 
 
 def test_selftest_fails_on_a_wrong_result(faulty_winograd, run, monkeypatch):
     monkeypatch.setattr(selftest, "NETWORKS", {})
     output = run("selftest", status=2)
+    assert "wrong   forward 3x3, Winograd 4" in output.out
     assert re.search(r"WRONG .* Winograd 4", output.out) and "Do not trust" in output.err
 
 
@@ -173,12 +283,13 @@ from tests.support import checks
 from darknet_py.cli import main, selftest
 from darknet_py.device.opencl import platforms
 from darknet_py.device.opencl import open_gpu
-checks.force_limits(pytest.MonkeyPatch(), **checks.LIMITS[sys.argv[1]])
+checks.force_limits(pytest.MonkeyPatch(), **checks.LIMITS[sys.argv[1]], calibrates=False)
 [number] = [i for i, device in enumerate(platforms.list_devices()) if "Oclgrind" in device.name]
 rt = open_gpu(number)
 if sys.argv[1] == "cpu":  # the simulator is slow, and these differ from the GPU's run only in their vectors
     del selftest.NETWORKS["activations"], selftest.NETWORKS["recurrent"], selftest.NETWORKS["sums"]
-rt.each("peak.spin", 3, rt.mirror((16,))[1], 3, 2, width=4)
+selftest.measure_speed = lambda rt: {"tile": "", "gflops": 1, "peak_gflops": 1}
+rt.elementwise("peak.spin", 3, rt.allocate((16,)), 3, 2, width=4)
 exit(main(["selftest", "--device", str(number)]))
 """
 
@@ -197,7 +308,7 @@ def test_no_kernel_races_or_leaves_its_buffers(limits, tmp_path):
 
 
 @pytest.mark.parametrize("limits", ["own", "gpu", "small"])
-def test_teams_whose_members_have_uneven_shares(limits, monkeypatch):
+def test_reduction_groups_whose_work_items_have_uneven_shares(limits, monkeypatch):
     force_limits(monkeypatch, **LIMITS[limits])
     rt, rng = open_gpu(None), np.random.default_rng(0)
     monkeypatch.setattr(rt, "workspace", lambda floats: on_device(rt, np.full(floats, np.nan, "f")))

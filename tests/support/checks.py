@@ -15,8 +15,10 @@ SHARED = ROOT.parent / "shared"  # published models and data, which some tests u
 PLAIN_SGD = "learning_rate=1 momentum=0 decay=0"
 LIMITS = {
     "own": {},
-    "cpu": {"kind": "CPU", "width": 16, "items": 256, "local": 32 << 10},
-    "gpu": {"kind": "GPU", "width": 4, "units": 20, "items": 256, "local": 48 << 10},
+    "cpu": {"kind": "CPU", "vendor": "", "width": 16, "items": 256, "local": 32 << 10},
+    "gpu": {"kind": "GPU", "vendor": "", "width": 4, "units": 20, "items": 256, "local": 48 << 10},
+    "nvidia": {"kind": "GPU", "vendor": "NVIDIA", "width": 4, "units": 28, "items": 256, "local": 48 << 10},
+    "intel": {"kind": "GPU", "vendor": "Intel", "width": 4, "units": 6, "items": 256, "local": 64 << 10},
     "small": {"kind": "GPU", "width": 4, "units": 4, "items": 64, "local": 16 << 10, "buffer": 128 << 20},
 }
 

@@ -2,117 +2,207 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from darknet_py.arrays import Gpu, Shape, ceil_div
-from darknet_py.device import POINT, Conv, View, WeightCache
-from darknet_py.device.opencl import winograd
-from darknet_py.device.opencl.gemm import multiply, product_kernel, sum_parts
-from darknet_py.device.opencl.patches import Axis, Epilogue, Job, Patches, curve, patches_of, plainly
+from darknet_py.device import POINT, Conv, View, WeightCache, Window, view
+from darknet_py.device.fused import ChannelSlice
+from darknet_py.device.opencl.costs import Choice, choices, gemm_of, ranked_tiles
+from darknet_py.device.opencl.gemm import implicit_gemm, multiply, sum_parts
+from darknet_py.device.opencl.problems import Output, Problem, as_slice, matrix_product, plain_output, slice_view
+from darknet_py.device.opencl.programs import TRANSPOSE_SIDE, activation_defines
 from darknet_py.device.opencl.runtime import Runtime
-from darknet_py.device.opencl.tiles import Choice, choices, product_of
-from darknet_py.device.opencl.tuned import key, read_tuned
-from darknet_py.errors import DarknetError
+from darknet_py.device.opencl.tiles import Efficiencies, Tile, default_tiles
+from darknet_py.device.opencl.tuned import key, read_choices
+from darknet_py.device.opencl.winograd import Operand, Winograd, weights_operand
 
 
-class Convolutions(Runtime):
-    jobs: dict[Job, None] | None = None  # for the tuner: those that have run, in order
+class Phase(NamedTuple):
+    """Along one axis of a strided convolution, every `stride`-th input meets the same taps of the window."""
 
-    @functools.cached_property
-    def tuned(self) -> dict[str, str]:
-        return read_tuned(self)
-
-    def can_run(self, job: Job, choice: Choice, activation: int = 0) -> bool:
-        """Only the built kernel knows how many work-items its registers allow."""
-        product, fused = product_of(self.limits, job, choice.winograd), choice.splits == 1 and not choice.winograd
-        return choice.tile.items <= product_kernel(self, product, choice.tile, activation * fused).most_items
-
-    def choose(self, job: Job, activation: int = 0) -> Choice:
-        options, winner = choices(self.limits, job), self.tuned.get(key(job))
-        for choice in [option for option in options if winner and key(option) == winner] + options:
-            if self.can_run(job, choice, activation):
-                return choice
-        raise DarknetError(f"{self.describe()} cannot run 16 work-items in a group")
-
-    def run(
-        self, x: Gpu, operand: Gpu, y: Gpu, job: Job, choice: Choice, finish: Epilogue, cache: WeightCache | None
-    ) -> None:
-        if choice.winograd:
-            winograd.convolve(self, x, operand, y, job, choice, finish, cache)
-        else:
-            multiply(self, x, operand, y, job, choice.tile, choice.splits, finish)
-
-    def compute(
-        self, x: Gpu, operand: Gpu, y: Gpu, job: Job, finish: Epilogue, cache: WeightCache | None = None
-    ) -> None:
-        p, width = job.patches, self.width(job.patches.input.c)
-        if not 1 < p.groups == p.input.c == p.output.c:
-            if self.jobs is not None:
-                self.jobs[job] = None
-            self.run(x, operand, y, job, self.choose(job, finish.activation), finish, cache)
-        elif job.updates:
-            parts = min(self.parts(p.output.pixels, p.weights.size // width), p.output.n * p.output.h)
-            partial = self.workspace(count := parts * p.weights.size)
-            self.each("depthwise.depthwise_updates", count, x, operand, partial, p, parts, width=width)
-            sum_parts(self, partial, y, parts, p.weights, finish)
-        else:
-            arguments = x, operand, y, p, *finish
-            self.each("depthwise.depthwise", p.output.size, *arguments, width=width, defines=curve(finish.activation))
-
-    def transpose(self, x: Gpu, y: Gpu, count: int, rows: int, columns: int, add: bool = False) -> None:
-        self.each("layout.transpose", count * rows * columns, x, y, count, rows, columns, add)
-
-    def fill(self, y: Gpu, count: int, value: float) -> None:
-        self.each("blas.fill", count, y, count, float(value), width=self.width(count))
-
-    def convolve_updates(self, x: Gpu, delta: Gpu, weight_updates: Gpu, conv: Conv) -> None:
-        job = Job(patches_of(conv), True)
-        self.compute(x, delta, weight_updates, job, plainly(weight_updates, job.result, add=True))
-
-    def _backward_turned(self, delta: Gpu, weights: Gpu, x_delta: Gpu, conv: Conv, add: bool) -> None:
-        """The weights take the place of the image, so that only the smaller arrays are transposed."""
-        rows, channels, filters = conv.input.pixels, conv.input.c, conv.output.c
-        turned, result = self.workspace(conv.output.size), self.workspace(conv.input.size)
-        job = Job(Patches(Shape(channels, 1, 1, filters), Shape(channels, 1, 1, rows), Axis(), Axis(), 1), False)
-        self.transpose(delta, turned, 1, rows, filters)
-        self.compute(weights, turned, result, job, plainly(result, job.result))
-        self.transpose(result, x_delta, 1, channels, rows, add)
-
-    def convolve_backward(
-        self, delta: Gpu, weights: Gpu, x_delta: Gpu, conv: Conv, add: bool, cache: WeightCache | None = None
-    ) -> None:
-        p, (n, h, w, c) = patches_of(conv), conv.input
-        if conv.window == POINT and conv.groups == 1 and cache is None and 4 * n * h * w < min(c, conv.output.c):
-            return self._backward_turned(delta, weights, x_delta, conv, add)
-        down, across, cell = list(_phases(p.y, h)), list(_phases(p.x, w)), p.weights.w * p.weights.c
-        if not add and len(down) * len(across) < min(h, p.y.stride) * min(w, p.x.stride):
-            self.fill(x_delta, conv.input.size, 0.0)
-        for top, rows, y in down:
-            for left, columns, x in across:
-                output = Shape(n, ceil_div(h - top, p.y.stride), ceil_div(w - left, p.x.stride), c)
-                job, line = Job(Patches(conv.output, output, y, x, p.groups), False), p.x.taps * cell
-                cells = View(rows[0] * line + columns[0] * cell, rows.step * line, columns.step * cell, p.weights.c)
-                flip = functools.partial(self._flip, weights, cells, job)
-                flipped = self.packed_weights(cache, (f"flipped {top} {left}",), job.operand.size, flip)
-                target = View((top * w + left) * c, h * w * c, p.y.stride * w * c, p.x.stride * c)
-                own = None if cache is None else _within(cache, f"backward {top} {left}")
-                self.compute(delta, flipped, x_delta, job, plainly(x_delta, output, add)._replace(target=target), own)
-
-    def _flip(self, weights: Gpu, cells: View, job: Job, flipped: Gpu) -> None:
-        self.each("layout.flip", job.operand.size, weights, flipped, cells, job.operand, job.patches.groups)
+    first: int  # of those inputs
+    taps: range  # last first
+    pad: int  # of the convolution over the delta that gives those inputs' deltas
+    dilation: int  # of that convolution
 
 
-def _within(cache: WeightCache, name: str) -> WeightCache:
-    """For weights that are derived from derived weights."""
+def _phases(size: int, stride: int, pad: int, dilation: int, extent: int) -> Iterator[Phase]:
+    """Those that meet any tap."""
+    common = math.gcd(stride, dilation)
+    for first in range(min(stride, extent)):
+        met = [tap for tap in range(size) if (first + pad - tap * dilation) % stride == 0]
+        if met:
+            taps = range(met[-1], -1, -(stride // common))
+            yield Phase(first, taps, (met[-1] * dilation - first - pad) // stride, dilation // common)
+
+
+def _with_one_dilation(rows: Phase, columns: Phase) -> list[Phase]:
+    """A Window has one dilation for both axes. Where the strides make them differ, each row of taps goes by itself."""
+    if rows.dilation == columns.dilation:
+        return [rows]
+    return [
+        Phase(rows.first, rows.taps[i : i + 1], rows.pad - i * rows.dilation, columns.dilation)
+        for i in range(len(rows.taps))
+    ]
+
+
+def _within(cache: WeightCache | None, name: str) -> WeightCache | None:
+    """Keeps the packed weights of one phase apart from the others'."""
+    if cache is None:
+        return None
     return lambda key, floats, pack: cache((f"{name} {key[0]}", *key[1:]), floats, pack)
 
 
-def _phases(axis: Axis, extent: int) -> Iterator[tuple[int, range, Axis]]:
-    """Every `stride`-th input meets the same taps. For each first input that meets any: those, and their axis."""
-    taps, stride, pad, dilation = axis
-    common = math.gcd(stride, dilation)
-    for first in range(min(stride, extent)):
-        last = next((k for k in reversed(range(taps)) if (first + pad - k * dilation) % stride == 0), None)
-        if last is not None:
-            met = range(last, -1, -stride // common)
-            yield first, met, Axis(len(met), 1, (last * dilation - first - pad) // stride, dilation // common)
+class Convolutions(Runtime):
+    problems: dict[Problem, None] | None = None  # for the tuner: those that have run, in order
+    efficiencies: Efficiencies | None = None  # as calibration measured them
+
+    @functools.cached_property
+    def tuned(self) -> dict[str, str]:
+        return read_choices(self)
+
+    def choose(self, problem: Problem) -> tuple[Choice, list[Tile]]:
+        """With the tiles to try, in order."""
+        if self.problems is not None:
+            self.problems[problem] = None
+        options = choices(self.limits, problem)
+        winner = self.tuned.get(key(problem))
+        tuned = [option for option in options if key(option) == winner] if winner else []
+        choice = (tuned or options)[0]
+        gemm = gemm_of(self.limits, problem, choice.winograd)
+        tiles = ranked_tiles(self.limits, gemm, choice.splits, self.efficiencies or default_tiles(self.limits))
+        if tuned or not self.efficiencies:
+            tiles.insert(0, choice.tile)
+        return choice._replace(tile=tiles[0]), tiles
+
+    def run(
+        self, problem: Problem, x: Any, operand: Any, y: Output, choice: Choice, tiles: Sequence[Tile],
+        cache: WeightCache | None = None,
+    ) -> None:  # fmt: skip
+        x = as_slice(x, problem.conv.input.c)
+        operand = as_slice(operand, problem.operand.c)
+        if not choice.winograd:
+            multiply(self, implicit_gemm(problem, x, operand, y), tiles, choice.splits)
+        elif problem.updates:
+            Winograd(self, problem, choice.winograd).updates(x, operand, y, tiles, choice.splits)
+        else:
+            weights = weights_operand(operand.array, problem.operand)
+            Winograd(self, problem, choice.winograd).forward(x, weights, y, tiles, choice.splits, cache)
+
+    def forward(self, conv: Conv, x: Any, weights: Any, y: Output, cache: WeightCache | None = None) -> None:
+        if conv.depthwise:
+            x = as_slice(x, conv.input.c)
+            arguments = x.array, x[1:], weights, y.array, conv, *y.arguments
+            width = self.width(conv.input.c, *x[1:], *y.view)
+            defines = activation_defines(y.activation)
+            self.elementwise("depthwise.depthwise", conv.output.size, *arguments, width=width, defines=defines)
+        else:
+            problem = Problem(conv, updates=False)
+            self.run(problem, x, weights, y, *self.choose(problem), cache)
+
+    def convolve_updates(self, x: Any, delta: Any, weight_updates: Gpu, conv: Conv) -> None:
+        y = plain_output(weight_updates, conv.weights, add=True)
+        if not conv.depthwise:
+            problem = Problem(conv, updates=True)
+            self.run(problem, x, delta, y, *self.choose(problem))
+            return
+        x = as_slice(x, conv.input.c)
+        delta = as_slice(delta, conv.output.c)
+        width = self.width(conv.input.c, *x[1:], *delta[1:])
+        parts = min(self.parts(conv.output.pixels, conv.weights.size // width), conv.output.n * conv.output.h)
+        count = parts * conv.weights.size
+        partial = self.workspace(count)
+        arguments = x.array, x[1:], delta.array, delta[1:], partial, conv, parts
+        self.elementwise("depthwise.depthwise_updates", count, *arguments, width=width)
+        sum_parts(self, partial, parts, conv.weights, y)
+
+    def _transposes_in_tiles(self, rows: int, columns: int) -> bool:
+        return self.limits.kind == "GPU" and min(rows, columns) >= TRANSPOSE_SIDE
+
+    def _transpose_tiled(self, x: Gpu, y: Gpu, source: View, matrices: Shape, add: bool) -> None:
+        kernel = self.kernel("layout.transpose_tiled", 1)
+        squares = ceil_div(matrices.w, TRANSPOSE_SIDE) * ceil_div(matrices.c, TRANSPOSE_SIDE)
+        items = max(TRANSPOSE_SIDE, self.items_for(kernel))
+        self.launch(kernel, matrices.n * matrices.h * squares, items, x, y, source, matrices, add)
+
+    def transpose(self, x: Gpu, y: Gpu, count: int, rows: int, columns: int, add: bool = False) -> None:
+        if self._transposes_in_tiles(rows, columns):
+            matrices = Shape(count, 1, rows, columns)
+            self._transpose_tiled(x, y, view(matrices), matrices, add)
+        else:
+            self.elementwise("layout.transpose", count * rows * columns, x, y, count, rows, columns, add)
+
+    def _flip(self, weights: Gpu, cells: View, conv: Conv, flipped: Gpu) -> None:
+        """`conv` is the backward pass's, and `cells` views the forward pass's weights."""
+        height, width, filters, channels = conv.weights
+        if conv.groups == 1 and self._transposes_in_tiles(channels, filters):
+            self._transpose_tiled(weights, flipped, cells, Shape(height, width, channels, filters), add=False)
+        else:
+            self.elementwise("layout.flip", conv.weights.size, weights, flipped, cells, conv.weights, conv.groups)
+
+    def _backward_transposed(self, delta: Gpu, weights: Gpu, x_delta: Gpu, conv: Conv, add: bool) -> None:
+        """For a connected layer with few rows: x_delta' = weights delta', so only the small arrays are transposed."""
+        rows = conv.input.pixels
+        problem = matrix_product(conv.input.c, rows, conv.output.c)
+        delta_transposed = self.workspace(conv.output.size)
+        result = self.workspace(conv.input.size)
+        self.transpose(delta, delta_transposed, 1, rows, conv.output.c)
+        self.forward(problem.conv, weights, delta_transposed, plain_output(result, problem.result))
+        self.transpose(result, x_delta, 1, conv.input.c, rows, add)
+
+    def _backward_phase(
+        self, delta: Any, weights: Gpu, x_delta: Any, conv: Conv, rows: Phase, columns: Phase, add: bool,
+        cache: WeightCache | None,
+    ) -> None:  # fmt: skip
+        n, h, w, c = conv.input
+        stride_y = conv.window.stride_y
+        stride_x = conv.window.stride_x
+        height = len(rows.taps)
+        window = Window(height, 1, 1, rows.pad, rows.dilation, len(columns.taps) - height, columns.pad - rows.pad)
+        output = Shape(n, ceil_div(h - rows.first, stride_y), ceil_div(w - columns.first, stride_x), c)
+        backward = Conv(conv.output, output, window, conv.groups)
+
+        whole = plain_output(x_delta, conv.input, add)
+        start, image, row, pixel = whole.view
+        start += rows.first * row + columns.first * pixel
+        y = whole._replace(view=View(start, image, stride_y * row, stride_x * pixel))
+
+        _, line, cell, channel = view(conv.weights)
+        first_cell = rows.taps[0] * line + columns.taps[0] * cell
+        cells = View(first_cell, rows.taps.step * line, columns.taps.step * cell, channel)
+        cache = _within(cache, f"backward {rows.taps[0]} {columns.taps[0]}")
+        if conv.groups == 1:
+            problem = Problem(backward, updates=False)
+            choice, tiles = self.choose(problem)
+            if choice.winograd:  # its transform reads the weights flipped
+                operand = Operand(weights, View(cells.start, 1, cells.image, cells.row), channel_stride=channel)
+                winograd = Winograd(self, problem, choice.winograd)
+                winograd.forward(as_slice(delta, conv.output.c), operand, y, tiles, choice.splits, cache)
+                return
+        flip = functools.partial(self._flip, weights, cells, backward)
+        flipped = self.recorder.packed_weights(cache, ("flipped",), backward.weights.size, flip)
+        self.forward(backward, delta, flipped, y, cache)
+
+    def convolve_backward(
+        self, delta: Any, weights: Gpu, x_delta: Any, conv: Conv, add: bool, cache: WeightCache | None = None
+    ) -> None:
+        window = conv.window
+        sliced = isinstance(delta, ChannelSlice) or isinstance(x_delta, ChannelSlice)
+        few_rows = 4 * conv.input.pixels < min(conv.input.c, conv.output.c)
+        if window == POINT and conv.groups == 1 and few_rows and cache is None and not sliced:
+            self._backward_transposed(delta, weights, x_delta, conv, add)
+            return
+        _, h, w, c = conv.input
+        row_phases = list(_phases(window.size, window.stride_y, window.pad, window.dilation, h))
+        column_phases = list(_phases(window.width, window.stride_x, window.pad_x, window.dilation, w))
+        reaches_all = len(row_phases) * len(column_phases) == min(h, window.stride_y) * min(w, window.stride_x)
+        if not add and not reaches_all:
+            target = as_slice(x_delta, c)
+            width = self.width(c, *target[1:])
+            arguments = target.array, slice_view(target, conv.input), conv.input
+            self.elementwise("blas.clear_block", conv.input.size, *arguments, width=width)
+        for all_rows in row_phases:
+            for columns in column_phases:
+                for i, rows in enumerate(_with_one_dilation(all_rows, columns)):
+                    self._backward_phase(delta, weights, x_delta, conv, rows, columns, add or i > 0, cache)

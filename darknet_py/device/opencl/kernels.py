@@ -1,221 +1,222 @@
-"""The table of `device.Device` on OpenCL: each entry launches the kernel of its name."""
+"""The table of `device.Kernels`, and `device.fused`, on OpenCL. Most entries launch the kernel of their name."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from darknet_py.arrays import Gpu, Host, Shape
-from darknet_py.boxes import Grid, RegionLoss, YoloLoss
-from darknet_py.device import (
-    POOL_2X2,
-    BiasActivation,
-    Blend,
-    Conv,
-    Function,
-    Loss,
-    Lrn,
-    Method,
-    Slices,
-    View,
-    WeightCache,
-    Window,
-    view,
-)
+from darknet_py.boxes import BoxLoss, Grid, RegionLoss, YoloLoss
+from darknet_py.device import POOL_2X2, Blend, Conv, Function, Loss, Lrn, Method, Slices, View, WeightCache, Window
+from darknet_py.device.arena import ARENA_PAGE
+from darknet_py.device.fused import ChannelSlice
+from darknet_py.device.opencl.bias_activation import BiasActivations
 from darknet_py.device.opencl.convolution import Convolutions
-from darknet_py.device.opencl.gemm import sum_parts
-from darknet_py.device.opencl.patches import Epilogue, Job, curve, patches_of, plainly
-from darknet_py.device.opencl.runtime import HostCall, Runtime
+from darknet_py.device.opencl.problems import NO_EPILOGUE, plain_output
+from darknet_py.device.opencl.runtime import Runtime, WholeArena
+
+PAGE = np.dtype([("start", np.int32), ("count", np.int32), ("rate", np.float32), ("decay", np.float32)])
+SPIN_SUMS = 12  # of cl/peak.cl
 
 
-def _cell(name: str) -> Any:
+def _recurrent_cell(name: str) -> Any:
     """These all take arrays, then rows and size, and run a work-item for each value of the state."""
 
     def launch(rt: Runtime, *arguments: Any) -> None:
         rows, size = (value for value in arguments if type(value) is int)
-        rt.each(f"cells.{name}", rows * size, *arguments)
+        rt.elementwise(f"cells.{name}", rows * size, *arguments)
 
     return launch
 
 
-class OpenCL(Convolutions):
+class OpenCL(Convolutions, BiasActivations):
     def fusions(self) -> frozenset[str]:
-        return frozenset()
+        return frozenset({"slices", "training slices", "launches"})
 
     def set_nchw(self, x: Host, y: Gpu, check: bool) -> bool:
-        (n, c, h, w), pixels = x.shape, x.transpose(0, 2, 3, 1)
+        n, c, h, w = x.shape
+        nhwc = x.transpose(0, 2, 3, 1)
         if x.dtype == np.uint8:
-            with self.staged(np.ascontiguousarray(pixels)) as staging:
-                self.each("layout.unpack", x.size, staging, y, x.size)
-        else:
-            woven = pixels.flags.c_contiguous
-            with np.errstate(over="ignore"):
-                values = np.ascontiguousarray(pixels if woven else x, np.float32)
-            if check and not np.isfinite(values).all():
-                return False
-            with self.staged(values) as staging:
-                self.transpose(staging, y, *((1, 1, x.size) if woven else (n, c, h * w)))
+            with self.staged(np.ascontiguousarray(nhwc)) as staging:
+                self.elementwise("layout.bytes_to_floats", x.size, staging, y, x.size)
+            return True
+        is_nhwc = nhwc.flags.c_contiguous
+        with np.errstate(over="ignore"):
+            values = np.ascontiguousarray(nhwc if is_nhwc else x, np.float32)
+        if check and not np.isfinite(values).all():
+            return False
+        with self.staged(values) as staging:
+            if is_nhwc:
+                self.transpose(staging, y, 1, 1, x.size)  # a plain copy
+            else:
+                self.transpose(staging, y, n, c, h * w)
         return True
 
     def get_nchw(self, x: Gpu, shape: Shape) -> Host:
         n, h, w, c = shape
+        nchw = x
         if h * w > 1:
-            self.transpose(x, x := self.reuse("nchw", shape.size), n, h * w, c)
-        return self.download(x, (n, c, h, w))()
+            nchw = self.reuse("nchw", shape.size)
+            self.transpose(x, nchw, n, h * w, c)
+        return self.download(nchw, (n, c, h, w))()
 
     def spin(self, x: Gpu) -> int:
-        count, rounds = 16 * self.crowd * self.limits.width, 1024
-        self.each("peak.spin", count, x, count, rounds, width=self.limits.width)
-        return 12 * count * rounds
+        count = 16 * self.full_occupancy * self.limits.width
+        rounds = 1024
+        self.elementwise("peak.spin", count, x, count, rounds, width=self.limits.width)
+        return SPIN_SUMS * count * rounds
+
+    def fill(self, y: Gpu, count: int, value: float) -> None:
+        self.elementwise("blas.fill", count, y, count, float(value), width=self.width(count))
 
     def copy(
         self, x: Gpu, y: Gpu, source: View, target: View, block: Shape,
         scale: float = 1.0, keep: float = 0.0, shift: float = 0.0,
     ) -> None:  # fmt: skip
-        arguments = x, y, source, target, block, *map(float, (scale, keep, shift))
-        self.each("blas.copy", block.size, *arguments, width=self.width(block.c, *source, *target))
+        arguments = x, y, source, target, block, float(scale), float(keep), float(shift)
+        self.elementwise("blas.copy", block.size, *arguments, width=self.width(block.c, *source, *target))
+
+    def copy_steps(
+        self, x: Gpu, y: Gpu, sources: Sequence[View], targets: Sequence[View], block: Shape,
+        scale: float, first_keep: float, later_keep: float,
+    ) -> None:  # fmt: skip
+        starts = np.array([(a.start, b.start) for a, b in zip(sources, targets, strict=True)], np.int32)
+        source = sources[0]._replace(start=0)
+        target = targets[0]._replace(start=0)
+        arguments = x, y, source, target, block, starts, len(starts), float(scale), float(first_keep), float(later_keep)
+        width = self.width(block.c, *source, *target, *starts.ravel().tolist())
+        self.elementwise("blas.copy_steps", block.size, *arguments, width=width)
 
     def multiply(self, x: Gpu, factors: Gpu, y: Gpu, shape: Shape, at: View, spread: bool, add: bool) -> None:
-        width = self.width(shape.c, *(() if spread else at))
-        self.each("blas.multiply", shape.size, x, factors, y, shape, at, spread, add, width=width)
+        width = self.width(shape.c) if spread else self.width(shape.c, *at)
+        self.elementwise("blas.multiply", shape.size, x, factors, y, shape, at, spread, add, width=width)
 
     def add(self, x: Gpu, residual: Gpu, y: Gpu, count: int, activation: int) -> None:
-        self.each("blas.add", count, x, residual, y, count, activation, width=self.width(count))
+        self.elementwise("blas.add", count, x, residual, y, count, activation, width=self.width(count))
 
     def convolve(
-        self, x: Gpu, weights: Gpu, y: Gpu, conv: Conv,
+        self, x: Any, weights: Gpu, y: Any, conv: Conv,
         epilogue: Any = None, slices: Slices | None = None, cache: WeightCache | None = None,
     ) -> None:  # fmt: skip
-        assert slices is None
-        f, residual, residual_activation, maxpool = epilogue or (None, None, 0, False)
-        mean, gain, bias, activation = f or (None, None, None, 0)
-        whole = self.workspace(conv.output.size) if maxpool else y
-        finish = Epilogue(view(conv.output), mean, gain, bias, activation, residual, residual_activation)
-        self.compute(x, weights, whole, Job(patches_of(conv), False), finish, cache)
-        if maxpool:
-            self.maxpool(whole, y, None, conv.output, conv.output.halved, POOL_2X2)
+        epilogue = epilogue or NO_EPILOGUE
+        if slices:
+            x = ChannelSlice(x, slices.x_start, slices.x_pitch)
+            y = y if epilogue.maxpool else ChannelSlice(y, slices.y_start, slices.y_pitch)
+        target = self.workspace(conv.output.size) if epilogue.maxpool else y
+        self.forward(conv, x, weights, plain_output(target, conv.output)._replace(epilogue=epilogue), cache)
+        if epilogue.maxpool:
+            self.maxpool(target, y, None, conv.output, conv.output.halved, POOL_2X2)
 
-    def _on_host(self, kernel: str, read: tuple[Any, ...], written: tuple[Any, ...], *sizes: Any) -> None:
-        assert self.recording is not None
-        self.recording.launches.append(HostCall(kernel, read, written, sizes))
+    def _detection_cost(self, file: str, terms: Gpu, assigned: Any, cost: Gpu, images: int, count: int) -> None:
+        arguments = terms, assigned is not None, assigned, cost, images, count
+        self.reduction(f"{file}.detection_cost", images, count, *arguments)
 
     def yolo_loss(
         self, output: Gpu, boxes: Gpu, anchors: Gpu, mask: Gpu, class_weights: Gpu, delta: Gpu, cost: Gpu,
         grid: Grid, f: YoloLoss,
     ) -> None:  # fmt: skip
-        self._on_host("yolo_loss", (output, boxes, anchors, mask, class_weights), (delta, cost), grid, f)
+        predictions = grid.h * grid.w * grid.anchors
+        terms = self.workspace(2 * grid.n * predictions)
+        assigned = self.workspace(grid.n)
+        arrays = output, boxes, anchors, mask, class_weights, delta, terms, assigned
+        self.elementwise("yolo_loss.yolo_loss", grid.n * predictions, *arrays, grid, f)
+        has_means = f.iou_loss != BoxLoss.MSE
+        self._detection_cost("yolo_loss", terms, assigned if has_means else None, cost, grid.n, predictions)
 
     def region_loss(
         self, output: Gpu, boxes: Gpu, anchors: Gpu, families: Gpu, seen: Gpu, delta: Gpu, cost: Gpu,
         grid: Grid, f: RegionLoss,
     ) -> None:  # fmt: skip
-        self._on_host("region_loss", (output, boxes, anchors, families, seen), (delta, cost), grid, f)
+        predictions = grid.h * grid.w * grid.anchors
+        terms = self.workspace(2 * grid.n * predictions)
+        arrays = output, boxes, anchors, families, seen, delta, terms
+        self.elementwise("region_loss.region_loss", grid.n * predictions, *arrays, grid, f)
+        self._detection_cost("region_loss", terms, None, cost, grid.n, predictions)
 
     def detection_loss(self, output: Gpu, boxes: Gpu, delta: Gpu, cost: Gpu, grid: Grid, f: RegionLoss) -> None:
-        self._on_host("detection_loss", (output, boxes), (delta, cost), grid, f)
-
-    def _neurons(self, name: str, count: int, channels: int, *arguments: Any, activation: int = 0) -> None:
-        self.each(f"neurons.{name}", count, *arguments, width=self.width(channels), defines=curve(activation))
-
-    def activate(self, x: Gpu, f: BiasActivation[Gpu], y: Gpu, shape: Shape) -> None:
-        arguments = x, *f, y, shape.size, shape.c
-        self._neurons("activate", shape.size, shape.c, *arguments, activation=f.activation)
-
-    def _pairs(self, name: str, arrays: tuple[Any, ...], shape: Shape, activation: int = 0) -> tuple[Gpu, int]:
-        """The first stage of two sums over the pixels. Returns the partial sums, and how many parts they have."""
-        parts = self.parts(shape.pixels, shape.c // self.width(shape.c))
-        partial = self.workspace(parts * 2 * shape.c)
-        arguments = *arrays, partial, shape.size, shape.c, parts
-        self._neurons(name, parts * shape.c, shape.c, *arguments, activation=activation)
-        return partial, parts
-
-    def activate_backward(self, x: Gpu, f: BiasActivation[Gpu], delta: Gpu, sums: Gpu, shape: Shape) -> None:
-        partial, parts = self._pairs("activate_backward", (x, *f, delta), shape, f.activation)
-        sum_parts(self, partial, sums, parts, block := Shape(1, 1, 2, shape.c), plainly(sums, block))
-
-    def moments(self, x: Gpu, mean: Gpu, variance: Gpu, shape: Shape) -> None:
-        partial, parts = self._pairs("part_moments", (x,), shape)
-        arguments = partial, mean, variance, shape.pixels, shape.c, parts
-        self.teams("neurons.moments", shape.c, parts, *arguments, width=self.width(shape.c))
-
-    def batchnorm_gain(self, scales: Gpu, variance: Gpu, gain: Gpu, channels: int) -> None:
-        self._neurons("batchnorm_gain", channels, channels, scales, variance, gain, channels)
-
-    def batchnorm_roll(self, new: Gpu, rate: Gpu, rolling: Gpu, channels: int, scale: float) -> None:
-        self._neurons("batchnorm_roll", channels, channels, new, rate, rolling, channels, float(scale))
-
-    def batchnorm_backward(
-        self, x: Gpu, f: BiasActivation[Gpu], variance: Gpu, sums: Gpu, delta: Gpu, scale_updates: "Gpu | None",
-        shape: Shape,
-    ) -> None:  # fmt: skip
-        arguments = (
-            x,
-            *f,
-            variance,
-            sums,
-            delta,
-            scale_updates,
-            scale_updates is not None,
-            shape.pixels,
-            shape.c,
-        )
-        self._neurons("batchnorm_backward", shape.size, shape.c, *arguments)
+        cells = grid.h * grid.w
+        terms = self.workspace(2 * grid.n * cells)
+        self.elementwise("region_loss.detection_loss", grid.n * cells, output, boxes, delta, terms, grid, f)
+        self._detection_cost("region_loss", terms, None, cost, grid.n, cells)
 
     def maxpool(self, x: Gpu, y: Gpu, indexes: "Gpu | None", input: Shape, output: Shape, window: Window) -> None:
         arguments = x, y, indexes, indexes is not None, input, output, window
-        self.each("pooling.maxpool", output.size, *arguments, width=self.width(input.c))
+        self.elementwise("pooling.maxpool", output.size, *arguments, width=self.width(input.c))
 
     def maxpool_backward(
         self, delta: Gpu, indexes: Gpu, x_delta: Gpu, input: Shape, output: Shape, window: Window, add: bool
     ) -> None:
         arguments = delta, indexes, x_delta, input, output, window, add
-        self.each("pooling.maxpool_backward", input.size, *arguments, width=self.width(input.c))
+        self.elementwise("pooling.maxpool_backward", input.size, *arguments, width=self.width(input.c))
 
     def avgpool(self, x: Gpu, y: Gpu, shape: Shape) -> None:
-        self.teams("pooling.avgpool", shape.n * shape.c, shape.h * shape.w, x, y, shape, width=self.width(shape.c))
+        self.reduction("pooling.avgpool", shape.n * shape.c, shape.h * shape.w, x, y, shape, width=self.width(shape.c))
 
     def dropout(self, x: Gpu, y: Gpu, seed: Gpu, shape: Shape, probability: float, salt: int, add: bool) -> None:
-        self.each("dropout.dropout", shape.size, x, y, seed, shape.size, shape.flat.c, float(probability), salt, add)
+        arguments = x, y, seed, shape.size, shape.flat.c, float(probability), salt, add
+        self.elementwise("dropout.dropout", shape.size, *arguments)
 
     def layernorm(self, x: Gpu, y: Gpu, gains: Gpu, shape: Shape, epsilon: float) -> None:
-        self.teams("layernorm.layernorm", shape.pixels, shape.c, x, y, gains, shape.pixels, shape.c, float(epsilon))
+        self.reduction("layernorm.layernorm", shape.pixels, shape.c, x, y, gains, shape.pixels, shape.c, float(epsilon))
 
     def layernorm_backward(self, y: Gpu, gains: Gpu, delta: Gpu, x_delta: Gpu, shape: Shape, add: bool) -> None:
         arguments = y, gains, delta, x_delta, shape.pixels, shape.c, add
-        self.teams("layernorm.layernorm_backward", shape.pixels, shape.c, *arguments)
+        self.reduction("layernorm.layernorm_backward", shape.pixels, shape.c, *arguments)
 
     def lrn(self, x: Gpu, values: Gpu, y: Gpu, shape: Shape, lrn: Lrn, add: bool) -> None:
-        self.each("lrn.lrn", shape.size, x, values, y, shape.size, shape.c, lrn.size, *map(float, lrn[1:]), add)
+        self.elementwise("lrn.lrn", shape.size, x, values, y, shape.size, shape.c, lrn, add)
 
     def function(self, x: Gpu, values: "Gpu | None", y: Gpu, count: int, f: Function, slope: bool, add: bool) -> None:
-        arguments = x, values, values is not None, y, count, f.formula, *map(float, f[1:]), slope, add
-        self.each("functions.function", count, *arguments, width=self.width(count))
+        arguments = x, values, values is not None, y, count, f, slope, add
+        self.elementwise("functions.function", count, *arguments, width=self.width(count))
 
     def prelu(self, x: Gpu, slopes: Gpu, values: Gpu, y: Gpu, shape: Shape, add: bool) -> None:
-        self.each(
-            "functions.prelu", shape.size, x, slopes, values, y, shape.size, shape.c, add, width=self.width(shape.c)
-        )
+        arguments = x, slopes, values, y, shape.size, shape.c, add
+        self.elementwise("functions.prelu", shape.size, *arguments, width=self.width(shape.c))
 
-    lstm, lstm_backward, gru, gru_backward, gru_reset, gru_reset_backward = map(
-        _cell, ("lstm", "lstm_backward", "gru", "gru_backward", "gru_reset", "gru_reset_backward")
-    )
+    lstm = _recurrent_cell("lstm")
+    lstm_backward = _recurrent_cell("lstm_backward")
+    gru = _recurrent_cell("gru")
+    gru_backward = _recurrent_cell("gru_backward")
+    gru_reset = _recurrent_cell("gru_reset")
+    gru_reset_backward = _recurrent_cell("gru_reset_backward")
 
     def softmax(self, x: Gpu, starts: Gpu, rows: int, size: int, groups: int, temperature: float) -> None:
-        self.teams("losses.softmax", rows * groups, size // groups, x, starts, rows, size, groups, float(temperature))
+        arguments = x, starts, rows, size, groups, float(temperature)
+        self.reduction("losses.softmax", rows * groups, size // groups, *arguments)
 
     def loss(self, x: Gpu, truth: Gpu, delta: Gpu, cost: Gpu, rows: int, size: int, kind: Loss) -> None:
-        self.teams("losses.loss", rows, size, x, truth, delta, cost, rows, size, kind)
+        self.reduction("losses.loss", rows, size, x, truth, delta, cost, rows, size, kind)
 
     def blend(self, weights: Gpu, shares: Gpu, sources: int, width: int, kind: Blend) -> None:
-        self.each("blend.blend", width, weights, shares, sources, width, kind)
+        self.elementwise("blend.blend", width, weights, shares, sources, width, kind)
 
     def blend_backward(
         self, weights: Gpu, shares: Gpu, share_deltas: Gpu, updates: Gpu, sources: int, width: int, kind: Blend
     ) -> None:
-        self.each("blend.blend_backward", width, weights, shares, share_deltas, updates, sources, width, kind)
+        self.elementwise("blend.blend_backward", width, weights, shares, share_deltas, updates, sources, width, kind)
 
     def update(
         self, values: Gpu, updates: Gpu, m: Gpu, v: Gpu, step: Gpu, count: int, rate: float, decay: float,
         method: Method,
     ) -> None:  # fmt: skip
         arguments = values, updates, m, v, step, count, float(rate), float(decay), method
-        self.each("optimizers.update", count, *arguments, width=self.width(count))
+        self.elementwise("optimizers.update", count, *arguments, width=self.width(count))
+
+    def update_arena(
+        self, values: list[Any], updates: list[Any], m: list[Any], v: list[Any], step: Gpu,
+        rates: Sequence[float], decays: Sequence[float], method: Method,
+    ) -> None:  # fmt: skip
+        tables = []
+        for tensor, rate, decay in zip(values, rates, decays, strict=True):
+            starts = np.arange(0, tensor.size, ARENA_PAGE)
+            table = np.empty(len(starts), PAGE)
+            table["start"] = tensor.slot.start + starts
+            table["count"] = np.minimum(ARENA_PAGE, tensor.size - starts)
+            table["rate"] = rate
+            table["decay"] = decay
+            tables.append(table)
+        pages = np.concatenate(tables)
+        arenas = [WholeArena(tensors or values) for tensors in (values, updates, m, v)]  # SGD has no moments
+        arguments = *arenas, step, pages, len(pages), method
+        self.elementwise("optimizers.update_arena", len(pages) * ARENA_PAGE, *arguments, width=self.limits.width)

@@ -1,22 +1,12 @@
-"""The ways to run a convolution, and an estimate of their cost for when none has been timed."""
+"""The GEMM's tiles for each kind of device, as data. `benchmarks/offline_compile.py` shows how each compiles."""
 
-import functools
 from typing import NamedTuple
 
-from darknet_py.arrays import Shape, ceil_div
-from darknet_py.device.opencl.patches import Axis, Job, Patches
 from darknet_py.device.opencl.platforms import Limits
-from darknet_py.device.toom_cook import PRECISE
-
-# Costs count multiplications at the device's peak.
-TRAFFIC = {"CPU": 16, "GPU": 64}  # for a float to or from memory
-LAUNCH = 1 << 20  # for each compute unit: a few microseconds
-ENDS = 32  # steps of depth that starting a tile and storing it are worth
-SHORTEST, LONGEST = 64, 1 << 14  # span of a split. A longer one rounds too much
 
 
 class Tile(NamedTuple):
-    """See cl/product.cl. With stages, `items` must be a multiple of the rows and divide a quarter of each tile."""
+    """See cl/gemm.cl. With stages, `items` must be a multiple of the rows and divide a quarter of A's and B's tiles."""
 
     rows: int
     columns: int
@@ -25,9 +15,11 @@ class Tile(NamedTuple):
     item_vectors: int
     width: int
     stages: int
+    sub_group: int = 0  # then columns = sub_group * item_vectors * width
 
     @property
     def item_floats(self) -> int:
+        """Sums that a work-item keeps."""
         return self.item_rows * self.item_vectors * self.width
 
     @property
@@ -38,23 +30,49 @@ class Tile(NamedTuple):
     def local_bytes(self) -> int:
         return 4 * self.stages * self.depth * (self.rows + 4 + self.columns)
 
+    def __str__(self) -> str:
+        how = f"sub-groups of {self.sub_group}" if self.sub_group else f"{self.stages} stages"
+        return f"{self.rows}x{self.columns}x{self.depth}, {self.item_rows}x{self.item_vectors * self.width} sums, {how}"
 
-# Each with the share of the peak that it should reach on a large product.
-SMALL, TINY = Tile(32, 32, 16, 4, 1, 4, 1), Tile(16, 16, 16, 4, 1, 4, 1)  # some drivers allow a kernel under 64 items
-TILES = {
-    "GPU": {
-        Tile(128, 128, 8, 8, 2, 4, 2): 0.75,
-        Tile(128, 128, 16, 8, 2, 4, 2): 0.74,
-        Tile(128, 64, 8, 8, 2, 4, 2): 0.7,
-        Tile(64, 64, 8, 8, 2, 4, 2): 0.62,
-        Tile(128, 32, 16, 8, 1, 4, 1): 0.5,
-        Tile(64, 64, 16, 4, 1, 4, 1): 0.45,
-        SMALL: 0.38,
-        Tile(32, 64, 2, 8, 1, 4, 0): 0.2,
-        Tile(8, 256, 4, 8, 1, 4, 0): 0.12,
-        Tile(1, 256, 8, 1, 1, 4, 0): 0.02,
-        TINY: 0.01,
-    },
+
+Efficiencies = dict[Tile, float]  # the share of the device's peak that each tile should reach on a large product
+
+SMALL = Tile(32, 32, 16, 4, 1, 4, 1)
+TINY = Tile(16, 16, 16, 4, 1, 4, 1)  # some drivers allow a kernel under 64 work-items
+# For few rows or columns, and for drivers with small work-groups.
+NARROW: Efficiencies = {
+    SMALL: 0.38,
+    Tile(32, 64, 2, 8, 1, 4, 0): 0.2,
+    Tile(8, 256, 4, 8, 1, 4, 0): 0.12,
+    Tile(1, 256, 8, 1, 1, 4, 0): 0.02,
+    TINY: 0.01,
+}
+# 8x4 and 4x4 sums. They take at most 128 registers, with which AMD's GCN runs two waves on a SIMD.
+MEDIUM: Efficiencies = {
+    Tile(128, 64, 16, 8, 1, 4, 1): 0.56,
+    Tile(128, 32, 16, 8, 1, 4, 1): 0.5,
+    Tile(64, 64, 16, 4, 1, 4, 1): 0.45,
+}
+# 8x8 sums need a third fewer loads than 8x4, and about 160 registers. An NVIDIA SM then holds three work-groups of
+# 128 work-items, but only one of 256, which leaves it idle at every barrier. Forcing 128 registers spills.
+LARGE: Efficiencies = {
+    Tile(128, 64, 8, 8, 2, 4, 2): 0.7,
+    Tile(64, 64, 8, 8, 2, 4, 2): 0.62,
+}
+# Intel's compiler has 128 registers for a thread of 8 work-items. If a kernel needs more, it gives up unrolling.
+INTEL: Efficiencies = {
+    Tile(64, 32, 8, 8, 1, 4, 0, 8): 0.58,
+    Tile(128, 64, 16, 8, 1, 4, 1): 0.56,
+    Tile(64, 64, 8, 8, 1, 4, 1): 0.52,
+    Tile(64, 32, 16, 4, 1, 4, 1): 0.42,
+}
+# A GPU's figures are estimates, which calibration replaces on the user's card.
+TILES: dict[str, Efficiencies] = {
+    "NVIDIA": LARGE | {Tile(128, 32, 16, 8, 1, 4, 1): 0.5, Tile(64, 64, 16, 4, 1, 4, 1): 0.45} | NARROW,
+    "AMD": MEDIUM | NARROW,
+    "AMD RDNA": {Tile(128, 128, 8, 8, 2, 4, 2): 0.75} | LARGE | MEDIUM | NARROW,
+    "Intel": INTEL | NARROW,
+    "GPU": LARGE | MEDIUM | NARROW,
     "CPU": {
         Tile(96, 64, 1, 6, 4, 16, 0): 0.7,
         Tile(64, 32, 1, 8, 2, 16, 0): 0.55,
@@ -65,89 +83,17 @@ TILES = {
         TINY: 0.01,
     },
 }
+# In the weights' delta these spill on Intel unless they can load four channels at a time.
+NEED_WHOLE_VECTORS = Tile(128, 64, 16, 8, 1, 4, 1), Tile(64, 64, 8, 8, 1, 4, 1)
+DEEPEST = 16  # a multiple of every tile's depth
 
 
-class Choice(NamedTuple):
-    winograd: int  # outputs along a side of its tiles, or 0 for the plain product
-    tile: Tile
-    splits: int
+def default_tiles(limits: Limits) -> Efficiencies:
+    """Those of the device's vendor that its limits allow."""
+    most_sums = 384 if limits.width == 16 else 96  # 24 of AVX-512's registers, or 12 of AVX's
 
+    def allowed(tile: Tile) -> bool:
+        fits = tile.items <= limits.items and tile.local_bytes <= limits.local and tile.item_floats <= most_sums
+        return fits and (limits.sub_groups or not tile.sub_group)
 
-def tiles_for(limits: Limits, job: Job) -> list[Tile]:
-    registers = 384 if limits.width == 16 else 96  # floats that a work-item's sums may take
-    return [
-        tile
-        for tile in TILES[limits.kind]
-        if tile.items <= limits.items and tile.local_bytes <= limits.local and tile.item_floats <= registers
-        if tile.stages or not job.updates
-    ]
-
-
-def workspace_floats(limits: Limits) -> int:
-    return min(limits.memory // 32, limits.buffer - 1024, 1 << 30) // 4
-
-
-def winograds(limits: Limits, job: Job) -> list[int]:
-    p = job.patches
-    if not (p.y.taps == p.x.taps in (3, 5) and p.y.stride == p.x.stride == p.y.dilation == p.x.dilation == 1):
-        return []
-    fitting = (m for m in (2, 4, 6) if transformed(job, m, 1).patches.weights.size <= workspace_floats(limits))
-    return [m for m in fitting if m + p.y.taps - 1 <= PRECISE]
-
-
-def count_squares(job: Job, m: int) -> int:
-    n, h, w, _ = job.patches.output
-    return n * ceil_div(h, m) * ceil_div(w, m)
-
-
-def transformed(job: Job, m: int, squares: int) -> Job:
-    """Between Winograd's transforms lies a 1x1 convolution with a group for each point of a square."""
-    p = job.patches
-    points = (m + p.y.taps - 1) ** 2
-    shapes = Shape(squares, 1, 1, points * p.input.c), Shape(squares, 1, 1, points * p.output.c)
-    return Job(Patches(*shapes, Axis(), Axis(), points * p.groups), job.updates)
-
-
-def squares_at_once(limits: Limits, job: Job, m: int, images: int = 0) -> int:
-    """As many as the workspace holds, or as `images` have, in even chunks."""
-    total, one = count_squares(job, m), transformed(job, m, 1).patches
-    most = workspace_floats(limits) if not images else (limits.buffer - 1024) // 4
-    most = max(1, min(most, 1 << 30) // max(one.input.c, one.output.c))
-    most = min(most, images * total // job.patches.output.n) if images else most
-    return ceil_div(total, ceil_div(total, most))
-
-
-def product_of(limits: Limits, job: Job, m: int) -> Job:
-    return transformed(job, m, squares_at_once(limits, job, m)) if m else job
-
-
-def splits_for(limits: Limits, product: Job) -> list[int]:
-    depth = product.sizes[2]
-    most = max(1, min(depth // SHORTEST, workspace_floats(limits) // product.result.size))
-    least = min(most, ceil_div(depth, LONGEST))
-    return [least, *(n for power in range(12) for n in (2 << power, 3 << power) if least < n <= most)]
-
-
-def _cost(limits: Limits, job: Job, product: Job, choice: Choice) -> float:
-    (m, tile, splits), (rows, columns, depth), units = choice, product.sizes, limits.units
-    groups = ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns) * product.patches.groups * splits
-    # A GPU's unit hides latency only with enough work-items, and more of them if each does little.
-    fewest = 1 if limits.kind == "CPU" else (256 if tile.item_floats >= 64 else 512) / tile.items
-    work = units * max(ceil_div(groups, units), fewest) * tile.rows * tile.columns * (depth / splits + ENDS)
-    floats, launches = (2 * splits * product.result.size, 2) if splits > 1 else (0, 1)
-    if m:
-        floats += 2 * (product.patches.input.size + product.patches.output.size) + product.patches.weights.size
-        launches += 2
-    chunks = count_squares(job, m) / product.patches.input.n if m else 1
-    return chunks * (work / TILES[limits.kind][tile] + TRAFFIC[limits.kind] * floats + LAUNCH * units * launches)
-
-
-@functools.lru_cache(1024)
-def choices(limits: Limits, job: Job) -> list[Choice]:
-    """All that suit the job, from the cheapest by estimate."""
-    costs = {}
-    for m in [0, *winograds(limits, job)]:
-        product = product_of(limits, job, m)
-        for choice in (Choice(m, tile, n) for tile in tiles_for(limits, job) for n in splits_for(limits, product)):
-            costs[choice] = _cost(limits, job, product, choice)
-    return sorted(costs, key=costs.__getitem__)
+    return {tile: share for tile, share in TILES[limits.vendor or limits.kind].items() if allowed(tile)}

@@ -9,29 +9,52 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.device import WeightCache
 from darknet_py.device.opencl.convolution import Convolutions
-from darknet_py.device.opencl.patches import Job, plainly
-from darknet_py.device.opencl.tiles import Choice
+from darknet_py.device.opencl.costs import Choice
+from darknet_py.device.opencl.gemm import UnusableTileError
+from darknet_py.device.opencl.problems import Problem, plain_output
+from darknet_py.device.opencl.runtime import Runtime
 
 TOLERANCE = 1e-4  # of the largest value
 SECONDS = 0.01  # that a timing lasts at least, so that the wait at its end counts little
+TIMINGS = 3
 
 
-def _reference(job: Job, x: Host, operand: Host) -> Host:
+def best_seconds(rt: Runtime, work: Callable[[], object]) -> float:
+    """For one call, after one to warm up."""
+    work()
+    rt.finish()
+    times = []
+    calls = 1
+    for _ in range(TIMINGS):
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        rt.finish()
+        times.append((time.perf_counter() - start) / calls)
+        calls = 1 + int(SECONDS / times[-1])
+    return min(times)
+
+
+def _overlap(offset: int, stride: int, inputs: int, outputs: int) -> tuple[slice, slice]:
+    """Along one axis, where output i meets input i * stride + offset: those inputs that exist, and their outputs."""
+    first = max(0, -(offset // stride))
+    last = max(first, min(outputs, -((offset - inputs) // stride)))
+    return slice(first * stride + offset, last * stride + offset, stride), slice(first, last)
+
+
+def _reference(problem: Problem, x: Host, operand: Host) -> Host:
     """In float64, of a convolution with one filter in each group."""
-    p, result = job.patches, np.zeros((*job.result[:3], job.patches.groups))
-    for ky, kx in np.ndindex(p.y.taps, p.x.taps):
-        inputs, outputs = [slice(None)], [slice(None)]
-        for axis, k, extent, count in zip((p.y, p.x), (ky, kx), p.input[1:3], p.output[1:3], strict=True):
-            offset = k * axis.dilation - axis.pad
-            first = max(0, -(offset // axis.stride))
-            last = max(first, min(count, -((offset - extent) // axis.stride)))
-            inputs.append(slice(first * axis.stride + offset, last * axis.stride + offset, axis.stride))
-            outputs.append(slice(first, last))
-        cell = x.reshape(*p.input[:3], p.groups, -1)[tuple(inputs)]
-        if job.updates:
-            result[ky, kx] = np.einsum("nhwgc,nhwg->cg", cell, operand[tuple(outputs)])
+    input, output, window, groups = problem.conv
+    result = np.zeros((*problem.result[:3], groups))
+    x = x.reshape(*input[:3], groups, -1)
+    for ky, kx in np.ndindex(window.size, window.width):
+        x_rows, y_rows = _overlap(ky * window.dilation - window.pad, window.stride_y, input.h, output.h)
+        x_columns, y_columns = _overlap(kx * window.dilation - window.pad_x, window.stride_x, input.w, output.w)
+        cell = x[:, x_rows, x_columns]
+        if problem.updates:
+            result[ky, kx] = np.einsum("nhwgc,nhwg->cg", cell, operand[:, y_rows, y_columns])
         else:
-            result[tuple(outputs)] += np.einsum("nhwgc,cg->nhwg", cell, operand[ky, kx])
+            result[:, y_rows, y_columns] += np.einsum("nhwgc,cg->nhwg", cell, operand[ky, kx])
     return result
 
 
@@ -39,55 +62,55 @@ class Trial:
     """The filters of a group are mixed into one at random, before the reference and after the device. A wrong value
     anywhere still shows, and the reference takes a fraction of the time."""
 
-    def __init__(self, rt: Convolutions, job: Job) -> None:
-        rng, self.rt, self.job = np.random.default_rng(0), rt, job
-        x, operand = (rng.random(shape, np.float32) - 0.5 for shape in (job.patches.input, job.operand))
-        self.mixture = (rng.uniform(0.5, 1, job.sizes[1]) * rng.choice([-1, 1], job.sizes[1])).astype(np.float32)
-        self.expected = _reference(job, x, self._mixed(operand).astype(float))
+    def __init__(self, rt: Convolutions, problem: Problem) -> None:
+        self.rt = rt
+        self.problem = problem
+        rng = np.random.default_rng(0)
+        x = rng.random(problem.conv.input, np.float32) - 0.5
+        operand = rng.random(problem.operand, np.float32) - 0.5
+        filters = problem.sizes[1]
+        self.mixture = (rng.uniform(0.5, 1, filters) * rng.choice([-1, 1], filters)).astype(np.float32)
+        self.expected = _reference(problem, x, self._mixed(operand).astype(float))
         self.inputs = rt.allocate(x.shape), rt.allocate(operand.shape)
         rt.upload(x, self.inputs[0])
         rt.upload(operand, self.inputs[1])
-        self.result = rt.allocate(job.result)
+        self.result = rt.allocate(problem.result)
 
     def _mixed(self, array: Host) -> Host:
-        return np.einsum("nhwgf,f->nhwg", array.reshape(*array.shape[:3], self.job.patches.groups, -1), self.mixture)  # type: ignore[no-any-return]
+        by_group = array.reshape(*array.shape[:3], self.problem.conv.groups, -1)
+        return np.asarray(np.einsum("nhwgf,f->nhwg", by_group, self.mixture))
 
-    def _run(self, choice: Choice, cache: WeightCache | None) -> None:
-        y = self.result
-        self.rt.run(*self.inputs, y, self.job, choice, plainly(y, self.job.result), cache)
+    def _run(self, choice: Choice, cache: WeightCache | None = None) -> None:
+        y = plain_output(self.result, self.problem.result)
+        self.rt.run(self.problem, *self.inputs, y, choice, [choice.tile], cache)
+
+    def can_run(self, choice: Choice) -> bool:
+        try:
+            self.rt.record(lambda: self._run(choice))
+        except UnusableTileError:
+            return False
+        return True
 
     def error(self, choice: Choice) -> float:
-        self.rt.fill(self.result, self.job.result.size, np.nan)
-        self._run(choice, None)
+        self.rt.upload(np.full(self.problem.result, np.nan, np.float32), self.result)
+        self._run(choice)
         return self.result_error()
 
     def result_error(self) -> float:
-        return float(
-            abs(self._mixed(self.rt.download(self.result, self.job.result)()) - self.expected).max()
-            / abs(self.expected).max()
-        )
+        result = self._mixed(self.rt.download(self.result, self.problem.result)())
+        return float(abs(result - self.expected).max() / abs(self.expected).max())
 
     def seconds(self, choice: Choice, training: bool) -> float:
         """In inference the weights are transformed only once."""
-        rt, packing = self.rt, []
+        rt = self.rt
+        packing = []
 
         def cache(key: object, floats: int, pack: Callable[[Any], None]) -> Any:
             packed = rt.allocate((floats,))
-            packing.append(rt.record(lambda: pack(packed)))
+            packing.extend(rt.record(lambda: pack(packed)).launches)
             return packed
 
         recording = rt.record(lambda: self._run(choice, None if training else cache))
         workspaces = {tensor: rt.allocate(tensor.shape) for tensor in recording.workspaces}
-        replay = rt.link(recording.launches, workspaces.__getitem__)
-        rt.link([launch for made in packing for launch in made.launches], workspaces.__getitem__)()
-        replay()
-        times, count = list[float](), 1
-        self.rt.finish()
-        while len(times) < 3:
-            start = time.perf_counter()
-            for _ in range(count):
-                replay()
-            self.rt.finish()
-            times.append((time.perf_counter() - start) / count)
-            count = 1 + int(SECONDS / times[-1])
-        return min(times)
+        rt.link(packing, workspaces.__getitem__)()
+        return best_seconds(rt, rt.link(recording.launches, workspaces.__getitem__))

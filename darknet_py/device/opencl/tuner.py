@@ -1,11 +1,12 @@
 """Finding the fastest way to run a convolution on this device."""
 
+import functools
 import math
 from typing import NamedTuple
 
 from darknet_py.device.opencl.convolution import Convolutions
-from darknet_py.device.opencl.patches import Job
-from darknet_py.device.opencl.tiles import Choice, choices
+from darknet_py.device.opencl.costs import Choice, choices
+from darknet_py.device.opencl.problems import Problem
 from darknet_py.device.opencl.trial import TOLERANCE, Trial
 from darknet_py.errors import DarknetError, log
 
@@ -19,32 +20,38 @@ class Tuned(NamedTuple):
     untuned_seconds: float
 
 
-def tune_job(rt: Convolutions, job: Job, training: bool) -> Tuned:
-    """One knob after another, each with the later ones as the estimate would set them."""
-    trial, options, times = Trial(rt, job), choices(rt.limits, job), dict[Choice, float]()
-
-    def measure(choice: Choice) -> float:
-        if choice not in times:
-            right = rt.can_run(job, choice) and _check(trial, choice)
-            times[choice] = trial.seconds(choice, training) if right else math.inf
-        return times[choice]
-
-    best = next((choice for choice in options if measure(choice) < math.inf), None)
-    if best is None:
-        raise DarknetError(f"{rt.describe()} gave no right result for {job}")
-    untuned = times[best]
-    for knob in range(len(best)):
-        firsts: dict[object, Choice] = {}
-        for choice in (choice for choice in options if choice[:knob] == best[:knob]):
-            firsts.setdefault(choice[knob], choice)
-        for choice in list(firsts.values())[:TRIES]:
-            best = choice if measure(choice) * GAIN < times[best] else best
-    return Tuned(best, times[best], untuned)
+def is_right(trial: Trial, choice: Choice) -> bool:
+    """Whether the choice runs, and gives the right result."""
+    if not trial.can_run(choice):
+        return False
+    error = trial.error(choice)
+    if error <= TOLERANCE:
+        return True
+    log.warning(
+        "Left out %s, which is wrong by %.2g of the largest value. `selftest` checks the driver.", choice, error
+    )
+    return False
 
 
-def _check(trial: Trial, choice: Choice) -> bool:
-    if not (right := (error := trial.error(choice)) <= TOLERANCE):
-        log.warning(
-            "Left out %s, which is wrong by %.2g of the largest value. `selftest` checks the driver.", choice, error
-        )
-    return right
+def tune_problem(rt: Convolutions, problem: Problem, training: bool) -> Tuned:
+    """One knob (a field of Choice) after another, each with the later ones as the estimate would set them."""
+    trial = Trial(rt, problem)
+    options = choices(rt.limits, problem)
+
+    @functools.cache
+    def seconds(choice: Choice) -> float:
+        return trial.seconds(choice, training) if is_right(trial, choice) else math.inf
+
+    untuned = next((choice for choice in options if seconds(choice) < math.inf), None)
+    if untuned is None:
+        raise DarknetError(f"{rt.describe()} gave no right result for {problem}")
+    best = untuned
+    for knob in range(len(Choice._fields)):
+        cheapest: dict[object, Choice] = {}  # for each value of this knob, with the earlier knobs as they are
+        for choice in options:
+            if choice[:knob] == best[:knob]:
+                cheapest.setdefault(choice[knob], choice)
+        for choice in list(cheapest.values())[:TRIES]:
+            if seconds(choice) * GAIN < seconds(best):
+                best = choice
+    return Tuned(best, seconds(best), seconds(untuned))

@@ -1,79 +1,220 @@
-"""Winograd's convolution: transform, multiply, transform back. Squares go through the workspace a chunk at a time."""
+"""Winograd's convolution: transform both operands, multiply, transform back. That is three launches for each chunk of
+tiles that the workspace holds."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from darknet_py.arrays import Gpu, Shape, ceil_div
-from darknet_py.device import View, WeightCache, view
-from darknet_py.device.opencl.gemm import multiply
-from darknet_py.device.opencl.patches import Epilogue, Job, curve, plainly
-from darknet_py.device.opencl.programs import Defines
+from darknet_py.arrays import Shape, ceil_div
+from darknet_py.device import Activation, Epilogue, View, WeightCache
+from darknet_py.device.fused import ChannelSlice
+from darknet_py.device.opencl.costs import MERGED_PARTS, count_tiles, tiles_at_once, transformed
+from darknet_py.device.opencl.gemm import Gemm, Strides, launch_gemm, span_of, sum_parts
+from darknet_py.device.opencl.problems import Output, Problem, plain_output, slice_view
+from darknet_py.device.opencl.programs import Defines, activation_defines
 from darknet_py.device.opencl.runtime import Runtime
-from darknet_py.device.opencl.tiles import Choice, count_squares, squares_at_once, transformed
+from darknet_py.device.opencl.tiles import Tile
 from darknet_py.device.toom_cook import toom_cook
 
 OUTPUT, WEIGHTS, INPUT = range(3)  # toom_cook's matrices
 
 
 class Tiling(NamedTuple):
-    """Some of the squares that lie `step` apart, `down` x `across` on each image."""
+    """See cl/winograd.cl."""
 
+    image: Shape
     first: int
-    count: int  # type: ignore[assignment]
-    down: int = 1
-    across: int = 1
-    step: int = 0
-    pad_y: int = 0
-    pad_x: int = 0
+    tiles: int
+    rows: int
+    columns: int
+    step: int
+    pad_y: int
+    pad_x: int
+    tile_stride: int
+    point_stride: int
+
+
+class Operand(NamedTuple):
+    """An array that is to be transformed."""
+
+    array: Any
+    view: View
+    channel_stride: int = 1
+
+
+class Transform(NamedTuple):
+    source: Operand
+    points: Any
+    tiling: Tiling
+
+
+def weights_operand(weights: Any, shape: Shape) -> Operand:
+    """Weights of [ky][kx][channel][filter] as an image of [ky][kx][filter] for each channel."""
+    return Operand(weights, View(0, shape.c, shape.flat.c, shape.w * shape.c))
 
 
 @functools.cache
-def _matrix(m: int, taps: int, which: int, gathers: bool) -> Defines:
+def _matrix(name: str, m: int, taps: int, which: int) -> Defines:
     matrix = toom_cook(m, taps)[which]
-    matrix = matrix.T if gathers else matrix
-    rows = ", ".join("{" + ", ".join(f"{value:.9e}f" for value in row) + "}" for row in matrix)
-    return ("MATRIX", f"{{{rows}}}"), ("OUTS", len(matrix)), ("INS", matrix.shape[1]), ("GATHERS", int(gathers))
+    side, outer_side = matrix.shape
+    rows = matrix.T if name == "BACK" else matrix
+    text = ", ".join("{" + ", ".join(f"{value:.9e}f" for value in row) + "}" for row in rows)
+    return ("SIDE", side), (f"{name}_SIDE", outer_side), (f"{name}_MATRIX", f"{{{text}}}")
 
 
-def convolve(
-    rt: Runtime,
-    x: Gpu,
-    operand: Gpu,
-    y: Gpu,
-    job: Job,
-    choice: Choice,
-    finish: Epilogue,
-    cache: WeightCache | None,
-) -> None:
-    p, m = job.patches, choice.winograd
+class Winograd:
+    """F(m, taps) for one problem."""
 
-    def transform(which: int, source: Gpu, target: Gpu, image: Shape, tiling: Tiling, to: View | Epilogue) -> None:
-        end = to if isinstance(to, Epilogue) else Epilogue(to)
-        width = rt.width(image.c) if rt.limits.kind == "CPU" else 1  # a GPU has no registers for a square of vectors
-        defines = _matrix(m, p.y.taps, which, end is to) + curve(end.activation)
-        arguments = source, target, image, tiling, *end
-        rt.each("winograd.transform", tiling.count * image.c, *arguments, width=width, defines=defines)
+    def __init__(self, rt: Runtime, problem: Problem, m: int) -> None:
+        self.rt = rt
+        self.problem = problem
+        self.conv = problem.conv
+        self.m = m
+        self.taps = self.conv.window.size
+        self.points = (m + self.taps - 1) ** 2
+        # With [point][tile][channel], each GEMM reads one dense block, which a GPU needs. With [tile][point][channel],
+        # a transform writes one, which suits a CPU's caches, and the groups of a grouped convolution lie evenly.
+        self.points_first = rt.limits.kind == "GPU" and self.conv.groups == 1
+        _, _, channels, filters = self.conv.weights
+        windows = Shape(channels, self.taps, self.taps, filters)
+        self.weights_tiling = Tiling(windows, 0, channels, 1, 1, 0, 0, 0, *self._layout(channels, filters))
 
-    # The weights count as one small image for each channel.
-    taps, _, channels, filters = p.weights
-    windows, cells = Shape(channels, taps, taps, filters), View(0, filters, p.weights.flat.c, channels * filters)
-    total, most = count_squares(job, m), squares_at_once(rt.limits, job, m, rt.workspace_images)
-    chunk = transformed(job, m, most).patches
-    inputs, outputs = rt.workspace(chunk.input.size), rt.workspace(chunk.output.size)
-    if job.updates:
-        weights = rt.workspace(chunk.weights.size)
-    else:
-        spread = functools.partial(transform, WEIGHTS, operand, image=windows, tiling=Tiling(0, channels), to=cells)
-        weights = rt.packed_weights(cache, ("winograd", m), chunk.weights.size, spread)
-    for first in range(0, total, most):
-        squares = Tiling(first, min(most, total - first), ceil_div(p.output.h, m), ceil_div(p.output.w, m), m)
-        product = transformed(job, m, squares.count)
-        transform(INPUT, x, inputs, p.input, squares._replace(pad_y=p.y.pad, pad_x=p.x.pad), view(p.input))
-        if job.updates:
-            transform(OUTPUT, operand, outputs, p.output, squares, view(p.output))
-            multiply(rt, inputs, outputs, weights, product, *choice[1:], plainly(weights, product.result, first > 0))
-        else:
-            multiply(rt, inputs, weights, outputs, product, *choice[1:], plainly(outputs, product.result))
-            transform(OUTPUT, outputs, y, p.output, squares, finish)
-    if job.updates:
-        transform(WEIGHTS, weights, y, windows, Tiling(0, channels), finish._replace(target=cells))
+    def _layout(self, tiles: int, channels: int) -> tuple[int, int]:
+        """The strides of a tile and of a point."""
+        return (channels, tiles * channels) if self.points_first else (self.points * channels, channels)
+
+    def _tiling(self, image: Shape, first: int, tiles: int, pad_y: int = 0, pad_x: int = 0) -> Tiling:
+        rows = ceil_div(self.conv.output.h, self.m)
+        columns = ceil_div(self.conv.output.w, self.m)
+        return Tiling(image, first, tiles, rows, columns, self.m, pad_y, pad_x, *self._layout(tiles, image.c))
+
+    def _strides(self, tiling: Tiling) -> Strides:
+        return Strides(0, tiling.tile_stride, tiling.point_stride // self.conv.groups)
+
+    def _width(self, tiling: Tiling, *strides: int) -> int:
+        """A GPU has no registers for a tile of vectors."""
+        return self.rt.width(tiling.image.c, *strides) if self.rt.limits.kind == "CPU" else 1
+
+    def _transform_width(self, transform: Transform) -> int:
+        source = transform.source
+        return self._width(transform.tiling, *(source.view if source.channel_stride == 1 else ()))
+
+    def _transform(self, first: Transform | None, second: Transform | None) -> None:
+        """The input, and the other operand."""
+        given = [transform for transform in (first, second) if transform]
+        widths = set(map(self._transform_width, given))
+        if len(widths) > 1:
+            self._transform(first, None)
+            self._transform(None, second)
+            return
+        absent = Transform(Operand(None, View()), None, self.weights_tiling._replace(tiles=0))
+        first = first or absent
+        second = second or absent
+        stride = second.source.channel_stride
+        defines = (
+            *_matrix("FIRST", self.m, self.taps, INPUT),
+            *_matrix("SECOND", self.m, self.taps, OUTPUT if self.problem.updates else WEIGHTS),
+            ("TRANSPOSED", int(stride != 1)),
+        )
+        arguments = [value for t in (first, second) for value in (t.source.array, t.points, t.source.view, t.tiling)]
+        count = sum(t.tiling.tiles * t.tiling.image.c for t in given)
+        self.rt.elementwise(
+            "winograd.winograd_operands", count, *arguments, stride, width=widths.pop(), defines=defines
+        )
+
+    def _transform_back(self, points: Any, parts: int, tiling: Tiling, y: Output) -> None:
+        size = tiling.tiles * self.points * tiling.image.c
+        if parts > MERGED_PARTS:
+            partial = points
+            points = self.rt.workspace(size)
+            flat = Shape(1, 1, 1, size)
+            sum_parts(self.rt, partial, parts, flat, plain_output(points, flat))
+            parts = 1
+        defines = (
+            *_matrix("BACK", self.m, self.taps, WEIGHTS if self.problem.updates else OUTPUT),
+            ("SPLIT", int(parts > 1)),
+            *activation_defines(y.activation),
+        )
+        arguments = points, y.array, tiling, parts, size, *y.arguments
+        width = self._width(tiling, *y.view)
+        count = tiling.tiles * tiling.image.c
+        self.rt.elementwise("winograd.winograd_result", count, *arguments, width=width, defines=defines)
+
+    def _chunks(self) -> list[tuple[Tiling, Tiling]]:
+        """Of the input and of the output. The first is the largest."""
+        conv = self.conv
+        total = count_tiles(self.problem, self.m)
+        most = tiles_at_once(self.rt.limits, self.problem, self.m, self.rt.workspace_images)
+        chunks = []
+        for first in range(0, total, most):
+            tiles = min(most, total - first)
+            inputs = self._tiling(conv.input, first, tiles, conv.window.pad, conv.window.pad_x)
+            chunks.append((inputs, self._tiling(conv.output, first, tiles)))
+        return chunks
+
+    def forward(
+        self, x: ChannelSlice[Any], weights: Operand, y: Output, tiles: Sequence[Tile], splits: int,
+        cache: WeightCache | None,
+    ) -> None:  # fmt: skip
+        rt = self.rt
+        chunks = self._chunks()
+        largest = transformed(self.problem, self.m, chunks[0][0].tiles)
+        span = span_of(largest, splits)
+        parts = ceil_div(largest.sizes[2], span)
+        x_points = rt.workspace(largest.conv.input.size)
+        y_points = rt.workspace(parts * largest.result.size)
+
+        def pack(points: Any) -> None:
+            self._transform(None, Transform(weights, points, self.weights_tiling))
+
+        weight_points = cache(("winograd", self.m), largest.operand.size, pack) if cache else None
+        unpacked = None  # weights that are transformed along with the first chunk
+        if weight_points is None:
+            weight_points = rt.workspace(largest.operand.size)
+            unpacked = Transform(weights, weight_points, self.weights_tiling)
+        for inputs, outputs in chunks:
+            self._transform(Transform(Operand(x.array, slice_view(x, self.conv.input)), x_points, inputs), unpacked)
+            unpacked = None
+            gemm = Gemm(
+                problem=transformed(self.problem, self.m, inputs.tiles),
+                a=x_points,
+                a_strides=self._strides(inputs),
+                b=weight_points,
+                b_strides=self._strides(self.weights_tiling),
+                c=Output(y_points, View(image=outputs.tile_stride)),
+                c_group=self._strides(outputs).group,
+            )
+            launch_gemm(rt, gemm, tiles, span)
+            self._transform_back(y_points, parts, outputs, y)
+
+    def updates(
+        self, x: ChannelSlice[Any], delta: ChannelSlice[Any], y: Output, tiles: Sequence[Tile], splits: int
+    ) -> None:
+        rt = self.rt
+        chunks = self._chunks()
+        largest = transformed(self.problem, self.m, chunks[0][0].tiles)
+        span = span_of(largest, splits)
+        parts = ceil_div(largest.sizes[2], span)
+        x_points = rt.workspace(largest.conv.input.size)
+        delta_points = rt.workspace(largest.operand.size)
+        weight_points = rt.workspace(parts * largest.result.size)
+        result = Output(weight_points, View(pixel=self.weights_tiling.tile_stride))
+        for inputs, outputs in chunks:
+            self._transform(
+                Transform(Operand(x.array, slice_view(x, self.conv.input)), x_points, inputs),
+                Transform(Operand(delta.array, slice_view(delta, self.conv.output)), delta_points, outputs),
+            )
+            gemm = Gemm(
+                problem=transformed(self.problem, self.m, inputs.tiles),
+                a=x_points,
+                a_strides=self._strides(inputs),
+                b=delta_points,
+                b_strides=self._strides(outputs),
+                c=result,
+                c_group=self._strides(self.weights_tiling).group,
+            )
+            launch_gemm(rt, gemm, tiles, span)
+            # Later chunks add to the first.
+            result = result._replace(epilogue=Epilogue(None, weight_points, Activation.LINEAR))
+        cells = weights_operand(y.array, self.conv.weights).view
+        self._transform_back(weight_points, parts, self.weights_tiling, y._replace(view=cells))
