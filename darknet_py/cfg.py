@@ -165,7 +165,8 @@ def read_cfg(cfg: PathLike) -> list[Section]:
     names = {path.stem: path for path in sorted(shipped("cfg").glob("*.cfg"))}
     if not path.is_file():
         if str(cfg) not in names and not path.exists():
-            raise DarknetError(f"there is no file {cfg}. The shipped networks are {', '.join(names)}")
+            known = f"The shipped networks are {', '.join(names)}. `darknet-py models` lists the published ones"
+            raise DarknetError(f"there is no file {cfg}. {known}")
         path = names.get(str(cfg), path)
     loose, *sections = read_sections(path)
     if loose.options or not sections or sections[0].name not in ("net", "network"):
