@@ -55,8 +55,15 @@ static floatv gather(IN x, int stride)
 #endif
 }
 
+// The maximum of the 2x2 square that starts at x.
+static floatv pool_2x2(IN x, int row, int pixel)
+{
+    return fmax(fmax(VECTOR(x), VECTOR(x + pixel)), fmax(VECTOR(x + row), VECTOR(x + row + pixel)));
+}
+
 // Both operands of the GEMM in one launch: the input, then the weights or the output's delta. Either may have no tiles.
 // With TRANSPOSED, the second's channels lie `channel_stride` apart, as the weights' do when seen from the backward pass.
+// With POOLED, the input is the 2x2 maxpool of an array, of which `x_view` views every other row and column.
 #ifdef FIRST_MATRIX
 kernel void winograd_operands(
     IN x, OUT x_points, View x_view, Tiling first, IN w, OUT w_points, View w_view, Tiling second, int channel_stride)
@@ -69,7 +76,8 @@ kernel void winograd_operands(
     if (i < first_count) {
         const TileOrigin at = tile_origin(i, first);
         const int corner = offset_in(x_view, at.n, at.top, at.left, at.c);
-        #define X_CELL CELL(first, VECTOR(x + (corner + v * x_view.row + u * x_view.pixel)))
+        #define X_AT (x + (corner + v * x_view.row + u * x_view.pixel))
+        #define X_CELL CELL(first, POOLED ? pool_2x2(X_AT, x_view.row / 2, x_view.pixel / 2) : VECTOR(X_AT))
         ADD_TRANSFORM(points, FIRST_MATRIX, SIDE, FIRST_SIDE, X_CELL)
         EACH_CELL(SIDE) VECTOR(x_points + (at.points + (v * SIDE + u) * first.point_stride)) = points[v][u];
     } else {

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Generic, NamedTuple, Protocol
 
 from darknet_py.arrays import A, Host, Shape
-from darknet_py.device import BiasActivation, Method, Out, View
+from darknet_py.device import BiasActivation, Conv, Epilogue, Method, Out, Slices, View, WeightCache
 
 
 class ChannelSlice(NamedTuple, Generic[A]):
@@ -31,6 +31,12 @@ class FusedKernels(Protocol[A]):
 
     def activate_channels(self, x: A, f: BiasActivation[A], y: Out[A], shape: Shape, rules: Sequence[Host]) -> None:
         """y = scale * (f(x), or where `bypass`, x) + shift. rules is (bypass, scale, shift), each for every channel."""
+
+    def maxpool_and_convolve(
+        self, x: A, weights: A, y: Out[A], conv: Conv,
+        epilogue: Epilogue[A] | None = None, slices: Slices | None = None, cache: WeightCache | None = None,
+    ) -> None:  # fmt: skip
+        """convolve, of the 2x2 maxpool of x, which is a whole array with twice the sides of conv.input."""
 
     def copy_steps(
         self, x: A, y: Out[A], sources: Sequence[View], targets: Sequence[View], block: Shape,

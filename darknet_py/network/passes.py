@@ -24,7 +24,7 @@ from darknet_py.network.tracing import (
 from darknet_py.plan.execution import CONSTANTS, UPDATE, Observer, Plan
 from darknet_py.plan.fusion import drop_copies, fuse_activations, fuse_epilogues, split_constants
 from darknet_py.plan.in_place import join_in_place, join_training_in_place
-from darknet_py.plan.launches import merge_launches
+from darknet_py.plan.launches import fuse_pooled_inputs, merge_launches
 from darknet_py.plan.operations import EAGER, Op, Tracer
 
 # The stages of a plan, besides CONSTANTS and UPDATE:
@@ -127,7 +127,7 @@ def _make_inference_plan(net: Network, wanted: Sequence[int], mode: Mode) -> Pla
     if "slices" in net.dev.fusions():
         ops = join_in_place(ops, pinned)
     if "launches" in net.dev.fusions():
-        ops = merge_launches(ops)
+        ops = merge_launches(fuse_pooled_inputs(ops, pinned))
     packs = not (net.train and net.gpu)  # a card's memory is budgeted for training, and validation must fit in that
     return Plan({CONSTANTS: constants, FORWARD: ops}, outputs, net.executor.cache, packs)
 

@@ -1,18 +1,18 @@
 """Merging small launches, for a GPU: each costs a few microseconds, in which most of the card is idle.
 
-Every rewrite here looks at the operations from some place on. It returns one of `device.fused` that does the work of
+Each of the REWRITES looks at the operations from some place on. It returns one of `device.fused` that does the work of
 the first few, and how many those are; or None.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
 from darknet_py.arrays import Shape
-from darknet_py.device import Method, View
+from darknet_py.device import POOL_2X2, Method, View
 from darknet_py.device.tensor import Tensor
-from darknet_py.plan.operations import SIGNATURES, Op
+from darknet_py.plan.operations import SIGNATURES, Op, Uses
 
 MOST_STEPS = 16  # of copies in one launch. Every pair of them is compared
 Merged = tuple[Op, int] | None
@@ -212,6 +212,28 @@ REWRITES: tuple[Callable[[list[Op], int], Merged], ...] = (
     _copy_steps,
     _update_arena,
 )
+
+
+def _pools_for(pool: Op, conv: Op) -> bool:
+    if pool.kernel != "maxpool" or pool.args["window"] != POOL_2X2 or pool.args["indexes"] is not None:
+        return False
+    if conv.kernel != "convolve" or conv.args["x"] is not pool.args["y"] or conv.args["y"] is pool.args["x"]:
+        return False
+    shape = conv.args["conv"].input
+    return bool(pool.args["output"] == shape and pool.args["input"] == shape._replace(h=2 * shape.h, w=2 * shape.w))
+
+
+def fuse_pooled_inputs(ops: list[Op], pinned: Collection[Tensor]) -> list[Op]:
+    """A 2x2 maxpool that only the next convolution reads becomes part of that, as after the routes of YOLOv4-tiny."""
+    uses = Uses(ops)
+    result: list[Op] = []
+    for op in ops:
+        if result and _pools_for(result[-1], op):
+            pooled = op.args["x"]
+            if pooled.transient and pooled not in pinned and len(uses.users[pooled]) == 2:
+                op = Op("maxpool_and_convolve", op.args | {"x": result.pop().args["x"]}, op.layer)
+        result.append(op)
+    return result
 
 
 def merge_launches(ops: list[Op]) -> list[Op]:

@@ -146,6 +146,19 @@ def test_winograd_with_splits_and_chunks_as_on_a_gpu(splits, monkeypatch):
         assert Trial(rt, problem).error(costs.Choice(2, tiles.SMALL, splits)) < 1e-5
 
 
+@pytest.mark.parametrize(("m", "limits"), [(0, "own"), (4, "own"), (2, "gpu")])
+def test_a_convolution_pools_its_own_input(m, limits, write, monkeypatch):
+    force_limits(monkeypatch, **LIMITS[limits])
+    prefer(monkeypatch, lambda choice: choice.winograd == m)
+    layers = "[maxpool] size=2 stride=2 [conv] filters=16 size=3 pad=1 activation=leaky [route] layers=-1,-1"
+    cfg = write(f"[net] width=14 height=10 channels=16 {layers}")
+    x = np.random.default_rng(0).normal(size=(2, 16, 10, 14))
+    nets = [dn.load_network(cfg, gpu=gpu) for gpu in (True, False)]
+    close(*(dn.network_predict(net, x)[0] for net in nets), 1e-5)
+    (plan,) = nets[0].executor.plans.values()
+    assert plan.stages["forward"][0].kernel == "maxpool_and_convolve"
+
+
 def test_transposes_in_tiles(monkeypatch):
     force_limits(monkeypatch, **LIMITS["small"])
     rt, x = open_gpu(None), np.random.default_rng(0).normal(size=(3, 37, 18)).astype("f")

@@ -40,7 +40,7 @@ def test_yolov4_tiny_takes_few_launches(limits, monkeypatch):
         return sum(len(plan.recordings[op].launches) for op in ops)
 
     net = outline_network(read_cfg(find_cfg("yolov4-tiny")), False, True)
-    assert count(passes.inference_plan(net, tuple(l.index for l in net.heads), passes.Mode(False))) <= 49
+    assert count(passes.inference_plan(net, tuple(l.index for l in net.heads), passes.Mode(False))) <= 47
     net = outline_network(read_cfg(find_cfg("yolov4-tiny")), True, True)
     _place_in_arenas(net, [p for l in net.layers for p in l.params])
     plan = passes.training_plan(net, passes.Mode(True))

@@ -6,16 +6,24 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from darknet_py.arrays import Gpu, Shape, ceil_div
-from darknet_py.device import POINT, Conv, View, WeightCache, Window, view
+from darknet_py.device import POINT, POOL_2X2, Conv, Epilogue, Slices, View, WeightCache, Window, view
 from darknet_py.device.fused import ChannelSlice
 from darknet_py.device.opencl.costs import Choice, choices, gemm_of, ranked_tiles
 from darknet_py.device.opencl.gemm import implicit_gemm, multiply, sum_parts
-from darknet_py.device.opencl.problems import Output, Problem, as_slice, matrix_product, plain_output, slice_view
+from darknet_py.device.opencl.problems import (
+    NO_EPILOGUE,
+    Output,
+    Problem,
+    as_slice,
+    matrix_product,
+    plain_output,
+    slice_view,
+)
 from darknet_py.device.opencl.programs import TRANSPOSE_SIDE, activation_defines
 from darknet_py.device.opencl.runtime import Runtime
 from darknet_py.device.opencl.tiles import Efficiencies, Tile, default_tiles
 from darknet_py.device.opencl.tuned import key, read_choices
-from darknet_py.device.opencl.winograd import Operand, Winograd, weights_operand
+from darknet_py.device.opencl.winograd import Operand, Winograd, image_operand, weights_operand
 
 
 class Phase(NamedTuple):
@@ -45,6 +53,12 @@ def _with_one_dilation(rows: Phase, columns: Phase) -> list[Phase]:
         Phase(rows.first, rows.taps[i : i + 1], rows.pad - i * rows.dilation, columns.dilation)
         for i in range(len(rows.taps))
     ]
+
+
+def _output(y: Any, conv: Conv, epilogue: Epilogue[Any], slices: Slices | None) -> Output:
+    if slices:
+        y = ChannelSlice(y, slices.y_start, slices.y_pitch)
+    return plain_output(y, conv.output)._replace(epilogue=epilogue)
 
 
 def _within(cache: WeightCache | None, name: str) -> WeightCache | None:
@@ -80,15 +94,53 @@ class Convolutions(Runtime):
         self, problem: Problem, x: Any, operand: Any, y: Output, choice: Choice, tiles: Sequence[Tile],
         cache: WeightCache | None = None,
     ) -> None:  # fmt: skip
-        x = as_slice(x, problem.conv.input.c)
-        operand = as_slice(operand, problem.operand.c)
         if not choice.winograd:
-            multiply(self, implicit_gemm(problem, x, operand, y), tiles, choice.splits)
-        elif problem.updates:
-            Winograd(self, problem, choice.winograd).updates(x, operand, y, tiles, choice.splits)
+            gemm = implicit_gemm(problem, as_slice(x, problem.conv.input.c), as_slice(operand, problem.operand.c), y)
+            multiply(self, gemm, tiles, choice.splits)
+            return
+        winograd = Winograd(self, problem, choice.winograd)
+        image = image_operand(x, problem.conv.input)
+        if problem.updates:
+            winograd.updates(image, image_operand(operand, problem.operand), y, tiles, choice.splits)
         else:
-            weights = weights_operand(operand.array, problem.operand)
-            Winograd(self, problem, choice.winograd).forward(x, weights, y, tiles, choice.splits, cache)
+            winograd.forward(image, weights_operand(operand, problem.operand), y, tiles, choice.splits, cache)
+
+    def maxpool(self, x: Gpu, y: Gpu, indexes: "Gpu | None", input: Shape, output: Shape, window: Window) -> None:
+        arguments = x, y, indexes, indexes is not None, input, output, window
+        self.elementwise("pooling.maxpool", output.size, *arguments, width=self.width(input.c))
+
+    def convolve(
+        self, x: Any, weights: Gpu, y: Any, conv: Conv,
+        epilogue: Any = None, slices: Slices | None = None, cache: WeightCache | None = None,
+    ) -> None:  # fmt: skip
+        epilogue = epilogue or NO_EPILOGUE
+        if slices:
+            x = ChannelSlice(x, slices.x_start, slices.x_pitch)
+        if epilogue.maxpool:
+            unpooled = self.workspace(conv.output.size)
+            self.forward(conv, x, weights, _output(unpooled, conv, epilogue, None), cache)
+            self.maxpool(unpooled, y, None, conv.output, conv.output.halved, POOL_2X2)
+        else:
+            self.forward(conv, x, weights, _output(y, conv, epilogue, slices), cache)
+
+    def maxpool_and_convolve(
+        self, x: Gpu, weights: Gpu, y: Gpu, conv: Conv,
+        epilogue: Any = None, slices: Slices | None = None, cache: WeightCache | None = None,
+    ) -> None:  # fmt: skip
+        """Winograd's transform can pool as it loads. Any other algorithm gets the pooled array."""
+        unpooled = conv.input._replace(h=2 * conv.input.h, w=2 * conv.input.w)
+        problem = Problem(conv, updates=False)
+        if not conv.depthwise and not (epilogue and epilogue.maxpool):
+            choice, tiles = self.choose(problem)
+            if choice.winograd:
+                image = Operand(x, view(unpooled, step=2), pooled=True)
+                output = _output(y, conv, epilogue or NO_EPILOGUE, slices)
+                winograd = Winograd(self, problem, choice.winograd)
+                winograd.forward(image, weights_operand(weights, conv.weights), output, tiles, choice.splits, cache)
+                return
+        pooled = self.workspace(conv.input.size)
+        self.maxpool(x, pooled, None, unpooled, conv.input, POOL_2X2)
+        self.convolve(pooled, weights, y, conv, epilogue, slices, cache)
 
     def forward(self, conv: Conv, x: Any, weights: Any, y: Output, cache: WeightCache | None = None) -> None:
         if conv.depthwise:
@@ -178,7 +230,7 @@ class Convolutions(Runtime):
             if choice.winograd:  # its transform reads the weights flipped
                 operand = Operand(weights, View(cells.start, 1, cells.image, cells.row), channel_stride=channel)
                 winograd = Winograd(self, problem, choice.winograd)
-                winograd.forward(as_slice(delta, conv.output.c), operand, y, tiles, choice.splits, cache)
+                winograd.forward(image_operand(delta, conv.output), operand, y, tiles, choice.splits, cache)
                 return
         flip = functools.partial(self._flip, weights, cells, backward)
         flipped = self.recorder.packed_weights(cache, ("flipped",), backward.weights.size, flip)

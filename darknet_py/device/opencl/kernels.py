@@ -7,12 +7,10 @@ import numpy as np
 
 from darknet_py.arrays import Gpu, Host, Shape
 from darknet_py.boxes import BoxLoss, Grid, RegionLoss, YoloLoss
-from darknet_py.device import POOL_2X2, Blend, Conv, Function, Loss, Lrn, Method, Slices, View, WeightCache, Window
+from darknet_py.device import Blend, Function, Loss, Lrn, Method, View, Window
 from darknet_py.device.arena import ARENA_PAGE
-from darknet_py.device.fused import ChannelSlice
 from darknet_py.device.opencl.bias_activation import BiasActivations
 from darknet_py.device.opencl.convolution import Convolutions
-from darknet_py.device.opencl.problems import NO_EPILOGUE, plain_output
 from darknet_py.device.opencl.runtime import Runtime, WholeArena
 
 PAGE = np.dtype([("start", np.int32), ("count", np.int32), ("rate", np.float32), ("decay", np.float32)])
@@ -94,19 +92,6 @@ class OpenCL(Convolutions, BiasActivations):
     def add(self, x: Gpu, residual: Gpu, y: Gpu, count: int, activation: int) -> None:
         self.elementwise("blas.add", count, x, residual, y, count, activation, width=self.width(count))
 
-    def convolve(
-        self, x: Any, weights: Gpu, y: Any, conv: Conv,
-        epilogue: Any = None, slices: Slices | None = None, cache: WeightCache | None = None,
-    ) -> None:  # fmt: skip
-        epilogue = epilogue or NO_EPILOGUE
-        if slices:
-            x = ChannelSlice(x, slices.x_start, slices.x_pitch)
-            y = y if epilogue.maxpool else ChannelSlice(y, slices.y_start, slices.y_pitch)
-        target = self.workspace(conv.output.size) if epilogue.maxpool else y
-        self.forward(conv, x, weights, plain_output(target, conv.output)._replace(epilogue=epilogue), cache)
-        if epilogue.maxpool:
-            self.maxpool(target, y, None, conv.output, conv.output.halved, POOL_2X2)
-
     def _detection_cost(self, file: str, terms: Gpu, assigned: Any, cost: Gpu, images: int, count: int) -> None:
         arguments = terms, assigned is not None, assigned, cost, images, count
         self.reduction(f"{file}.detection_cost", images, count, *arguments)
@@ -138,10 +123,6 @@ class OpenCL(Convolutions, BiasActivations):
         terms = self.workspace(2 * grid.n * cells)
         self.elementwise("region_loss.detection_loss", grid.n * cells, output, boxes, delta, terms, grid, f)
         self._detection_cost("region_loss", terms, None, cost, grid.n, cells)
-
-    def maxpool(self, x: Gpu, y: Gpu, indexes: "Gpu | None", input: Shape, output: Shape, window: Window) -> None:
-        arguments = x, y, indexes, indexes is not None, input, output, window
-        self.elementwise("pooling.maxpool", output.size, *arguments, width=self.width(input.c))
 
     def maxpool_backward(
         self, delta: Gpu, indexes: Gpu, x_delta: Gpu, input: Shape, output: Shape, window: Window, add: bool

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 from darknet_py.arrays import Shape, ceil_div
 from darknet_py.device import Activation, Epilogue, View, WeightCache
-from darknet_py.device.fused import ChannelSlice
 from darknet_py.device.opencl.costs import MERGED_PARTS, count_tiles, tiles_at_once, transformed
 from darknet_py.device.opencl.gemm import Gemm, Strides, launch_gemm, span_of, sum_parts
-from darknet_py.device.opencl.problems import Output, Problem, plain_output, slice_view
+from darknet_py.device.opencl.problems import Output, Problem, as_slice, plain_output, slice_view
 from darknet_py.device.opencl.programs import Defines, activation_defines
 from darknet_py.device.opencl.runtime import Runtime
 from darknet_py.device.opencl.tiles import Tile
@@ -40,12 +39,19 @@ class Operand(NamedTuple):
     array: Any
     view: View
     channel_stride: int = 1
+    pooled: bool = False  # each pixel of the view stands for the maximum of the 2x2 square that starts there
 
 
 class Transform(NamedTuple):
     source: Operand
     points: Any
     tiling: Tiling
+
+
+def image_operand(array: Any, shape: Shape) -> Operand:
+    """For an array or a slice of one."""
+    x = as_slice(array, shape.c)
+    return Operand(x.array, slice_view(x, shape))
 
 
 def weights_operand(weights: Any, shape: Shape) -> Operand:
@@ -115,6 +121,7 @@ class Winograd:
             *_matrix("FIRST", self.m, self.taps, INPUT),
             *_matrix("SECOND", self.m, self.taps, OUTPUT if self.problem.updates else WEIGHTS),
             ("TRANSPOSED", int(stride != 1)),
+            ("POOLED", int(first.source.pooled)),
         )
         arguments = [value for t in (first, second) for value in (t.source.array, t.points, t.source.view, t.tiling)]
         count = sum(t.tiling.tiles * t.tiling.image.c for t in given)
@@ -153,7 +160,7 @@ class Winograd:
         return chunks
 
     def forward(
-        self, x: ChannelSlice[Any], weights: Operand, y: Output, tiles: Sequence[Tile], splits: int,
+        self, x: Operand, weights: Operand, y: Output, tiles: Sequence[Tile], splits: int,
         cache: WeightCache | None,
     ) -> None:  # fmt: skip
         rt = self.rt
@@ -173,7 +180,7 @@ class Winograd:
             weight_points = rt.workspace(largest.operand.size)
             unpacked = Transform(weights, weight_points, self.weights_tiling)
         for inputs, outputs in chunks:
-            self._transform(Transform(Operand(x.array, slice_view(x, self.conv.input)), x_points, inputs), unpacked)
+            self._transform(Transform(x, x_points, inputs), unpacked)
             unpacked = None
             gemm = Gemm(
                 problem=transformed(self.problem, self.m, inputs.tiles),
@@ -187,9 +194,7 @@ class Winograd:
             launch_gemm(rt, gemm, tiles, span)
             self._transform_back(y_points, parts, outputs, y)
 
-    def updates(
-        self, x: ChannelSlice[Any], delta: ChannelSlice[Any], y: Output, tiles: Sequence[Tile], splits: int
-    ) -> None:
+    def updates(self, x: Operand, delta: Operand, y: Output, tiles: Sequence[Tile], splits: int) -> None:
         rt = self.rt
         chunks = self._chunks()
         largest = transformed(self.problem, self.m, chunks[0][0].tiles)
@@ -200,10 +205,7 @@ class Winograd:
         weight_points = rt.workspace(parts * largest.result.size)
         result = Output(weight_points, View(pixel=self.weights_tiling.tile_stride))
         for inputs, outputs in chunks:
-            self._transform(
-                Transform(Operand(x.array, slice_view(x, self.conv.input)), x_points, inputs),
-                Transform(Operand(delta.array, slice_view(delta, self.conv.output)), delta_points, outputs),
-            )
+            self._transform(Transform(x, x_points, inputs), Transform(delta, delta_points, outputs))
             gemm = Gemm(
                 problem=transformed(self.problem, self.m, inputs.tiles),
                 a=x_points,
