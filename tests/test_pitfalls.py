@@ -129,10 +129,10 @@ def test_13_a_width_that_does_not_suit_the_stride(run, detector):
 
 
 def test_14_the_cpu_needs_no_flag_to_use_its_vectors_and_cores():
-    from darknet_py.device.cpu.conv import depthwise, dispatch
+    from darknet_py.device.cpu.conv import depthwise
 
     net = dn.load_network("yolo-depthwise")
-    assert any(dispatch._algorithm(l.conv) is depthwise for l in net.layers if l.multiplies)
+    assert any(depthwise.suits(l.conv) for l in net.layers if l.multiplies)
     assert re.fullmatch(r"CPU, \d+ threads?, (4|8|16) floats to a vector", net.dev.describe())
 
 

@@ -24,6 +24,7 @@ from darknet_py.cli.darknet_forms import is_darknet_form, parse_darknet_form
 from darknet_py.cli.launch import device_list
 from darknet_py.cli.models import imply_pretrained
 from darknet_py.inference.detector import NMS, THRESH
+from darknet_py.network import PRECISIONS
 
 
 def _positive(text: str) -> int:
@@ -107,6 +108,12 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--device": {"metavar": "N", "type": int, "help": "run on this OpenCL device; see `devices`"},
     "--device:list": {"metavar": "N[,N]", "type": device_list, "help": "OpenCL devices, with a process for each"},
     "--threads": {"metavar": "N", "type": _positive, "help": "CPU threads (default: one per physical core)"},
+    "--precision": {
+        "type": int,
+        "choices": PRECISIONS,
+        "default": 32,
+        "help": "16 lets the CPU multiply 16-bit integers, which is faster and slightly less exact (default: 32)",
+    },
     "--json": {"action": "store_true", "help": "print one JSON object per line"},
 }
 SCHEDULE = "--batch --max-batches --epochs --lr --set"
@@ -117,11 +124,11 @@ VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
         train.train,
         f"cfg start --data --out {SCHEDULE} --seed --resume {RUNNING.replace('device', 'device:list')}",
     ),
-    "classify": (classify.classify, f"cfg weights sources -c --top --names {CAFFE} {RUNNING}"),
+    "classify": (classify.classify, f"cfg weights sources -c --top --names {CAFFE} --precision {RUNNING}"),
     "detect": (
         detect.detect,
         f"cfg weights sources -c --thresh --nms --agnostic-nms --classes --letterbox --names "
-        f"--out --labels --crops {CAFFE} {RUNNING}",
+        f"--out --labels --crops {CAFFE} --precision {RUNNING}",
     ),
     "generate": (
         generate.generate,
@@ -129,9 +136,9 @@ VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
     ),
     "new": (new.new, f"template --data --out:cfg --size {SCHEDULE} --freeze"),
     "convert": (convert.convert, f"source start:own --out:path --size {CAFFE}"),
-    "valid": (valid.valid, f"cfg weights --data --out --names {CAFFE} {RUNNING}"),
+    "valid": (valid.valid, f"cfg weights --data --out --names {CAFFE} --precision {RUNNING}"),
     "summary": (summary.summary, "cfg --train --batch --size --json"),
-    "bench": (bench.bench, f"cfg --train --batch {RUNNING}"),
+    "bench": (bench.bench, f"cfg --train --batch --precision {RUNNING}"),
     "tune": (tune.tune, "cfg --train --batch --size --gpu --device --json"),
     "selftest": (selftest.selftest, "--gpu --device --json"),
     "models": (models.models, "--json"),

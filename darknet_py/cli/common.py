@@ -12,7 +12,8 @@ from darknet_py.network import Network
 
 def open_network(args: Namespace) -> Network:
     options = {name: getattr(args, name, None) for name in ("device", "names", "size", "mean", "scale", "rgb")}
-    net = load_network(args.cfg, args.weights, args.gpu, **options)  # type: ignore[arg-type]
+    precision = getattr(args, "precision", 32)
+    net = load_network(args.cfg, args.weights, args.gpu, precision=precision, **options)  # type: ignore[arg-type]
     if net.gpu:
         log.info("Running on %s.", net.dev.describe())
     return net

@@ -13,7 +13,7 @@ from darknet_py.conversion.output import convert_once
 from darknet_py.conversion.published import MODELS, fetch
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, shipped
-from darknet_py.network import Network, parser
+from darknet_py.network import PRECISIONS, Network, parser
 from darknet_py.network.class_names import load_names
 from darknet_py.network.fresh import note_fresh_weights
 from darknet_py.scalars import plain_numbers
@@ -116,17 +116,22 @@ def load_network(
     cfg: PathLike, weights: PathLike | None = None, gpu: bool | None = None,
     *, train: bool = False, device: int | None = None, names: PathLike | None = None, seed: int = 0,
     size: tuple[int, int] | None = None, mean: Mean = None, scale: float | None = None, rgb: bool = False,
+    precision: int = 32,
 ) -> Network:  # fmt: skip
     """Open a network from files, or by name: `load_network("yolov4-tiny", "pretrained")`, `load_network("hf:NAME")`.
 
     Without `weights`, fresh ones are drawn from `seed`. Without `gpu` or `device`, the cfg chooses the device.
     A Caffe prototxt and its caffemodel open too, with `mean`, `scale` and `rgb` as for `convert`.
+    With `precision=16`, inference on the CPU multiplies 16-bit integers wherever that is faster.
     """
+    if precision not in PRECISIONS:
+        raise DarknetError(f"precision must be 32 or 16, not {precision!r}")
     if is_prototxt(cfg, weights):
         from darknet_py.conversion.caffe.model import draft_for_images, read_model
 
         draft = draft_for_images(read_model(cfg, weights), size, mean, scale, rgb)
         net = load_draft(draft, gpu, train=train, device=device, seed=seed, folder=Path(cfg).parent)
+        net.precision = precision
         load_names(net, weights, names)
         if weights is None:
             note_fresh_weights(net)
@@ -136,5 +141,6 @@ def load_network(
     files = find_model(cfg, weights)
     net = parser.outline_network(read_cfg(files.cfg), train, gpu, device)
     parser.build_network(net, files.weights, seed, size)
+    net.precision = precision
     load_names(net, files.weights, names, files.names)
     return net

@@ -1,6 +1,6 @@
 """Kernels that only the plan's passes call, and only on a device whose `fusions()` names the pass.
 
-Each does the work of several kernels of the table in one launch.
+Each does the work of several kernels of the table at once. The CPU has the first two, and OpenCL the others.
 """
 
 from collections.abc import Sequence
@@ -19,6 +19,21 @@ class ChannelSlice(NamedTuple, Generic[A]):
 
 
 class FusedKernels(Protocol[A]):
+    def convolve_fused(
+        self, x: A, weights: A, y: Out[A], conv: Conv, epilogue: Epilogue[A] | None, slices: Slices | None,
+        cache: WeightCache | None, factors: A | None = None, int16: bool = False,
+    ) -> None:  # fmt: skip
+        """convolve, and more. A 1x1 convolution's input is first multiplied by factors[image][channel]. With `int16`,
+        the products may be of 16-bit integers."""
+
+    def convolve_block(
+        self, x: A, weights: list[A], y: Out[A], row_means: Out[A | None], convs: list[Conv],
+        epilogues: list[Epilogue[A] | None], slices: Slices, int16: bool = False,
+        cache: list[WeightCache | None] | None = None,
+    ) -> None:  # fmt: skip
+        """A depthwise convolution, with a 1x1 one before it, after it, or both. row_means[image][row][channel] gets
+        the mean of each row of the depthwise one's output."""
+
     def moments_and_gain(self, x: A, mean: Out[A], variance: Out[A], shape: Shape, scales: A, gain: Out[A]) -> None:
         """moments, then batchnorm_gain."""
 
@@ -49,3 +64,10 @@ class FusedKernels(Protocol[A]):
         rates: Sequence[float], decays: Sequence[float], method: Method,
     ) -> None:  # fmt: skip
         """update, of parameters that lie in one arena."""
+
+
+class FusesBlocks(Protocol):
+    """A device with the pass "blocks"."""
+
+    def is_worth_fusing(self, convs: list[Conv]) -> bool:
+        """Whether `convolve_block` can take these convolutions, and is faster than they are apart."""

@@ -20,6 +20,11 @@ def get_threads() -> int:
     return _count or max(1, _machine_threads() // _processes)
 
 
+def concurrent_passes() -> int:
+    """How many passes, of networks in different Python threads, the cores have room for at once."""
+    return max(1, _machine_threads() // _processes // get_threads())
+
+
 @plain_numbers
 def set_threads(count: int) -> None:
     """Set the number of threads for every network in this process. The default is one for each physical core."""

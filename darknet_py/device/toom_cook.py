@@ -11,6 +11,7 @@ from darknet_py.arrays import Host
 
 # The error grows with their number. These sets came out best in a search among simple fractions.
 POINTS = (0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5)
+FIVE_POINTS = (0.0, 0.625, -0.625, 1.5, -1.5)  # half the error of the first five above, which int16 needs
 EIGHT_POINTS = (0.0, 0.4, -0.4, 0.75, -0.75, 1.5, -1.5, 3.0)  # with more, one layer's error passes 1e-4
 PRECISE = (
     8  # the largest n for outputs. Above it errors reach 1e-5 and more in one layer, which only gradients can bear
@@ -20,7 +21,7 @@ PRECISE = (
 def toom_cook(m: int, r: int) -> tuple[Host, Host, Host]:
     """A [n][m], G [n][r] and B' [n][n], with n = m + r - 1: polynomials evaluated at some points and infinity."""
     n = m + r - 1
-    points = np.array(POINTS[: n - 1] if n <= 8 else EIGHT_POINTS)
+    points = np.array({5: FIVE_POINTS, 8: EIGHT_POINTS}.get(n - 1, POINTS[: n - 1]))
     a, g = (np.vstack([np.vander(points, k, increasing=True), np.eye(k)[-1]]) for k in (m, r))
     b = np.zeros((n, n))
     b[-1] = np.poly(points)[::-1]

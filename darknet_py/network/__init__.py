@@ -24,6 +24,7 @@ from darknet_py.network.solver import Solver
 from darknet_py.plan.execution import Executor
 
 Purpose = Literal["classifier", "detector", "autoencoder", "text model"]
+PRECISIONS = (32, 16)
 
 
 @dataclass
@@ -77,6 +78,7 @@ class Network:
     pending_rows: int = 0  # whose deltas `backward` has added up since the last update
     ranks: Ranks = ALONE  # the MPI processes that train it together
     fresh_versions: int | None = None  # of the random weights that it was made with, while it may still have them
+    precision: int = 32  # with 16, inference may multiply 16-bit integers
     alexeyab: bool = False  # whether its weights file was in that fork's order
 
     def __post_init__(self) -> None:

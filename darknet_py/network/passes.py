@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from darknet_py.arrays import Host
 from darknet_py.boxes import TRUTH
+from darknet_py.device.fused import FusesBlocks
 from darknet_py.device.tensor import Tensor
 from darknet_py.device.threads import get_threads
 from darknet_py.errors import DarknetError
@@ -21,6 +22,7 @@ from darknet_py.network.tracing import (
     preprocessing_ops,
     update_ops,
 )
+from darknet_py.plan.blocks import allow_int16, fuse_blocks, fuse_excitations
 from darknet_py.plan.execution import CONSTANTS, UPDATE, Observer, Plan
 from darknet_py.plan.fusion import drop_copies, fuse_activations, fuse_epilogues, split_constants
 from darknet_py.plan.in_place import join_in_place, join_training_in_place
@@ -124,10 +126,15 @@ def _make_inference_plan(net: Network, wanted: Sequence[int], mode: Mode) -> Pla
     constants, ops = split_constants(_forward(net, needed_layers(net, wanted), mode), [])
     pinned: set[Tensor] = outputs | {tensor for op in ops if op.kernel == EAGER for tensor in op.tensors}
     ops = fuse_epilogues(drop_copies(fuse_activations(ops), pinned), pinned)
-    if "slices" in net.dev.fusions():
+    fusions = net.dev.fusions()
+    if "slices" in fusions:
         ops = join_in_place(ops, pinned)
-    if "launches" in net.dev.fusions():
+    if "launches" in fusions:
         ops = merge_launches(fuse_pooled_inputs(ops, pinned))
+    if "blocks" in fusions:
+        ops = fuse_blocks(fuse_excitations(ops, pinned), pinned, cast(FusesBlocks, net.dev).is_worth_fusing)
+    if "int16" in fusions and net.precision == 16:
+        ops = allow_int16(ops)
     packs = not (net.train and net.gpu)  # a card's memory is budgeted for training, and validation must fit in that
     return Plan({CONSTANTS: constants, FORWARD: ops}, outputs, net.executor.cache, packs)
 
@@ -167,7 +174,7 @@ def run(net: Network, plan: Plan, *stages: str, after: Observer | None = None) -
 
 def inference_plan(net: Network, wanted: tuple[int, ...], mode: Mode) -> Plan:
     """For the outputs of these layers."""
-    key: Hashable = wanted, mode, get_threads()
+    key: Hashable = wanted, mode, net.precision, get_threads()
     if key not in net.executor.plans:
         net.executor.remember(key, _make_inference_plan(net, wanted, mode))
         net.memory.fields_edited = False  # a layer's own assignments while it is traced are no edits

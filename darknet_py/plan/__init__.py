@@ -6,6 +6,7 @@ operations   tracing: the layers' calls of kernels become the list
 eager        a layer that cannot be traced becomes one operation, which calls it anew in each pass
 fusion       rewrites that merge operations or drop them
 in_place     the rewrite that lets convolutions write straight into a route
+blocks       the rewrites that fuse the blocks of mobile networks, and that allow 16-bit products
 packed       the cache of rearranged weights
 launches     merging small launches, for a GPU
 memory       which tensors take turns at which block of memory

@@ -85,16 +85,21 @@ class Plan:
     def _lower(self, op: Op, cache: PackedWeights, worth_packing: set[Tensor]) -> Recording:
         """The device's launches for one operation. A convolution asks `find_packed` for its rearranged weights."""
 
-        def find_packed(key: tuple[Any, ...], floats: int, pack: Callable[[Any], None]) -> Tensor | None:
-            entry = cache.find(op.args["weights"], key, floats, pack)
+        def find_packed(weights: Tensor, key: tuple[Any, ...], floats: int, pack: Callable[[Any], None]) -> Any:
+            entry = cache.find(weights, key, floats, pack)
             if entry is None:
                 return None
             self.packed[entry] = None
             return entry.packed
 
+        def cache_for(weights: Tensor | list[Tensor]) -> Any:
+            if isinstance(weights, list):
+                return list(map(cache_for, weights))
+            return functools.partial(find_packed, weights) if weights in worth_packing else None
+
         args = op.args
-        if "cache" in args and args["weights"] in worth_packing:
-            args = args | {"cache": find_packed}
+        if "cache" in args:
+            args = args | {"cache": cache_for(args["weights"])}
         dev = cache.memory.dev
         return dev.record(functools.partial(getattr(dev, op.kernel), *args.values()))
 

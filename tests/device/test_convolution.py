@@ -8,7 +8,11 @@ from hypothesis import strategies as st
 import darknet_py as dn
 from darknet_py import set_threads
 from darknet_py.device import Conv, cpu, threads
-from darknet_py.device.cpu.conv import space_to_depth, stem, transforms, winograd
+from darknet_py.device.cpu.conv import depthwise, implicit_gemm, space_to_depth, stem, winograd
+from darknet_py.device.cpu.conv.dispatch import algorithm_for
+from darknet_py.device.cpu.conv.problem import Forward, dense
+from darknet_py.device.cpu.conv.transforms import VARIANTS
+from darknet_py.device.cpu.conv.winograd_choice import Choice, WeightForm
 from darknet_py.device.cpu.runtime.launch import Kernel
 from tests.support.checks import close
 from tests.support.convolutions import check, make_conv
@@ -46,14 +50,19 @@ CASES = [
 
 def test_the_cases_reach_every_algorithm():
     convs = [make_conv(*case) for case in CASES]
-    folded = [space_to_depth._folded(conv) for conv in convs if space_to_depth.suits(conv)]
-    assert sum(map(stem.suits, convs)) >= 2
-    assert {
-        (winograd.best_tile(conv, gradient)[1], *conv.window[:2])
-        for conv in convs + folded
-        for gradient in (False, True)
-    } >= set(transforms.VARIANTS)
-    assert sum(map(space_to_depth.suits, convs)) >= 2
+    chosen = [algorithm_for(Forward(None, None, None, conv, None, dense(conv))) for conv in convs]
+    for algorithm in (depthwise, implicit_gemm, space_to_depth, stem, winograd):
+        assert chosen.count(algorithm) >= 2, algorithm
+
+
+@pytest.mark.parametrize("form", [WeightForm.TRANSFORMED, WeightForm.ON_THE_FLY], ids=lambda form: form.name)
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: str(tuple(variant)))
+def test_cpu_winograd(variant, form, monkeypatch):
+    """Whatever the model of costs would choose on this CPU."""
+    monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, variant, form))
+    monkeypatch.setattr("darknet_py.device.cpu.conv.winograd_updates.choose_for_updates", lambda _: Choice(0, variant))
+    for channels, filters, groups in ((70, 128, 1), (38, 150, 2)):
+        check(cpu, make_conv(2, 17, 15, channels, filters, variant.r, variant.stride, 1, groups))
 
 
 @pytest.mark.parametrize("count", [1, 3, 64])
@@ -89,7 +98,7 @@ def test_one_image_keeps_many_threads_busy(name, monkeypatch):
     expected = dn.network_predict(net, x)
 
     def counting(kernel, parts, *arguments, **options):
-        convs = [a for a in arguments if isinstance(a, Conv) and kernel.function.__name__ == "_forward"]
+        convs = [a for a in arguments if isinstance(a, Conv) and kernel.function.__name__ in ("_forward", "_convolve")]
         tasks.extend((parts, conv.output.size * conv.input.c * conv.window.size**2) for conv in convs)
         launch(kernel, parts, *arguments, **options)
 

@@ -2,6 +2,8 @@
 
 import ast
 import importlib.util
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from enum import EnumType
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import pytest
 
 import darknet_py as dn
 from darknet_py import device
-from darknet_py.device import arguments, numba_private
+from darknet_py.device import arguments, numba_private, threads
 from darknet_py.device.cpu.codegen import jit
 from darknet_py.device.cpu.runtime import thread_pool
 
@@ -35,7 +37,8 @@ def test_kernels_flush_denormals_and_leave_the_callers_mode_alone(write):
 def test_the_cache_key_covers_every_module_that_kernels_import():
     only_python = {"errors.py"}
     only_python |= {
-        f"device/{name}.py" for name in ("__init__", "backend", "jit_cache", "machine", "tensor", "threads")
+        f"device/{name}.py"
+        for name in ("__init__", "backend", "jit_cache", "machine", "recording", "tensor", "threads")
     }
     imported = set()
     for path in jit.PACKAGE.glob("device/cpu/**/*.py"):
@@ -56,3 +59,27 @@ def test_the_cache_fits_in_a_windows_path():
     folder = Path(jit.__file__).parent.relative_to(jit.PACKAGE.parent) / "__pycache__"
     stem = jit.load(thread_pool._work)._cache._impl.filename_base
     assert len(f"{packages}/{folder}/{stem}.1.nbc.tmp.{'0' * 16}") < 260  # the name that numba writes under
+
+
+def test_networks_in_different_threads_run_side_by_side_where_the_cores_have_room(monkeypatch):
+    monkeypatch.setattr(threads, "_machine_threads", lambda: 4)
+    monkeypatch.setattr(threads, "_count", 2)
+    nets = [dn.load_network("lenet", seed=seed) for seed in range(2)]
+    x = np.random.default_rng(0).random((3, 1, 28, 28), np.float32)
+    expected = [dn.network_predict(net, x)[0] for net in nets]
+    inside = [threading.Event(), threading.Event()]
+    run = thread_pool._Pool.run
+
+    def meeting(pool, *arguments):
+        """The first pass to enter waits here for the other."""
+        inside[inside[0].is_set()].set()
+        assert inside[1].wait(60)
+        run(pool, *arguments)
+
+    monkeypatch.setattr(thread_pool._Pool, "run", meeting)
+    with ThreadPoolExecutor(2) as callers:
+        first = callers.submit(dn.network_predict, nets[0], x)
+        inside[0].wait(60)
+        second = callers.submit(dn.network_predict, nets[1], x)
+        assert np.array_equal(first.result()[0], expected[0])
+        assert np.array_equal(second.result()[0], expected[1])

@@ -13,6 +13,17 @@ def make_conv(n, h, w, channels, filters, size, stride, pad, groups):
     return Conv(Shape(n, h, w, channels), Shape(n, *out, filters), Window(size, stride, stride, pad), groups)
 
 
+def fresh_cache(dev):
+    """A WeightCache that packs at once."""
+
+    def cache(key, floats, pack):
+        packed = dev.allocate((floats,))
+        pack(packed)
+        return packed
+
+    return cache
+
+
 def check(dev, conv):
     rng, (size, stride, _, pad, *_), groups = np.random.default_rng(0), conv.window, conv.groups
     shapes = conv.input, (size, size, conv.input.c // groups, conv.output.c), conv.output
@@ -34,6 +45,7 @@ def check(dev, conv):
 
     nan = [np.full_like(array, np.nan) for array in values]  # what is only written must not be read
     close(run(dev.convolve, x, w, nan[2]), y)
+    close(run(dev.convolve, x, w, nan[2], None, None, fresh_cache(dev)), y)
     if conv.output.h % 2 == conv.output.w % 2 == 0:
         halved = y.reshape(len(y), -1, 2, conv.output.w // 2, 2, conv.output.c).max((2, 4))
         close(run(dev.convolve, x, w, np.full(halved.shape, np.nan, np.float32), Epilogue(maxpool=True)), halved)

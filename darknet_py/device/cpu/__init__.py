@@ -9,7 +9,9 @@ from numpy.typing import DTypeLike
 from darknet_py.arrays import Gpu, Host, zeros
 from darknet_py.device.backend import MemoryLimits
 from darknet_py.device.cpu.codegen.simd import LANES
-from darknet_py.device.cpu.conv.dispatch import convolve, convolve_backward, convolve_updates
+from darknet_py.device.cpu.conv import int16
+from darknet_py.device.cpu.conv.block import convolve_block, is_worth_fusing
+from darknet_py.device.cpu.conv.dispatch import convolve, convolve_backward, convolve_fused, convolve_updates
 from darknet_py.device.cpu.ops.batchnorm import batchnorm_backward, batchnorm_gain, batchnorm_roll, moments
 from darknet_py.device.cpu.ops.bias_activation import activate, activate_backward
 from darknet_py.device.cpu.ops.blas import add, copy, fill, multiply, transpose
@@ -43,7 +45,7 @@ def memory_limits() -> MemoryLimits:
 
 
 def fusions() -> frozenset[str]:
-    return frozenset({"slices"})
+    return frozenset({"slices", "blocks", "int16"} if int16.AVAILABLE else {"slices", "blocks"})
 
 
 allocate = zeros

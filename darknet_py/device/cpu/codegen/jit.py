@@ -20,7 +20,17 @@ from numba import types
 
 from darknet_py.arrays import A
 from darknet_py.device.jit_cache import compile_cached
-from darknet_py.device.numba_private import call, cpu_features, define, fields, optimisation_level, read, stack_record
+from darknet_py.device.numba_private import (
+    call,
+    call_address,
+    cpu_features,
+    define,
+    fields,
+    function_address,
+    optimisation_level,
+    read,
+    stack_record,
+)
 from darknet_py.errors import compiling
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -203,3 +213,31 @@ def routine(emitter: Emitter | None = None) -> Callable[[F], F]:
         return caller  # type: ignore[no-any-return]
 
     return decorate
+
+
+def indirect(prototype: F) -> F:
+    """Make a bodiless function call the routine whose address is its first argument, with the other arguments."""
+
+    def emit_call(builder: ir.IRBuilder, address: ir.Value, *args: ir.Value) -> None:
+        words = stack_record(builder, args)
+        call_address(builder, address, words, words)
+
+    return emits(emit_call)(prototype)
+
+
+def routine_address(caller: Callable[..., Any]) -> int:
+    """For a kernel that calls the routine by `indirect`. It is compiled now, if it has to be."""
+    with _lock:
+        address: int = _compile(*_routines[caller], False).address
+    return address
+
+
+def address_getter(caller: Callable[..., Any]) -> Callable[[], int]:
+    """A native function that returns the routine's address."""
+    function, _ = _routines[caller]
+
+    @emits(lambda builder: function_address(builder, _name(function)))
+    def get() -> int: ...
+
+    _routines[get] = _routines[caller]  # so that whatever names it loads the routine
+    return get

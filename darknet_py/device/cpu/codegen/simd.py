@@ -7,6 +7,7 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import lower_cast, models, register_model
@@ -16,8 +17,9 @@ from darknet_py.device.numba_private import SAFE_CONVERSION, call, cast, define,
 
 LANES = 16 if "+avx512f" in FEATURES else 8 if "+avx" in FEATURES else 4
 REGISTERS = 32 if "+avx512f" in FEATURES or "+neon" in FEATURES else 16
+LINE = 16  # floats in a cache line
 
-F32, I32, I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+F32, I16, I32, I64 = ir.FloatType(), ir.IntType(16), ir.IntType(32), ir.IntType(64)
 VEC, INT_VEC, MASK = (ir.VectorType(lane, LANES) for lane in (F32, I32, ir.IntType(1)))
 ROUNDER = 1.5 * 2**23 + 127  # adding this rounds to a whole number, and leaves that plus 127 in the lowest bits
 FUSE = ["contract"]  # lets LLVM turn a * b + c into one instruction
@@ -40,6 +42,7 @@ class _VectorType(types.Type):  # type: ignore[misc]
 
 
 vec = NATIVE[Vec] = NATIVE[Vec | float] = _VectorType("Vec")
+NATIVE[np.float32] = types.float32
 mask = NATIVE[Mask] = _VectorType("Mask")
 register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VEC if kind == vec else MASK))
 
@@ -53,8 +56,16 @@ def emit_load(b: ir.IRBuilder, pointer: ir.Value, kind: ir.Type = VEC) -> Any:
     return read(b, pointer, kind, align=4)
 
 
+def emit_fma(b: ir.IRBuilder, x: ir.Value, y: ir.Value, total: ir.Value) -> Any:
+    return b.fadd(b.fmul(x, y, flags=FUSE), total, flags=FUSE)
+
+
+def _emit_first_lanes_mask(b: ir.IRBuilder, count: ir.Value) -> Any:
+    return b.icmp_signed("<", INT_VEC(list(range(LANES))), emit_splat(b, b.trunc(count, I32)))
+
+
 def _emit_masked_stores(b: ir.IRBuilder, cells: list[tuple[ir.Value, ir.Value]], count: ir.Value) -> None:
-    lanes = b.icmp_signed("<", INT_VEC(list(range(LANES))), emit_splat(b, b.trunc(count, I32)))
+    lanes = _emit_first_lanes_mask(b, count)
     for pointer, value in cells:
         name = f"llvm.masked.store.v{LANES}{value.type.element.intrinsic_name}.p0"
         call(b, name, ir.VoidType(), value, cast(b, pointer, value.type), I32(4), lanes)
@@ -142,6 +153,21 @@ def as_ints(pointer: Floats) -> Ints: ...
 
 @emits(lambda b, *args: b.select(*args))
 def where(condition: Mask, yes: Vec | float, no: Vec | float) -> Vec: ...
+
+
+@emits(lambda b, x, count: b.select(_emit_first_lanes_mask(b, count), x, VEC(None)))
+def first_lanes(x: Vec, count: int) -> Vec:
+    """Zeros follow them."""
+
+
+def _emit_sum(b: ir.IRBuilder, x: ir.Value) -> Any:
+    for shift in range(1, LANES.bit_length()):
+        x = b.fadd(x, b.shuffle_vector(x, x, INT_VEC([i ^ (LANES >> shift) for i in range(LANES)])))
+    return b.extract_element(x, I32(0))
+
+
+@emits(_emit_sum)
+def sum_lanes(x: Vec) -> np.float32: ...
 
 
 @emits(lambda b, x: call(b, f"llvm.sqrt.v{LANES}f32", VEC, x))

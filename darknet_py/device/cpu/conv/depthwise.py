@@ -1,4 +1,7 @@
-"""Convolution with one filter per channel. A vector spans channels, so no matrix product is needed."""
+"""Convolution with one filter per channel. A vector spans channels, so no matrix product is needed.
+
+The backward pass is the same loop with the roles swapped: each pixel of the input gathers from the output's delta.
+"""
 
 from typing import Any, NamedTuple
 
@@ -7,209 +10,269 @@ from llvmlite import ir
 from darknet_py.arrays import Host, Shape
 from darknet_py.device import Conv, WeightCache, Window
 from darknet_py.device.cpu.codegen.jit import Floats, emit_loop, emit_opaque, inline, routine
-from darknet_py.device.cpu.codegen.simd import FUSE, I64, LANES, VEC, emit_load, emit_prefetch, load, splat, store
-from darknet_py.device.cpu.conv.epilogue import Epilogue, Layout, emit_finish, finish_rows, make_finish
+from darknet_py.device.cpu.codegen.simd import I64, LANES, VEC, emit_fma, emit_load, emit_prefetch, load, splat, store
+from darknet_py.device.cpu.conv.epilogue import Cell, Store, activate_block, emit_epilogue, make_store
+from darknet_py.device.cpu.conv.problem import Forward, dense
 from darknet_py.device.cpu.ops.blas import clear_floats, sum_parts
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span, workspace
 from darknet_py.device.numba_private import fields, offset, variable
 
-WINDOWS = (3, 5)  # the common windows
+SLIDING_SIZES = (3, 5)  # the common windows, whose weights fit in registers
 TILES = (8, 4, 2, 1)  # pixels whose sums are kept in registers together
 
 
 class Taps(NamedTuple):
-    """Along one axis: the cells of a window that lie inside the source."""
+    """Along one axis, the taps of a window that lie inside the source. All but `number` count floats."""
 
     number: int
-    source: int  # the first one's place in the source, and the step to the next
-    source_step: int
-    weight: int  # likewise in the filter
-    weight_step: int
+    source: int  # the first one's place in the source
+    source_stride: int
+    wrap: int  # a place from here on is this much earlier, since rows may be kept in a ring
+    weight: int  # the first one's place in the weights
+    weight_stride: int
 
 
 def _at(b: ir.IRBuilder, base: Any, *terms: tuple[Any, Any]) -> Any:
-    for step, index in terms:
-        base = offset(b, base, b.mul(step, index))
+    """base + the sum of stride * index."""
+    for stride, index in terms:
+        base = offset(b, base, b.mul(stride, index))
     return base
 
 
-def _fma(b: ir.IRBuilder, x: Any, y: Any, z: Any) -> Any:
-    return b.fadd(z, b.fmul(x, y, flags=FUSE), flags=FUSE)
+def _source_row(b: ir.IRBuilder, x: Any, rows: Any, ky: Any) -> Any:
+    place = b.add(rows.source, b.mul(rows.source_stride, ky))
+    return offset(b, x, b.select(b.icmp_signed("<", place, rows.wrap), place, b.sub(place, rows.wrap)))
 
 
-def _emit_tiles(b: ir.IRBuilder, size: int, count: Any, done: Any, *args: Any) -> None:
-    x, x_step, weights, y, y_step, _, channels, down, across, finish = args
-    (rows, _, x_down, _, w_down), (columns, _, x_across, _, w_across) = (fields(b, t) for t in (down, across))
-    with emit_loop(b, count) as tile, emit_loop(b, channels, step=LANES) as c:
-        first = b.add(done, b.mul(tile, I64(size)))
-        sums = [variable(b, VEC(None)) for _ in range(size)]
-        with emit_loop(b, rows) as ky:
-            row, taps = (
-                _at(b, offset(b, x, c), (x_step, first), (x_down, ky)),
-                _at(b, offset(b, weights, c), (w_down, ky)),
-            )
-            with emit_loop(b, columns) as kx:
-                weight, cell = emit_load(b, _at(b, taps, (w_across, kx))), emit_opaque(b, _at(b, row, (x_across, kx)))
-                for i, total in enumerate(sums):
-                    b.store(_fma(b, weight, emit_load(b, _at(b, cell, (x_step, I64(i)))), b.load(total)), total)
-        target = emit_opaque(b, _at(b, offset(b, y, c), (y_step, first)))
-        cells = [(_at(b, target, (y_step, I64(i))), b.load(total), c) for i, total in enumerate(sums)]
-        emit_finish(b, finish, cells, b.sub(channels, c))
-
-
-def _emit_stretch(b: ir.IRBuilder, *args: Any) -> None:
+def _emit_run(
+    b: ir.IRBuilder, x: Any, x_stride: Any, weights: Any, y: Any, y_stride: Any, pixels: Any, channels: Any,
+    row_taps: Any, column_taps: Any, s: Any,
+) -> None:  # fmt: skip
+    rows: Any = Taps(*fields(b, row_taps))
+    columns: Any = Taps(*fields(b, column_taps))
+    x = offset(b, x, columns.source)
+    weights = offset(b, weights, b.add(rows.weight, columns.weight))
     done = I64(0)
     for size in TILES:
-        count = b.udiv(b.sub(args[5], done), I64(size))
-        _emit_tiles(b, size, count, done, *args)
-        done = b.add(done, b.mul(count, I64(size)))
+        tiles = b.udiv(b.sub(pixels, done), I64(size))
+        with emit_loop(b, tiles) as tile, emit_loop(b, channels, step=LANES) as c:
+            first = b.add(done, b.mul(tile, I64(size)))
+            sums = [variable(b, VEC(None)) for _ in range(size)]
+            with emit_loop(b, rows.number) as ky:
+                row = _source_row(b, _at(b, offset(b, x, c), (x_stride, first)), rows, ky)
+                row_weights = _at(b, offset(b, weights, c), (rows.weight_stride, ky))
+                with emit_loop(b, columns.number) as kx:
+                    weight = emit_load(b, _at(b, row_weights, (columns.weight_stride, kx)))
+                    cell = emit_opaque(b, _at(b, row, (columns.source_stride, kx)))
+                    for i, total in enumerate(sums):
+                        value = emit_load(b, _at(b, cell, (x_stride, I64(i))))
+                        b.store(emit_fma(b, weight, value, b.load(total)), total)
+            target = emit_opaque(b, _at(b, offset(b, y, c), (y_stride, first)))
+            cells = [Cell(_at(b, target, (y_stride, I64(i))), b.load(total), c) for i, total in enumerate(sums)]
+            emit_epilogue(b, s, cells, b.sub(channels, c))
+        done = b.add(done, b.mul(tiles, I64(size)))
 
 
-@routine(_emit_stretch)
-def _stretch(
-    x: Floats, x_step: int, weights: Floats, y: Floats, y_step: int, pixels: int, channels: int, down: Taps,
-    across: Taps, finish: Epilogue,
+@routine(_emit_run)
+def _run(
+    x: Floats, x_stride: int, weights: Floats, y: Floats, y_stride: int, pixels: int, channels: int, rows: Taps,
+    columns: Taps, s: Store,
 ) -> None:  # fmt: skip
-    """Some pixels of a row that all have the same taps. x and weights are at the first pixel's first tap."""
+    """Some pixels of a row that all have the same taps. `columns` are the first pixel's."""
 
 
-def _emit_slide(b: ir.IRBuilder, size: int, x: Any, weights: Any, w_across: Any, y: Any, *args: Any) -> None:
-    pixels, channels, down, _, finish = args
-    (rows, _, x_down, _, w_down), half = fields(b, down), size // 2
+def _emit_slide(
+    b: ir.IRBuilder, size: int, x: Any, weights: Any, column_stride: Any, y: Any, pixels: Any, channels: Any,
+    rows: Any, s: Any,
+) -> None:  # fmt: skip
+    half = size // 2
+    row_floats = b.mul(pixels, channels)
+    last_row = _source_row(b, x, rows, b.sub(rows.number, I64(1)))
     with emit_loop(b, channels, step=LANES) as c:
-        starts, taps, open_sums = [], [], [variable(b, VEC(None)) for _ in range(size - 1)]
+        starts, taps = [], []
         for ky in map(I64, range(size)):  # a missing row is the first again, with weights of zero
-            row = b.select(present := b.icmp_signed("<", ky, rows), ky, I64(0))
-            cells = (_at(b, offset(b, weights, c), (w_down, row), (w_across, I64(kx))) for kx in range(size))
-            taps.append([b.select(present, emit_load(b, cell), VEC(None)) for cell in cells])
-            starts.append(_at(b, offset(b, x, c), (x_down, row)))
+            present = b.icmp_signed("<", ky, rows.number)
+            row = b.select(present, ky, I64(0))
+            row_weights = _at(b, offset(b, weights, b.add(rows.weight, c)), (rows.weight_stride, row))
+            loaded = [emit_load(b, _at(b, row_weights, (column_stride, I64(kx)))) for kx in range(size)]
+            taps.append([b.select(present, weight, VEC(None)) for weight in loaded])
+            starts.append(_source_row(b, offset(b, x, c), rows, row))
+        open_sums = [variable(b, VEC(None)) for _ in range(size - 1)]  # of the windows that have begun
 
-        def slide(column: Any, reads: bool) -> Any:
+        def slide(column: Any, inside: bool, starts: Any = starts, taps: Any = taps, open_sums: Any = open_sums) -> Any:
             """Add a column of x to each window that it is in. Returns the sum of the one that it completes."""
             sums = [VEC(-0.0), *(b.load(total) for total in open_sums)]
-            for start, row in zip(starts, taps, strict=True) if reads else ():
+            for start, row in zip(starts, taps, strict=True) if inside else ():
                 value = emit_load(b, _at(b, start, (channels, column)))
-                sums = [_fma(b, weight, value, total) for weight, total in zip(row, sums, strict=True)]
+                sums = [emit_fma(b, weight, value, total) for weight, total in zip(row, sums, strict=True)]
             for total, slot in zip(sums, open_sums, strict=False):
                 b.store(total, slot)
             return sums[-1]
 
         for column in range(half):
             slide(I64(column), True)
-        for start, end, reads in ((I64(half), pixels, True), (pixels, b.add(pixels, I64(half)), False)):
+        for start, end, inside in ((I64(half), pixels, True), (pixels, b.add(pixels, I64(half)), False)):
             with emit_loop(b, end, start) as column:
-                cell = _at(b, offset(b, y, c), (channels, b.sub(column, I64(half))))
-                # The hardware does not foresee this order, so the next rows are fetched here in theirs.
-                ahead = _at(b, y, (c, pixels), (column, I64(LANES)), (pixels, channels))
-                emit_prefetch(b, ahead)
-                emit_prefetch(b, _at(b, x, (c, pixels), (column, I64(LANES)), (b.mul(pixels, channels), rows)))
-                emit_finish(b, finish, [(cell, slide(column, reads), c)], b.sub(channels, c))
+                # The hardware does not foresee this order, so the next rows of x and y are prefetched in theirs.
+                ahead = b.add(row_floats, b.add(b.mul(c, pixels), b.mul(column, I64(LANES))))
+                emit_prefetch(b, offset(b, y, ahead))
+                emit_prefetch(b, offset(b, last_row, ahead))
+                target = _at(b, offset(b, y, c), (channels, b.sub(column, I64(half))))
+                emit_epilogue(b, s, [Cell(target, slide(column, inside), c)], b.sub(channels, c))
 
 
-def _emit_slides(b: ir.IRBuilder, *args: Any) -> None:
-    for size in WINDOWS:
-        with b.if_then(b.icmp_signed("==", args[7], I64(size))):
-            _emit_slide(b, size, *args)
+def _emit_slides(b: ir.IRBuilder, size: Any, *args: Any) -> None:
+    *arrays_and_sizes, rows, s = args
+    for known in SLIDING_SIZES:
+        with b.if_then(b.icmp_signed("==", size, I64(known))):
+            _emit_slide(b, known, *arrays_and_sizes, Taps(*fields(b, rows)), s)  # type: ignore[call-arg]
 
 
 @routine(_emit_slides)
 def _slide(
-    x: Floats, weights: Floats, w_across: int, y: Floats, pixels: int, channels: int, down: Taps, size: int,
-    finish: Epilogue,
+    size: int, x: Floats, weights: Floats, column_stride: int, y: Floats, pixels: int, channels: int, rows: Taps,
+    s: Store,
 ) -> None:  # fmt: skip
-    """A whole row, whose windows are centred on the pixels of x. The filter stays in registers."""
+    """A whole row, whose windows are centred on the pixels of x. Each value is loaded once for each row of taps."""
 
 
 @inline
-def _taps(at: int, extent: int, stride: int, win: Window, backward: int, source_unit: int, weight_unit: int) -> Taps:
-    """Going backward, the source is the output's delta, and only every `stride`-th cell of the filter meets a pixel."""
-    if backward:
-        source, weight = divmod(at + win.pad, stride)
-        source, step, weight_step, cells = source, -win.dilation, stride, (win.size - weight + stride - 1) // stride
+def _taps(
+    at: int, extent: int, ring: int, stride: int, win: Window, backward: int, x_unit: int, weight_unit: int
+) -> Taps:
+    """For pixel `at` of the target. The source has `extent` pixels, of which the latest `ring` are kept."""
+    if backward:  # only every `stride`-th tap has met this pixel
+        source, tap = divmod(at + win.pad, stride)
+        source_step, tap_step = -win.dilation, stride
+        count = (win.size - tap + stride - 1) // stride
     else:
-        source, weight, step, weight_step, cells = at * stride - win.pad, 0, win.dilation, 1, win.size
-    while cells > 0 and not 0 <= source < extent:
-        source, weight, cells = source + step, weight + weight_step, cells - 1
-    while cells > 0 and not 0 <= source + (cells - 1) * step < extent:
-        cells -= 1
-    return Taps(cells, source * source_unit, step * source_unit, weight * weight_unit, weight_step * weight_unit)
+        source, tap = at * stride - win.pad, 0
+        source_step, tap_step = win.dilation, 1
+        count = win.size
+    while count > 0 and not 0 <= source < extent:
+        source += source_step
+        tap += tap_step
+        count -= 1
+    while count > 0 and not 0 <= source + (count - 1) * source_step < extent:
+        count -= 1
+    if ring < extent:
+        source %= ring
+    return Taps(count, source * x_unit, source_step * x_unit, ring * x_unit, tap * weight_unit, tap_step * weight_unit)
+
+
+@routine()
+def depthwise_row(
+    x: Floats, ring: int, weights: Floats, y: Floats, source: Shape, width: int, row: int, win: Window, backward: int,
+    s: Store,
+) -> None:  # fmt: skip
+    """Row `row` of the target, `width` pixels at y. Row i of the source image is row i % ring of x."""
+    c = source.c
+    reach = (win.size - 1) * win.dilation
+    rows = _taps(row, source.h, ring, win.stride_y, win, backward, source.w * c, win.size * c)
+    is_centred = win.stride_x == win.stride_y == win.dilation == 1 and reach == 2 * win.pad <= 2 * width
+    if is_centred and win.size in SLIDING_SIZES:
+        if backward:
+            _slide(win.size, x, weights + reach * c, -c, y, width, c, rows, s)
+        else:
+            _slide(win.size, x, weights, c, y, width, c, rows, s)
+    else:
+        # Every `period`-th pixel has the same taps, from `inner_start` to `inner_end` where its window is whole.
+        if backward:
+            period, x_stride = win.stride_x, c
+            inner_start, inner_end = reach - win.pad, source.w * period - win.pad
+        else:
+            period, x_stride = 1, win.stride_x * c
+            inner_start = (win.pad + win.stride_x - 1) // win.stride_x
+            inner_end = (source.w - 1 + win.pad - reach) // win.stride_x + 1
+        inner_end = min(inner_end, width)
+        for column in range(period):
+            while column < width:
+                columns = _taps(column, source.w, source.w, win.stride_x, win, backward, c, c)
+                pixels = (inner_end - column + period - 1) // period if inner_start <= column < inner_end else 1
+                _run(x, x_stride, weights, y + column * c, period * c, pixels, c, rows, columns, s)
+                column += pixels * period
+    activate_block(y, s, width, c, c)
 
 
 @Kernel
-def _gather(
-    task: Task, x: Floats, weights: Floats, y: Floats, big: Shape, out: Shape, win: Window, backward: int, f: Epilogue
+def _convolve(
+    task: Task,
+    x: Floats,
+    weights: Floats,
+    y: Floats,
+    source: Shape,
+    target: Shape,
+    win: Window,
+    backward: int,
+    s: Store,
 ) -> None:
-    """Each pixel of y sums its taps in x, whose shape is `big`."""
-    c, reach = big.c, (win.size - 1) * win.dilation
-    period, step = (win.stride_x, 1) if backward else (1, win.stride_x)
-    inner = reach - win.pad if backward else (win.pad + step - 1) // step  # the columns whose windows are whole
-    outer = min(out.w, big.w * period - win.pad if backward else (big.w - 1 + win.pad - reach) // step + 1)
-    first, last = span(out.n * out.h, task.part, task.parts)
-    n, row = divmod(first, out.h)
-    centred = win.stride_x == win.stride_y == win.dilation == 1 and reach == 2 * win.pad <= 2 * out.w
-    centred = centred and win.size in WINDOWS
+    first, last = span(target.n * target.h, task.part, task.parts)
     for line in range(first, last):
-        down = _taps(row, big.h, win.stride_y, win, backward, big.w * c, win.size * c)
-        source, target, taps = x + n * big.h * big.w * c + down.source, y + line * out.w * c, weights + down.weight
-        if centred and backward:
-            _slide(source, taps + reach * c, -c, target, out.w, c, down, win.size, f)
-        elif centred:
-            _slide(source, taps, c, target, out.w, c, down, win.size, f)
-        for phase in range(0 if centred else period):
-            column = phase
-            while column < out.w:
-                across = _taps(column, big.w, win.stride_x, win, backward, c, c)
-                pixels = (outer - column + period - 1) // period if inner <= column < outer else 1
-                cell, first_tap = source + across.source, taps + across.weight
-                _stretch(cell, step * c, first_tap, target + column * c, period * c, pixels, c, down, across, f)
-                column += pixels * period
-        finish_rows(y + line * out.w * c, f, out.w, c, c)
-        n, row = (n, row + 1) if row + 1 < out.h else (n + 1, 0)
+        n, row = divmod(line, target.h)
+        image = x + n * source.h * source.w * source.c
+        depthwise_row(image, source.h, weights, y + line * target.w * target.c, source, target.w, row, win, backward, s)
+
+
+@inline
+def _add_products(x: Floats, x_stride: int, delta: Floats, channels: int, pixels: int, sums: Floats) -> None:
+    """sums[channel] += x * delta, over some pixels of a row."""
+    for c in range(0, channels, LANES):
+        a, b = x + c, delta + c
+        s0 = s1 = s2 = s3 = splat(0.0)  # four sums, so that none waits for its last addition
+        for _ in range(pixels // 4):
+            s0 += load(a) * load(b)
+            s1 += load(a + x_stride) * load(b + channels)
+            s2 += load(a + 2 * x_stride) * load(b + 2 * channels)
+            s3 += load(a + 3 * x_stride) * load(b + 3 * channels)
+            a, b = a + 4 * x_stride, b + 4 * channels
+        for i in range(pixels % 4):
+            s0 += load(a + i * x_stride) * load(b + i * channels)
+        store(sums + c, load(sums + c) + (s0 + s1) + (s2 + s3), channels - c)
 
 
 @Kernel
 def _updates(task: Task, x: Floats, delta: Floats, partial: Floats, conv: Conv) -> None:
-    (_, h, w, c), out, win = conv.input, conv.output, conv.window
-    partial, step = partial + task.part * win.size * win.size * c, win.stride_x * c
-    clear_floats(partial, win.size * win.size * c)
+    """Each task has sums of its own, partial[task][ky][kx][channel]."""
+    _, h, w, c = conv.input
+    out, win = conv.output, conv.window
+    sums = partial + task.part * win.size * win.size * c
+    clear_floats(sums, win.size * win.size * c)
     first, last = span(out.n * out.h, task.part, task.parts)
     for line in range(first, last):
         n, row = divmod(line, out.h)
         for kx in range(win.size):
             left = kx * win.dilation - win.pad
-            start, end = max(0, -(left // win.stride_x)), min(out.w, -((left - w) // win.stride_x))
+            # This tap is inside the image for output columns `start` to `end`.
+            start = max(0, -(left // win.stride_x))
+            end = min(out.w, -((left - w) // win.stride_x))
             for ky in range(win.size):
-                y, sums = row * win.stride_y - win.pad + ky * win.dilation, partial + (ky * win.size + kx) * c
-                for i in range(0, c if 0 <= y < h else 0, LANES):
-                    a, b = x + ((n * h + y) * w + left) * c + start * step + i, delta + (line * out.w + start) * c + i
-                    s0 = s1 = s2 = s3 = splat(0.0)  # four sums, so that none waits for its last addition
-                    for _ in range((end - start) // 4):
-                        s0, s1 = s0 + load(a) * load(b), s1 + load(a + step) * load(b + c)
-                        s2, s3 = s2 + load(a + 2 * step) * load(b + 2 * c), s3 + load(a + 3 * step) * load(b + 3 * c)
-                        a, b = a + 4 * step, b + 4 * c
-                    for j in range(max(end - start, 0) % 4):
-                        s0 += load(a + j * step) * load(b + j * c)
-                    store(sums + i, load(sums + i) + (s0 + s1) + (s2 + s3), c - i)
+                y = row * win.stride_y - win.pad + ky * win.dilation
+                if 0 <= y < h and start < end:
+                    cells = x + ((n * h + y) * w + left + start * win.stride_x) * c
+                    deltas = delta + (line * out.w + start) * c
+                    _add_products(cells, win.stride_x * c, deltas, c, end - start, sums + (ky * win.size + kx) * c)
 
 
 def suits(conv: Conv) -> bool:
-    return conv.depthwise and conv.window.square and (conv.window.dilation == 1 or conv.window[1:3] == (1, 1))
+    win = conv.window
+    return conv.depthwise and win.square and (win.dilation == 1 or win.stride_y == win.stride_x == 1)
 
 
-def takes(conv: Conv, layout: Layout) -> bool:
-    return False
+def supports(p: Forward) -> bool:
+    return p.layout == dense(p.conv)
 
 
-def forward(
-    x: Host, weights: Host, y: Host, conv: Conv, finish: Epilogue, layout: Layout, cache: WeightCache | None
-) -> None:
-    parts = parts_for(2 * conv.output.size, conv.output.n * conv.output.h)
-    _gather(parts, x, weights, y, conv.input, conv.output, conv.window, False, finish)
+def _parts(target: Shape) -> int:
+    return parts_for(2 * target.size, target.n * target.h)
+
+
+def forward(p: Forward) -> None:
+    _convolve(_parts(p.conv.output), p.x, p.weights, p.y, p.conv.input, p.conv.output, p.conv.window, False, p.store)
 
 
 def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, cache: WeightCache | None) -> None:
-    parts = parts_for(2 * conv.input.size, conv.input.n * conv.input.h)
-    _gather(parts, delta, weights, x_delta, conv.output, conv.input, conv.window, True, make_finish(x_delta, add))
+    s = make_store(accumulate=add)
+    _convolve(_parts(conv.input), delta, weights, x_delta, conv.output, conv.input, conv.window, True, s)
 
 
 def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:

@@ -4,54 +4,92 @@ from types import ModuleType
 from typing import Any
 
 from darknet_py.arrays import Host
-from darknet_py.device import POOL_2X2, Conv, Slices, WeightCache, view
-from darknet_py.device.cpu.conv import depthwise, grouped, implicit_gemm, space_to_depth, stem, winograd
-from darknet_py.device.cpu.conv.epilogue import Layout, dense, make_finish
-from darknet_py.device.cpu.ops.blas import copy
+from darknet_py.device import POOL_2X2, Conv, Epilogue, Slices, WeightCache, view
+from darknet_py.device.cpu.conv import (
+    depthwise,
+    grouped,
+    implicit_gemm,
+    space_to_depth,
+    stem,
+    winograd,
+    winograd_updates,
+)
+from darknet_py.device.cpu.conv.epilogue import make_store
+from darknet_py.device.cpu.conv.problem import Forward, Layout, dense
+from darknet_py.device.cpu.ops.blas import copy, fill
 from darknet_py.device.cpu.ops.pooling import maxpool
 from darknet_py.device.cpu.runtime.launch import Offset, workspace
 
 
-def _algorithm(conv: Conv) -> ModuleType:
-    return next((module for module in (depthwise, winograd, space_to_depth, stem) if module.suits(conv)), implicit_gemm)
+def algorithm_for(p: Forward) -> ModuleType:
+    """Each has `forward`, and `supports`, which says whether it can take the problem's layout."""
+    if depthwise.suits(p.conv):
+        return depthwise
+    if winograd.suits(p):
+        return winograd
+    if space_to_depth.suits(p):
+        return space_to_depth
+    return stem if stem.suits(p.conv) else implicit_gemm
 
 
-def convolve(
-    x: Any, weights: Host, y: Any, conv: Conv,
-    epilogue: Any = None, slices: Slices | None = None, cache: WeightCache | None = None,
+def convolve_fused(
+    x: Any, weights: Any, y: Any, conv: Conv, epilogue: Epilogue[Any] | None = None, slices: Slices | None = None,
+    cache: WeightCache | None = None, factors: Any = None, int16: bool = False,
 ) -> None:  # fmt: skip
-    if (wide := grouped.merged(conv)) != conv:
-        conv, weights = wide, grouped.spread(weights, conv, cache)
-    algorithm, (big, out) = _algorithm(conv), conv[:2]
-    slices = slices or Slices(0, big.c, 0, out.c)
-    halved = bool(epilogue and epilogue.maxpool)
-    x, y = Offset(x, slices.x_start), Offset(y, slices.y_start)
-    layout, target = Layout(slices.x_pitch, slices.y_pitch, halved), y
-    # What an algorithm cannot do itself goes through a whole array.
-    if layout.x_pitch != big.c and not algorithm.takes(conv, dense(conv)._replace(x_pitch=layout.x_pitch)):
-        copy(x, whole := workspace(big.size), view(big._replace(c=layout.x_pitch)), view(big), big)
-        x, layout = whole, layout._replace(x_pitch=big.c)
-    if layout != dense(conv) and not algorithm.takes(conv, layout):
-        target, layout = workspace(out.size), dense(conv)._replace(x_pitch=layout.x_pitch)
-    algorithm.forward(x, weights, target, conv, make_finish(target, False, epilogue), layout, cache)
-    if target is not y and halved:
-        maxpool(target, y, None, out, out.halved, POOL_2X2)
-    elif target is not y:
-        copy(target, y, view(out), view(out._replace(c=slices.y_pitch)), out)
+    wide = grouped.merged(conv)
+    if wide != conv:
+        weights = grouped.merged_weights(weights, conv, cache)
+    x_start, x_pitch, y_start, y_pitch = slices or Slices(0, conv.input.c, 0, conv.output.c)
+    layout = Layout(x_pitch, y_pitch, maxpool=bool(epilogue and epilogue.maxpool))
+    x, y = Offset(x, x_start), Offset(y, y_start)
+    p = Forward(x, weights, y, wide, make_store(y, epilogue), layout, cache, int16, factors)
+    algorithm = algorithm_for(p)
+
+    # A layout that the algorithm cannot take goes through a whole array.
+    if x_pitch != conv.input.c and not algorithm.supports(p._replace(layout=dense(conv)._replace(x_pitch=x_pitch))):
+        p = p._replace(x=workspace(conv.input.size), layout=layout._replace(x_pitch=conv.input.c))
+        copy(x, p.x, view(conv.input._replace(c=x_pitch)), view(conv.input), conv.input)
+    if algorithm.supports(p):
+        algorithm.forward(p)
+        return
+    whole = workspace(conv.output.size)
+    whole_layout = p.layout._replace(y_pitch=conv.output.c, maxpool=False)
+    algorithm.forward(p._replace(y=whole, store=make_store(whole, epilogue), layout=whole_layout))
+    if layout.maxpool:
+        maxpool(whole, y, None, conv.output, conv.output.halved, POOL_2X2)
+    else:
+        copy(whole, y, view(conv.output), view(conv.output._replace(c=y_pitch)), conv.output)
+
+
+convolve = convolve_fused
 
 
 def convolve_backward(
     delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, cache: WeightCache | None = None
 ) -> None:
-    if (wide := grouped.merged(conv)) != conv:
-        conv, weights = wide, grouped.spread(weights, conv, cache)
-    algorithm = depthwise if depthwise.suits(conv) else winograd if winograd.suits_backward(conv) else implicit_gemm
-    algorithm.backward(delta, weights, x_delta, conv, add, cache)
+    wide = grouped.merged(conv)
+    if wide != conv:
+        weights = grouped.merged_weights(weights, conv, cache)
+    algorithm = depthwise if depthwise.suits(wide) else winograd if winograd.suits_backward(wide) else implicit_gemm
+    algorithm.backward(delta, weights, x_delta, wide, add, cache)
+
+
+def _updates_algorithm(conv: Conv) -> ModuleType:
+    if depthwise.suits(conv):
+        return depthwise
+    if winograd_updates.suits(conv):
+        return winograd_updates
+    if space_to_depth.suits_updates(conv):
+        return space_to_depth
+    return stem if stem.suits(conv) else implicit_gemm
 
 
 def convolve_updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
     wide = grouped.merged(conv)
-    sums = weight_updates if wide == conv else grouped.blank(weight_updates, conv)
-    _algorithm(wide).updates(x, delta, sums, wide)
-    if wide != conv:
-        grouped.add_diagonal(sums, weight_updates, conv)
+    if wide == conv:
+        _updates_algorithm(conv).updates(x, delta, weight_updates, conv)
+        return
+    sums = workspace(wide.weights.size)
+    fill(sums, sums.size, 0.0)
+    _updates_algorithm(wide).updates(x, delta, sums, wide)
+    grouped.add_diagonal(sums, weight_updates, conv)

@@ -1,224 +1,277 @@
-"""Any convolution as a matrix product: [pixels][window cells * channels] times the weights.
+"""Any convolution as a matrix product: [pixels][cells of the window * channels] times the weights.
 
-The left matrix never exists whole. A 1x1 convolution reads its input in place, and any other
-gathers the patches of a block of pixels into a thread's cache just before it multiplies them.
+The left matrix never exists whole. A 1x1 convolution reads its input in place, and any other gathers the patches of a
+block of pixels into a thread's cache just before it multiplies them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from darknet_py.arrays import Host, ceil_div
 from darknet_py.device import POINT, Conv, WeightCache
 from darknet_py.device.cpu.codegen.jit import Floats, inline
-from darknet_py.device.cpu.conv.epilogue import Epilogue, Layout, finish_rows, from_channel, make_finish, plain
-from darknet_py.device.cpu.conv.gemm import DEPTH, GEMM_SCRATCH, LINE, PANEL, ROWS, Matrix, gemm, pack, packed_width
-from darknet_py.device.cpu.conv.im2col import GATHER, SCATTER, move_patches, patch_floats, patch_step
-from darknet_py.device.cpu.conv.sparse import is_sparse, sparse_product, sparse_updates
+from darknet_py.device.cpu.codegen.simd import LANES, LINE, load, store
+from darknet_py.device.cpu.conv.epilogue import Store, activate_block, make_store, raw_store, store_from
+from darknet_py.device.cpu.conv.gemm import BLOCK_DEPTH, GEMM_SCRATCH, Columns, call_gemm, gemm_plain
+from darknet_py.device.cpu.conv.im2col import GATHER, SCATTER, move_patches, patch_floats, patch_stride
+from darknet_py.device.cpu.conv.microkernel import PANEL, TILE_ROWS, Matrix
+from darknet_py.device.cpu.conv.operands import (
+    NO_OPERAND,
+    Operand,
+    packed_operand,
+    plain_operand,
+    prefers_int16,
+    sparse_operand,
+)
+from darknet_py.device.cpu.conv.problem import Forward, Layout
+from darknet_py.device.cpu.conv.sparse import is_sparse, sparse_updates
 from darknet_py.device.cpu.ops.blas import clear_floats, sum_parts
-from darknet_py.device.cpu.runtime.launch import Kernel, Task, packed_weights, span, workspace
+from darknet_py.device.cpu.runtime.launch import Kernel, Task, span, workspace
 from darknet_py.device.threads import get_threads
 
-BLOCK = 32 * ROWS  # pixels multiplied at a time: enough to repay packing the weights
-BLOCK_FLOATS = 1 << 15  # of patches or of results, where the weights are packed already
+BLOCK = 32 * TILE_ROWS  # pixels multiplied at a time: enough to repay packing the weights
+BLOCK_FLOATS = 1 << 15  # of patches and results together, where the weights are packed already
 HUGE = 1 << 22  # weights of a connected layer that are not worth a second, packed copy
 TASK_WORK = 1 << 17  # multiplications below which a task is not worth handing over
 
 
-class Cut(NamedTuple):
-    """Tasks share out the pixels, and then slabs of the columns."""
+class Partition(NamedTuple):
+    """Task `part` takes share part // slabs of the pixels, and slab part % slabs of the columns."""
 
     slabs: int
-    block: int
+    block: int  # pixels at a time
 
 
 @inline
-def _sizes(conv: Conv) -> tuple[int, int, int]:
-    """Of one group's product: pixels, floats in a patch, filters."""
-    out = conv.output
-    return out.n * out.h * out.w, patch_floats(conv), out.c // conv.groups
-
-
-@inline
-def _in_place(conv: Conv) -> bool:
+def _is_pointwise(conv: Conv) -> bool:
     win = conv.window
-    return (
-        win.size == 1 and win.stride_y == 1 and win.stride_x == 1 and win.pad == win.extra_width == win.extra_pad == 0
-    )
+    return win.size == win.stride_y == win.stride_x == 1 and win.pad == win.extra_width == win.extra_pad == 0
 
 
 @inline
-def _flat(conv: Conv) -> bool:
-    return _in_place(conv) and conv.input.h * conv.input.w * conv.groups == 1
+def _pixel_share(conv: Conv, task: Task, partition: Partition) -> tuple[int, int]:
+    out = conv.output
+    return span(out.n * out.h * out.w, task.part // partition.slabs, task.parts // partition.slabs)
 
 
 @inline
-def _slab(columns: int, task: Task, cut: Cut) -> tuple[int, int]:
-    """The start and end of a task's share of the columns, cut at whole panels."""
-    first, last = span((columns + PANEL - 1) // PANEL, task.part % cut.slabs, cut.slabs)
-    return first * PANEL, min(last * PANEL, columns)
+def _slab(columns: int, task: Task, partition: Partition) -> Columns:
+    first, last = span((columns + PANEL - 1) // PANEL, task.part % partition.slabs, partition.slabs)
+    return Columns(first * PANEL, min(last * PANEL, columns))
 
 
 @inline
-def _patches(x: Floats, pitch: int, conv: Conv, group: int, first: int, count: int, scratch: Floats) -> Matrix:
+def _patches(x: Floats, pitch: int, conv: Conv, group: int, first: int, count: int, buffer: Floats) -> Matrix:
     x = x + group * (conv.input.c // conv.groups)
-    if _in_place(conv):
+    if _is_pointwise(conv):
         return Matrix(x + first * pitch, pitch, 1)
-    move_patches(x, pitch, scratch + GEMM_SCRATCH, conv, first, count, GATHER)
-    return Matrix(scratch + GEMM_SCRATCH, patch_step(conv), 1)
+    move_patches(x, pitch, buffer, conv, first, count, GATHER, 0, conv.input.n * conv.input.h)
+    return Matrix(buffer, patch_stride(conv), 1)
+
+
+@inline
+def _scaled(a: Matrix, factors: Floats, conv: Conv, first: int, count: int, buffer: Floats) -> Matrix:
+    """Each pixel times its image's factors, as squeeze-and-excitation asks."""
+    channels, image_pixels, stride = conv.input.c, conv.input.h * conv.input.w, patch_stride(conv)
+    image, pixel = divmod(first, image_pixels)
+    for i in range(count):
+        for c in range(0, channels, LANES):
+            value = load(a.data + i * a.row_stride + c) * load(factors + image * channels + c)
+            store(buffer + i * stride + c, value, LANES)
+        image, pixel = (image, pixel + 1) if pixel + 1 < image_pixels else (image + 1, 0)
+    return Matrix(buffer, stride, 1)
+
+
+@inline
+def _group(b: Operand, group: int) -> Matrix:
+    return Matrix(b.matrix.data + group * b.group_stride, b.matrix.row_stride, b.matrix.column_stride)
 
 
 @Kernel
 def _forward(
-    task: Task,
-    x: Floats,
-    weights: Floats,
-    b: Matrix,
-    group_step: int,
-    y: Floats,
-    conv: Conv,
-    cut: Cut,
-    f: Epilogue,
-    layout: Layout,
-) -> None:
-    pixels, depth, filters = _sizes(conv)
-    first, last = span(pixels, task.part // cut.slabs, task.parts // cut.slabs)
-    (j0, j1), blocks, down = _slab(filters, task, cut), (last - first + cut.block - 1) // cut.block, layout.y_pitch
+    task: Task, x: Floats, factors: Floats, is_scaled: int, dense: Operand, sparse: Operand, y: Floats, conv: Conv,
+    partition: Partition, s: Store, layout: Layout,
+) -> None:  # fmt: skip
+    """A block of the input that is mostly zeros meets the `sparse` weights, if there are any."""
+    depth, filters = patch_floats(conv), conv.output.c // conv.groups
+    first, last = _pixel_share(conv, task, partition)
+    columns = _slab(filters, task, partition)
+    buffer = task.scratch + GEMM_SCRATCH
+    blocks = (last - first + partition.block - 1) // partition.block
     for block in range(blocks):
         start, end = span(last - first, block, blocks)
+        start, rows = first + start, end - start
         for group in range(conv.groups):
-            rows, out = end - start, y + (first + start) * down + group * filters
-            a, finish = (
-                _patches(x, layout.x_pitch, conv, group, first + start, rows, task.scratch),
-                from_channel(f, group * filters, 0),
-            )
-            if _flat(conv) and a.down == depth and down == filters and is_sparse(a.at, rows, depth):
-                sparse_product(a.at, weights + j0, out + j0, down, rows, j1 - j0, depth, from_channel(f, j0, 0))
-            else:
-                own = Matrix(b.at + group * group_step, b.down, b.across)
-                gemm(a, own, out, down, rows, j0, j1, depth, finish, task.scratch)
-            finish_rows(out + j0, from_channel(finish, j0, 0), rows, down, j1 - j0)
+            a = _patches(x, layout.x_pitch, conv, group, start, rows, buffer)
+            if is_scaled:
+                a = _scaled(a, factors, conv, start, rows, buffer)
+            b = sparse if sparse.gemm and is_sparse(a.data, rows, depth) else dense
+            c = y + start * layout.y_pitch + group * filters
+            group_store = store_from(s, group * filters, 0)
+            call_gemm(b.gemm, a, _group(b, group), c, layout.y_pitch, rows, columns, depth, group_store, task.scratch)
+            slab_store = store_from(group_store, columns.start, 0)
+            activate_block(c + columns.start, slab_store, rows, layout.y_pitch, columns.end - columns.start)
 
 
 @Kernel
-def _backward(
-    task: Task, delta: Floats, b: Matrix, group_step: int, x_delta: Floats, conv: Conv, cut: Cut, f: Epilogue
+def _backward_pointwise(
+    task: Task, delta: Floats, b: Operand, x_delta: Floats, conv: Conv, partition: Partition, s: Store
 ) -> None:
-    pixels, depth, filters = _sizes(conv)
-    (images, h, w, c), down, patches = conv.input, conv.output.c, task.scratch + GEMM_SCRATCH
-    first, last = span(pixels, task.part // cut.slabs, task.parts // cut.slabs)
-    (j0, j1), cleared = _slab(depth, task, cut), 0
-    if not _in_place(conv):  # windows overlap, so a task takes whole images
-        first, last = span(images, task.part, task.parts)
-        first, last, cleared = first * pixels // images, last * pixels // images, first * h
-    for start in range(first, last, cut.block):
-        rows = min(cut.block, last - start)
-        if not _in_place(conv) and not f.add:  # zero the rows just ahead of the windows, so that they stay in the cache
-            (n, row), win = divmod((start + rows - 1) // conv.output.w, conv.output.h), conv.window
-            reach = n * h + (h if start + rows == last else min(h, row * win.stride_y + win.size * win.dilation))
-            clear_floats(x_delta + cleared * w * c, (reach - cleared) * w * c)
-            cleared = reach
+    channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
+    first, last = _pixel_share(conv, task, partition)
+    columns = _slab(channels, task, partition)
+    for start in range(first, last, partition.block):
+        rows = min(partition.block, last - start)
         for group in range(conv.groups):
-            a, target = Matrix(delta + start * down + group * filters, down, 1), x_delta + group * (c // conv.groups)
-            own = Matrix(b.at + group * group_step, b.down, b.across)
-            if _in_place(conv):
-                gemm(a, own, target + start * c, c, rows, j0, j1, filters, f, task.scratch)
-            else:
-                gemm(a, own, patches, patch_step(conv), rows, 0, depth, filters, plain(f, 0), task.scratch)
-                move_patches(target, c, patches, conv, start, rows, SCATTER)
+            a = Matrix(delta + start * conv.output.c + group * filters, conv.output.c, 1)
+            c = x_delta + start * conv.input.c + group * channels
+            call_gemm(b.gemm, a, _group(b, group), c, conv.input.c, rows, columns, filters, s, task.scratch)
+
+
+@inline
+def _first_line_reaching(conv: Conv, line: int, reach: int) -> int:
+    """The first line of the output whose window, moved down by `reach`, starts at or below this line of the input."""
+    n, y = divmod(line, conv.input.h)
+    row = (y + conv.window.pad - reach + conv.window.stride_y - 1) // conv.window.stride_y
+    return n * conv.output.h + (min(max(row, 0), conv.output.h) if y else 0)
 
 
 @Kernel
-def _updates(task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, cut: Cut, f: Epilogue) -> None:
-    """Each share of the pixels has its own sums. The slabs are of the weights' rows."""
-    pixels, depth, filters = _sizes(conv)
-    share, shares, down = task.part // cut.slabs, task.parts // cut.slabs, conv.output.c
-    (first, last), (i0, i1), sums = span(pixels, share, shares), _slab(depth, task, cut), sums + share * depth * down
-    clear_floats(sums + i0 * down, (i1 - i0) * down if shares > 1 else 0)
-    for start in range(first, last, cut.block):
-        count = min(cut.block, last - start)
+def _backward(task: Task, delta: Floats, b: Operand, x_delta: Floats, conv: Conv, block: int, s: Store) -> None:
+    """col2im. Windows overlap, so a task owns some lines of the input's delta, and works out all the patches that
+    reach them."""
+    images, h, w, c = conv.input
+    out, win = conv.output, conv.window
+    depth, filters = patch_floats(conv), out.c // conv.groups
+    patches = task.scratch + GEMM_SCRATCH
+    top, bottom = span(images * h, task.part, task.parts)
+    first = _first_line_reaching(conv, top, (win.size - 1) * win.dilation) * out.w
+    last = _first_line_reaching(conv, bottom, 0) * out.w
+    cleared = bottom if s.accumulate else top
+    for start in range(first, last, block):
+        rows = min(block, last - start)
+        # Lines are zeroed just ahead of the windows, so that they are still in the cache when those add to them.
+        n, row = divmod((start + rows - 1) // out.w, out.h)
+        reached = max(cleared, min(bottom, n * h + min(h, row * win.stride_y + win.size * win.dilation)))
+        clear_floats(x_delta + cleared * w * c, (reached - cleared) * w * c)
+        cleared = reached
         for group in range(conv.groups):
-            patches, b = (
-                _patches(x, conv.input.c, conv, group, start, count, task.scratch),
-                delta + start * down + group * filters,
-            )
-            if _flat(conv) and is_sparse(patches.at, count, depth):
-                sparse_updates(patches.at, b, sums, count, depth, i0, i1, filters)
+            a = Matrix(delta + start * out.c + group * filters, out.c, 1)
+            call_gemm(
+                b.gemm, a, _group(b, group), patches, patch_stride(conv), rows, Columns(0, depth), filters,
+                raw_store(s, 0), task.scratch,
+            )  # fmt: skip
+            move_patches(x_delta + group * (c // conv.groups), c, patches, conv, start, rows, SCATTER, top, bottom)
+    clear_floats(x_delta + cleared * w * c, (bottom - cleared) * w * c)
+
+
+@Kernel
+def _updates(
+    task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, partition: Partition, is_connected: int, s: Store
+) -> None:
+    """sums += transpose(patches) @ delta. Each share of the pixels has its own sums. A slab is some of their rows."""
+    depth, filters, all_filters = patch_floats(conv), conv.output.c // conv.groups, conv.output.c
+    first, last = _pixel_share(conv, task, partition)
+    top, bottom = _slab(depth, task, partition)
+    if task.parts > partition.slabs:
+        sums = sums + task.part // partition.slabs * depth * all_filters
+        clear_floats(sums + top * all_filters, (bottom - top) * all_filters)
+    for start in range(first, last, partition.block):
+        count = min(partition.block, last - start)
+        for group in range(conv.groups):
+            patches = _patches(x, conv.input.c, conv, group, start, count, task.scratch + GEMM_SCRATCH)
+            b = Matrix(delta + start * all_filters + group * filters, all_filters, 1)
+            if is_connected and is_sparse(patches.data, count, depth):
+                sparse_updates(patches.data, b.data, sums, count, depth, top, bottom, filters)
             else:
-                a, target = Matrix(patches.at + i0, 1, patches.down), sums + i0 * down + group * filters
-                gemm(a, Matrix(b, down, 1), target, down, i1 - i0, 0, filters, count, f, task.scratch)
+                a = Matrix(patches.data + top, 1, patches.row_stride)
+                c = sums + top * all_filters + group * filters
+                gemm_plain(a, b, c, all_filters, bottom - top, Columns(0, filters), count, s, task.scratch)
 
 
-def _depth(conv: Conv) -> int:
-    return conv.window.size * (conv.window.size + conv.window.extra_width) * conv.input.c // conv.groups
+def _is_connected(conv: Conv) -> bool:
+    return conv.window == POINT and conv.input.h * conv.input.w * conv.groups == 1
 
 
-def _scratch(conv: Conv, cut: Cut) -> int:
-    patches = 0 if conv.window == POINT else min(cut.block, conv.output.pixels) * (_depth(conv) + 3 * LINE)
-    return GEMM_SCRATCH + patches + LINE
+def _scratch(conv: Conv, block: int, copies_input: bool) -> int:
+    rows = min(block, conv.output.pixels) if copies_input else 0
+    return GEMM_SCRATCH + rows * (conv.weights.pixels + 3 * LINE) + LINE
 
 
-def _cut(conv: Conv, columns: int, share: int) -> tuple[int, int]:
-    """Into how many shares of at least `share` pixels, and slabs of the columns, to cut the work."""
-    threads, pixels, panels = get_threads(), conv.output.pixels, ceil_div(columns, PANEL)
-    work = max(pixels, 10) * conv.output.c * (_depth(conv) + 8) // TASK_WORK
-    tasks = max(1, min(work, threads * max(1, min(work // (32 * threads), 4))))
-    if pixels // share >= min(tasks, threads):
-        shares = min(tasks, pixels // share)
+def _share_out(conv: Conv, columns: int, least_pixels: int) -> tuple[int, int]:
+    """Into how many shares of at least so many pixels, and how many slabs of the columns, to cut the work."""
+    threads, pixels = get_threads(), conv.output.pixels
+    worthwhile = max(pixels, 10) * conv.output.c * (conv.weights.pixels + 8) // TASK_WORK
+    tasks_per_thread = max(1, min(worthwhile // (32 * threads), 4))  # several, in case a thread is held up
+    tasks = max(1, min(worthwhile, threads * tasks_per_thread))
+    busy_threads = min(tasks, threads)
+    if pixels // least_pixels >= busy_threads:
+        shares = min(tasks, pixels // least_pixels)
         return shares // threads * threads or shares, 1
-    slabs = min(panels, tasks, threads)
-    return min(pixels, min(tasks, threads) // slabs), slabs
+    panels = ceil_div(columns, PANEL)
+
+    def longest_task(slabs: int) -> int:
+        return ceil_div(panels, slabs) * (ceil_div(pixels, busy_threads // slabs) + TILE_ROWS)
+
+    slabs = min(range(min(panels, busy_threads), 0, -1), key=longest_task)
+    return min(pixels, busy_threads // slabs), slabs
 
 
-def right_matrix(
-    weights: Host, conv: Conv, turned: bool, cache: WeightCache | None, always: bool = False
-) -> tuple[tuple[Host, int, int], int, int]:
-    """The weights, or their transpose, as a B for `gemm`; the step between its groups; and the block that suits it."""
-    filters, name, pixels = conv.output.c // conv.groups, f"packed{turned}", conv.output.pixels
-    depth, columns = (filters, _depth(conv)) if turned else (_depth(conv), filters)
-    b = (weights, 1, conv.output.c) if turned else (weights, conv.output.c, 1)
-    flat = conv.input.h * conv.input.w == 1
-    if (flat and (weights.size > HUGE or pixels == 1)) or (
-        cache is None and not always and pixels <= BLOCK * get_threads()
-    ):
-        return b, filters, BLOCK
-    size = depth * packed_width(columns)
-    packed = packed_weights(
-        cache, (name,), conv.groups * size, lambda y: pack(b, y, depth, columns, conv.groups, filters)
-    )
+def _weights(weights: Any, conv: Conv, cache: WeightCache | None, transposed: bool, int16: bool) -> tuple[Operand, int]:
+    """The operand, and the pixels to multiply by it at a time."""
+    pixels = conv.output.pixels
+    int16 = int16 and prefers_int16(conv, transposed)
+    too_large = _is_connected(conv) and (pixels == 1 or (conv.weights.size > HUGE and not int16))
+    used_too_little = cache is None and pixels <= BLOCK * get_threads()
+    if too_large or used_too_little:
+        return plain_operand(weights, conv, transposed, pixels), BLOCK
+    operand = packed_operand(weights, conv, cache, transposed, int16)
+    floats = operand.group_stride
     # Large weights come from far away, and are then worth more rows each time.
-    least = 8 * ROWS if size < 2 * BLOCK_FLOATS else 16 * ROWS if size < 16 * BLOCK_FLOATS else BLOCK
-    return (
-        (packed, packed_width(columns), 0),
-        size,
-        max(least, min(4 * BLOCK, BLOCK_FLOATS // (depth + columns) // ROWS * ROWS)),
-    )
+    least = 8 * TILE_ROWS if floats < 2 * BLOCK_FLOATS else 16 * TILE_ROWS if floats < 16 * BLOCK_FLOATS else BLOCK
+    fitting = BLOCK_FLOATS // (conv.weights.pixels + conv.output.c // conv.groups) // TILE_ROWS * TILE_ROWS
+    return operand, max(least, min(4 * BLOCK, fitting))
 
 
-def takes(conv: Conv, layout: Layout) -> bool:
-    return not layout.halved
+def supports(p: Forward) -> bool:
+    return not p.layout.maxpool
 
 
-def forward(
-    x: Host, weights: Host, y: Host, conv: Conv, finish: Epilogue, layout: Layout, cache: WeightCache | None
-) -> None:
-    filters, (b, group_step, block) = conv.output.c // conv.groups, right_matrix(weights, conv, False, cache)
-    shares, slabs = _cut(conv, filters, min(BLOCK, ceil_div(filters, 4)))
-    cut = Cut(slabs, block)
-    _forward(shares * slabs, x, weights, b, group_step, y, conv, cut, finish, layout, scratch=_scratch(conv, cut))
+def forward(p: Forward) -> None:
+    conv, filters = p.conv, p.conv.output.c // p.conv.groups
+    dense, block = _weights(p.weights, conv, p.cache, transposed=False, int16=p.int16)
+    sparse = NO_OPERAND
+    is_scaled = p.factors is not None
+    if _is_connected(conv) and p.layout.x_pitch == conv.input.c and not is_scaled:
+        one_row = conv.output.pixels == 1
+        sparse = sparse_operand(p.weights, conv, p.cache, p.int16 and one_row and conv.weights.size > BLOCK_FLOATS)
+        dense = NO_OPERAND if one_row else dense
+    shares, slabs = _share_out(conv, filters, min(BLOCK, ceil_div(filters, 4)))
+    _forward(
+        shares * slabs, p.x, p.factors, is_scaled, dense, sparse, p.y, conv, Partition(slabs, block), p.store, p.layout,
+        scratch=_scratch(conv, block, copies_input=is_scaled or conv.window != POINT),
+    )  # fmt: skip
 
 
-def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, cache: WeightCache | None) -> None:
-    b, group_step, block = right_matrix(weights, conv, True, cache)
-    shares, slabs = _cut(conv, _depth(conv), min(BLOCK, ceil_div(_depth(conv), 4)))
-    if conv.window != POINT:
-        shares, slabs = min(shares * slabs, conv.input.n), 1
-    cut, finish = Cut(slabs, block), make_finish(x_delta, add)
-    _backward(shares * slabs, delta, b, group_step, x_delta, conv, cut, finish, scratch=_scratch(conv, cut))
+def backward(delta: Host, weights: Any, x_delta: Host, conv: Conv, add: bool, cache: WeightCache | None) -> None:
+    b, block = _weights(weights, conv, cache, transposed=True, int16=False)
+    depth = conv.weights.pixels
+    shares, slabs = _share_out(conv, depth, min(BLOCK, ceil_div(depth, 4)))
+    s = make_store(accumulate=add)
+    if conv.window == POINT:
+        _backward_pointwise(shares * slabs, delta, b, x_delta, conv, Partition(slabs, block), s, scratch=GEMM_SCRATCH)
+        return
+    # Where tasks meet inside an image, both work out the patches between them.
+    n, h = conv.input[:2]
+    tasks = min(shares * slabs, n if n % get_threads() == 0 else max(n, min(get_threads(), n * h // conv.window.size)))
+    _backward(tasks, delta, b, x_delta, conv, block, s, scratch=_scratch(conv, block, copies_input=True))
 
 
 def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
-    shares, slabs = _cut(conv, _depth(conv), 2 * DEPTH)
+    shares, slabs = _share_out(conv, conv.weights.pixels, 2 * BLOCK_DEPTH)
     sums = workspace(shares * weight_updates.size) if shares > 1 else weight_updates
-    cut = Cut(slabs, DEPTH // 2)
-    _updates(shares * slabs, x, delta, sums, conv, cut, make_finish(sums, add=True), scratch=_scratch(conv, cut))
+    partition = Partition(slabs, BLOCK_DEPTH // 2)
+    scratch = _scratch(conv, partition.block, copies_input=conv.window != POINT)
+    s = make_store(accumulate=True)
+    _updates(shares * slabs, x, delta, sums, conv, partition, _is_connected(conv), s, scratch=scratch)
     if shares > 1:
         sum_parts(sums, weight_updates, shares, weight_updates.size, add=True)

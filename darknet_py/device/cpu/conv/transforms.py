@@ -1,4 +1,7 @@
-"""Winograd's tile transforms, emitted from their matrices. A vector spans channels."""
+"""Winograd's transforms, emitted from their matrices: target = M @ source @ transpose(M). A vector spans channels.
+
+All the variants are compiled together, so that a resize never waits for the compiler.
+"""
 
 import functools
 from typing import Any, NamedTuple
@@ -7,119 +10,187 @@ import numpy as np
 from llvmlite import ir
 
 from darknet_py.arrays import Host
-from darknet_py.device.cpu.codegen.jit import Floats, call, emit_loop, routine
-from darknet_py.device.cpu.codegen.simd import F32, FUSE, I64, LANES, VEC, emit_load, emit_splat, emit_stores
-from darknet_py.device.cpu.conv.epilogue import Epilogue, emit_finish
-from darknet_py.device.numba_private import fields, offset, read, stack_array
+from darknet_py.device.cpu.codegen.jit import Floats, emit_loop, emit_opaque, routine
+from darknet_py.device.cpu.codegen.simd import F32, FUSE, I64, LANES, VEC, emit_fma, emit_load, emit_splat, emit_stores
+from darknet_py.device.cpu.conv.epilogue import Cell, Store, emit_epilogue
+from darknet_py.device.numba_private import call, fields, offset, read, stack_array, write
 from darknet_py.device.toom_cook import polyphase
 
-# Each F(m, r) on offer, and its stride. All are compiled together, so that a resize never waits for the compiler.
-VARIANTS = (2, 3, 1), (4, 3, 1), (5, 3, 1), (6, 3, 1), (7, 3, 1), (5, 4, 1), (2, 5, 1), (4, 5, 1), (4, 3, 2)
-INPUT, WEIGHTS, OUTPUT, DELTA, UPDATES = range(5)
+
+class Variant(NamedTuple):
+    """F(m x m, r x r): m outputs a side from a window of r a side."""
+
+    m: int
+    r: int
+    stride: int = 1
+
+    @property
+    def n(self) -> int:
+        """Inputs a side, and points a side once they are transformed."""
+        return self.stride * (self.m - 1) + self.r
 
 
-def first_matrix(m: int, r: int, stride: int) -> int:
-    """Add INPUT, WEIGHTS and so on to this for the number of a matrix."""
-    return 5 * VARIANTS.index((m, r, stride))
+VARIANTS = [
+    *(Variant(m, 3) for m in (2, 4, 5, 6, 7)), Variant(5, 4), Variant(2, 5), Variant(4, 5), Variant(4, 3, stride=2),
+]  # fmt: skip
+INPUT, OUTPUT, DELTA, UPDATES = range(4)  # the transforms of tiles. The last two give the weights' delta
+
+
+@functools.cache
+def _matrices(variant: Variant) -> tuple[Host, Host, Host]:
+    """A, G and B' of toom_cook.py. Each row of G is scaled to start with 1, and A makes up for it: weights may be
+    transformed again in every pass, and that saves them a third of the arithmetic."""
+    a, g, bt = polyphase(*variant)
+    leading = g[np.arange(len(g)), (g != 0).argmax(1)][:, None]
+    return a * leading, (g / leading).round(12), bt
 
 
 class Tile(NamedTuple):
-    """A square of pixels from `at`. Those outside rows top..bottom and columns left..right are not touched."""
+    """A square of pixels from `corner`. Those outside rows top..bottom and columns left..right are not touched."""
 
-    at: Floats
-    down: int
-    across: int
+    corner: Floats
+    row_stride: int
+    column_stride: int
     top: int
     bottom: int
     left: int
     right: int
 
 
-def _product(b: ir.IRBuilder, matrix: Host, values: list[Any]) -> list[Any]:
-    """matrix @ values. Points come in pairs p and -p, whose rows (or columns) share their even and odd halves."""
+def _emit_dot(b: ir.IRBuilder, coefficients: Host, values: list[Any]) -> Any:
+    """A coefficient of 1 goes first, where it costs no multiplication."""
+    total = None
+    for j in sorted(np.flatnonzero(coefficients), key=lambda j: coefficients[j] != 1):
+        factor = VEC(float(np.float32(coefficients[j])))
+        total = b.fmul(factor, values[j], flags=FUSE) if total is None else emit_fma(b, factor, values[j], total)
+    return total or VEC(None)
 
-    def dot(weights: Host, terms: list[Any]) -> Any:
-        total = None
-        for j in sorted(np.flatnonzero(weights), key=lambda j: weights[j] != 1):
-            term = b.fmul(VEC(float(np.float32(weights[j]))), terms[j], flags=FUSE)
-            total = term if total is None else b.fadd(total, term, flags=FUSE)
-        return total or VEC(None)
 
-    def mirrored(lines: Host) -> list[int]:
-        return [i for i in range(1, len(lines) - 2, 2) if np.allclose(abs(lines[i]), abs(lines[i + 1]))]
+def _mirrored(lines: Host) -> list[int]:
+    """Each i where lines i and i + 1 belong to the points p and -p, and so differ only in signs."""
+    return [i for i in range(1, len(lines) - 2, 2) if np.allclose(abs(lines[i]), abs(lines[i + 1]))]
 
+
+HALF_SUM_AND_DIFFERENCE = np.array([[0.5, 0.5], [0.5, -0.5]])
+
+
+def _emit_product(b: ir.IRBuilder, matrix: Host, values: list[Any]) -> list[Any]:
+    """matrix @ values. Mirrored rows or columns share their even and their odd half, which halves the arithmetic."""
     matrix, values = matrix.copy(), list(values)
-    if len(matrix) < len(values):
-        for j in mirrored(matrix.T):
+    if len(matrix) < len(values):  # the points are the columns
+        for j in _mirrored(matrix.T):
             values[j : j + 2] = b.fadd(*values[j : j + 2]), b.fsub(*values[j : j + 2])
-            matrix[:, j : j + 2] = (matrix[:, j : j + 2] @ [[0.5, 0.5], [0.5, -0.5]]).round(12)
-        return [dot(row, values) for row in matrix]
-    pairs = mirrored(matrix)
+            matrix[:, j : j + 2] = (matrix[:, j : j + 2] @ HALF_SUM_AND_DIFFERENCE).round(12)
+        return [_emit_dot(b, row, values) for row in matrix]
+    pairs = _mirrored(matrix)
     for i in pairs:
-        matrix[i : i + 2] = ([[0.5, 0.5], [0.5, -0.5]] @ matrix[i : i + 2]).round(12)
-    results = [dot(row, values) for row in matrix]
+        matrix[i : i + 2] = (HALF_SUM_AND_DIFFERENCE @ matrix[i : i + 2]).round(12)
+    results = [_emit_dot(b, row, values) for row in matrix]
     for i in pairs:
-        results[i : i + 2] = b.fadd(*results[i : i + 2], flags=FUSE), b.fsub(*results[i : i + 2], flags=FUSE)
+        even, odd = results[i : i + 2]
+        results[i : i + 2] = b.fadd(even, odd, flags=FUSE), b.fsub(even, odd, flags=FUSE)
     return results
 
 
 def _emit_transform(
-    b: ir.IRBuilder, matrix: Host, half: Any, finishes: bool, source: Any, target: Any, channels: Any, finish: Any
+    b: ir.IRBuilder, matrix: Host, between: Any, source: Any, target: Any, channels: Any, s: Any
 ) -> None:
+    """First down each column, into `between`; then along each row. The Store `s` may be None."""
     outs, ins = matrix.shape
-    x, x_down, x_across, top, bottom, left, right = fields(b, source)
-    y, y_down, y_across, _, height, _, width = fields(b, target)
 
     def clamp(i: int, low: Any, end: Any) -> Any:
         return call(b, "llvm.smin.i64", I64, call(b, "llvm.smax.i64", I64, I64(i), low), b.sub(end, I64(1)))
 
-    def between(row: Any, column: Any) -> Any:
-        return offset(b, half, b.add(b.mul(row, I64(ins)), column), VEC)
+    def slot(row: Any, column: Any) -> Any:
+        return offset(b, between, b.add(b.mul(row, I64(ins)), column), VEC)
 
-    # Edges cost no branches. A missing row reads the nearest one, times zero; and a missing
-    # column is written to the last one, before the value that belongs there.
-    rows = [clamp(i, top, bottom) for i in range(ins)]
-    present = [emit_splat(b, b.uitofp(b.icmp_signed("==", row, I64(i)), F32)) for i, row in enumerate(rows)]
-    columns = [b.mul(clamp(j, I64(0), width), y_across) for j in range(outs)]
-    for i, j in np.ndindex(outs, ins):
-        b.store(VEC(None), between(I64(i), I64(j)))
-    first, last = clamp(0, left, right), clamp(ins - 1, left, right)
+    # Edges cost no branches. A missing row of the source reads the nearest one, times zero. A missing column of the
+    # target is written to the last one, before the value that belongs there.
+    rows = [clamp(i, source.top, source.bottom) for i in range(ins)]
+    row_masks = [emit_splat(b, b.uitofp(b.icmp_signed("==", row, I64(i)), F32)) for i, row in enumerate(rows)]
+    first_column = clamp(0, source.left, source.right)
+    end_column = b.add(clamp(ins - 1, source.left, source.right), I64(1))
+    target_columns = [b.mul(clamp(j, I64(0), target.right), target.column_stride) for j in range(outs)]
+    target_rows = b.add(clamp(outs - 1, I64(0), target.bottom), I64(1))
+    with b.if_then(b.icmp_signed("<", b.sub(end_column, first_column), I64(ins))):  # missing columns stay zero
+        for i, j in np.ndindex(outs, ins):
+            b.store(VEC(None), slot(I64(i), I64(j)))
     with emit_loop(b, channels, step=LANES) as c:
-        with emit_loop(b, b.add(last, I64(1)), start=first) as loop:  # down each column
-            start = offset(b, x, b.add(b.mul(loop, x_across), c))
-            values = [
-                b.fmul(emit_load(b, offset(b, start, b.mul(row, x_down))), k)
-                for row, k in zip(rows, present, strict=True)
-            ]
-            for i, value in enumerate(_product(b, matrix, values)):
-                b.store(value, between(I64(i), loop))
-        with emit_loop(b, b.add(clamp(outs - 1, I64(0), height), I64(1))) as loop:  # then along each row
-            start = offset(b, y, b.add(b.mul(loop, y_down), c))
-            values = _product(b, matrix, [read(b, between(loop, I64(j)), VEC) for j in range(ins)])
-            cells = [(offset(b, start, at), value, c) for at, value in zip(columns, values, strict=True)][::-1]
-            if finishes:
-                emit_finish(b, finish, cells, b.sub(channels, c))
+        with emit_loop(b, end_column, start=first_column) as column:
+            start = offset(b, source.corner, b.add(b.mul(column, source.column_stride), c))
+            values = [emit_load(b, offset(b, start, b.mul(row, source.row_stride))) for row in rows]
+            values = [b.fmul(value, mask) for value, mask in zip(values, row_masks, strict=True)]
+            for i, value in enumerate(_emit_product(b, matrix, values)):
+                b.store(value, slot(I64(i), column))
+        with emit_loop(b, target_rows) as row:
+            start = offset(b, target.corner, b.add(b.mul(row, target.row_stride), c))
+            values = _emit_product(b, matrix, [read(b, slot(row, I64(j)), VEC) for j in range(ins)])
+            cells = [Cell(offset(b, start, at), value, c) for at, value in zip(target_columns, values, strict=True)]
+            if s is None:
+                emit_stores(b, [(cell.pointer, cell.value) for cell in cells[::-1]], b.sub(channels, c))
             else:
-                emit_stores(b, [cell[:2] for cell in cells], b.sub(channels, c))
+                emit_epilogue(b, s, cells[::-1], b.sub(channels, c))
 
 
-def _emit_transforms(kinds: tuple[int, ...], b: ir.IRBuilder, which: Any, *args: Any) -> None:
-    matrices = [matrix for a, g, bt in (polyphase(*variant) for variant in VARIANTS) for matrix in (bt, g, a.T, a, g.T)]
-    half = stack_array(b, VEC, max(matrix.size for matrix in matrices))
-    for i, matrix in enumerate(matrices):
-        if i % 5 in kinds:
-            with b.if_then(b.icmp_signed("==", which, I64(i))):
-                _emit_transform(b, matrix, half, i % 5 in (OUTPUT, UPDATES), *args)
+def _emit_variants(
+    kind: int, b: ir.IRBuilder, number: Any, source: Any, target: Any, channels: Any, s: Any = None
+) -> None:
+    between = stack_array(b, VEC, max(variant.n for variant in VARIANTS) ** 2)
+    for i, variant in enumerate(VARIANTS):
+        a, g, bt = _matrices(variant)
+        matrix = {INPUT: bt, OUTPUT: a.T, DELTA: a, UPDATES: g.T}[kind]
+        with b.if_then(b.icmp_signed("==", number, I64(i))):
+            _emit_transform(b, matrix, between, Tile(*fields(b, source)), Tile(*fields(b, target)), channels, s)
 
 
-@routine(functools.partial(_emit_transforms, (INPUT, WEIGHTS, OUTPUT)))
-def transform(which: int, source: Tile, target: Tile, channels: int, finish: Epilogue) -> None:
-    """target = M @ source @ M.T for each channel, for matrix `which`. What the source leaves out is zero.
-
-    Only OUTPUT and UPDATES heed `finish`.
-    """
+@routine(functools.partial(_emit_variants, INPUT))
+def transform_input(variant: int, source: Tile, target: Tile, channels: int) -> None:
+    """n x n pixels to points, for VARIANTS[variant]. What the source leaves out is zero."""
 
 
-@routine(functools.partial(_emit_transforms, (DELTA, UPDATES)))
-def transform_gradient(which: int, source: Tile, target: Tile, channels: int, finish: Epilogue) -> None:
-    """The same for the matrices that only training needs compiled."""
+@routine(functools.partial(_emit_variants, OUTPUT))
+def transform_output(variant: int, source: Tile, target: Tile, channels: int, s: Store) -> None:
+    """n x n points to m x m pixels."""
+
+
+@routine(functools.partial(_emit_variants, DELTA))
+def transform_delta(variant: int, source: Tile, target: Tile, channels: int) -> None:
+    """m x m pixels of the output's delta to points."""
+
+
+@routine(functools.partial(_emit_variants, UPDATES))
+def transform_updates(variant: int, source: Tile, target: Tile, channels: int, s: Store) -> None:
+    """n x n points to the delta of r x r weights."""
+
+
+class Cells(NamedTuple):
+    """An array [cell][channel][filter], where the cells are a window's taps or a tile's points, row after row."""
+
+    data: Floats
+    cell_stride: int
+    channel_stride: int
+
+
+def _emit_weights(
+    b: ir.IRBuilder, number: Any, source_record: Any, target_record: Any, channels: Any, filters: Any
+) -> None:
+    """Weights have no edges, and few enough values that the whole transform stays in registers."""
+    source: Any = Cells(*fields(b, source_record))
+    target: Any = Cells(*fields(b, target_record))
+    for i, variant in enumerate(VARIANTS):
+        _, g, _ = _matrices(variant)
+        chosen = b.icmp_signed("==", number, I64(i))
+        with b.if_then(chosen), emit_loop(b, channels) as c, emit_loop(b, filters, step=LANES) as j:
+            taps = offset(b, source.data, b.add(b.mul(c, source.channel_stride), j))
+            point = offset(b, target.data, b.add(b.mul(c, target.channel_stride), j))
+            window = [emit_load(b, offset(b, taps, b.mul(source.cell_stride, I64(k)))) for k in range(variant.r**2)]
+            columns = [_emit_product(b, g, window[kx :: variant.r]) for kx in range(variant.r)]
+            for row in zip(*columns, strict=True):
+                for value in _emit_product(b, g, list(row)):
+                    write(b, point, value, align=4)
+                    point = emit_opaque(b, offset(b, point, target.cell_stride))
+
+
+@routine(_emit_weights)
+def transform_weights(variant: int, source: Cells, target: Cells, channels: int, filters: int) -> None:
+    """r x r taps to n x n points. It writes whole vectors of filters."""

@@ -1,303 +1,356 @@
-"""Convolution by Winograd's algorithm, in up to six times fewer multiplications.
+"""Convolution by Winograd's algorithm, in up to five times fewer multiplications.
 
-The output is cut into m x m tiles. Transformed, a tile is n x n points, and at each point the
-convolution is a plain product [tiles][channels] @ [channels][filters]. A task takes a block of
-tiles through transform, products and back-transform while they are in its cache.
+The output is cut into tiles. Transformed, a tile is n x n points, and at each point the convolution is a plain matrix
+product. In the letters of Lavin and Gray's paper:
+
+    V[point][tile][channel]    the transformed input
+    U[point][channel][filter]  the transformed weights
+    M[point][tile][filter]     V @ U, which is transformed back into the output
+
+A task takes a block of tiles through all three steps while they are in its cache.
 """
 
-import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from darknet_py.arrays import Host, Shape, ceil_div
-from darknet_py.device import Conv, WeightCache
-from darknet_py.device.cpu.codegen.jit import Floats, inline
-from darknet_py.device.cpu.codegen.simd import LANES
-from darknet_py.device.cpu.conv.epilogue import Epilogue, Layout, dense, finish_rows, from_channel, make_finish, plain
-from darknet_py.device.cpu.conv.gemm import LINE, PANEL, ROWS, Matrix, multiply_panel
-from darknet_py.device.cpu.conv.transforms import (
-    DELTA,
-    INPUT,
-    OUTPUT,
-    UPDATES,
-    VARIANTS,
-    WEIGHTS,
-    Tile,
-    first_matrix,
-    transform,
-    transform_gradient,
-)
-from darknet_py.device.cpu.ops.blas import sum_parts, transpose
-from darknet_py.device.cpu.ops.pooling import halve
-from darknet_py.device.cpu.runtime.launch import Kernel, Task, packed_weights, parts_for, span, workspace
+from darknet_py.device import Conv, View, WeightCache, view
+from darknet_py.device.cpu.codegen.jit import Floats, indirect, inline
+from darknet_py.device.cpu.codegen.simd import LANES, LINE
+from darknet_py.device.cpu.conv import int16
+from darknet_py.device.cpu.conv.epilogue import Store, activate_block, make_store, raw_store, store_from
+from darknet_py.device.cpu.conv.int16 import quantize_panel
+from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Depth, Matrix, Panel, int16_tiles, multiply_panel
+from darknet_py.device.cpu.conv.problem import Forward, Layout, dense
+from darknet_py.device.cpu.conv.transforms import Cells, Tile, transform_input, transform_output, transform_weights
+from darknet_py.device.cpu.conv.winograd_choice import MAX_TILES, Choice, WeightForm, choose
+from darknet_py.device.cpu.conv.winograd_tiles import Tiling, image_tile, make_tiling, odd_lines, whole_tile
+from darknet_py.device.cpu.ops.blas import copy, transpose
+from darknet_py.device.cpu.ops.pooling import maxpool_2x2
+from darknet_py.device.cpu.runtime.launch import Kernel, Offset, Task, packed_weights, parts_for, span, workspace
 from darknet_py.device.threads import get_threads
-from darknet_py.device.toom_cook import PRECISE
 
-# Speed is flat around these values. Smaller blocks read the weights too often; larger ones leave the cache.
-BLOCK = 6 * ROWS  # tiles
-BATCH = max(1, 64 // PANEL)
-UPDATE_BLOCK = 64  # tiles
-UPDATE_SLAB = 128  # channels, and filters
-# Measured, in multiplications: reading a weight from memory, which overlaps with using it; transforming a value.
-WEIGHT_COST, TRANSFORM_COST = 10, 12
+M_PANELS = max(1, 64 // PANEL)  # that are multiplied before their part of M is transformed back
+M_WIDTH = M_PANELS * PANEL
+CHUNK = 32  # channels whose weights are transformed at a time, on the fly
 
 
-class Plan(NamedTuple):
-    m: int
-    n: int
-    matrices: int
-    tiles: int
-    block: int  # tiles at a time
-    rows: int  # slabs of the input channels, or going forward of the groups
-    columns: int  # slabs of the filters
-    batch: int  # panels that a point's tiles meet while they are in the cache
+class Weights(NamedTuple):
+    """An array [group][panel of filters][cell][channel][filter], where the cells are taps or points."""
+
+    data: Floats
+    group_stride: int
+    panel_stride: int
+    cell_stride: int
+    channel_stride: int
 
 
-@inline
-def _step(floats: int) -> int:
-    """Rounded up to an odd number of cache lines. At a power of two, a tile's points would share one cache set."""
-    return ((floats + LINE - 1) // LINE | 1) * LINE
+class Products(NamedTuple):
+    form: int  # a WeightForm
+    kernel: int  # for `multiply_panel`
+    quantize: int  # the address of `int16.quantize_rows`, if that is needed
+    depth: int  # words in a row of V
 
 
-@inline
-def _breadth(filters: int) -> int:
-    """Of a panel of transformed weights. A narrow group's would be mostly padding."""
-    return min(PANEL, (filters + LANES - 1) // LANES * LANES)
+class Blocking(NamedTuple):
+    """Task `part` takes one block of tiles, one slab of the groups and one slab of the filters."""
+
+    group_slabs: int
+    filter_slabs: int
+    # The strides of V and M in its scratch:
+    v_point: int
+    v_tile: int
+    m_point: int
+    chunk_point: int  # and of a chunk of U, whose channels are PANEL apart
 
 
-@inline
-def _tile(image: Floats, shape: Shape, conv: Conv, m: int, step: int, index: int, pad: int) -> Tile:
-    """Tile `index` of the output, or with `pad` the part of the input that it sees. Tiles are `step` apart."""
-    across, down = (conv.output.w + m - 1) // m, (conv.output.h + m - 1) // m
-    line = index // across
-    y, x = line % down * step - pad, index % across * step - pad
-    at = image + ((line // down * shape.h + y) * shape.w + x) * shape.c
-    return Tile(at, shape.w * shape.c, shape.c, -y, shape.h - y, -x, shape.w - x)
+@indirect
+def _quantize(address: int, x: Floats, x_stride: int, y: Floats, y_stride: int, rows: int, depth: int) -> None: ...
 
 
 @inline
-def _square(at: Floats, size: int, step: int) -> Tile:
-    return Tile(at, size * step, step, 0, size, 0, size)
+def _cells(weights: Weights, group: int, panel: int, channel: int) -> Cells:
+    start = group * weights.group_stride + panel * weights.panel_stride + channel * weights.channel_stride
+    return Cells(weights.data + start, weights.cell_stride, weights.channel_stride)
 
 
-@Kernel
-def _transform_weights(
-    task: Task, weights: Matrix, u: Floats, conv: Conv, plan: Plan, group_step: int, flip: int, f: Epilogue
-) -> None:
-    """Into u[group][panel][point][channel][breadth], the order in which the products read it."""
-    size, channels, filters = conv.window.size, conv.input.c // conv.groups, conv.output.c // conv.groups
-    panels, tap = (filters + PANEL - 1) // PANEL, channels * conv.output.c
-    step = _step(channels * _breadth(filters))
-    first, last = span(conv.groups * panels * channels, task.part, task.parts)
-    for i in range(first, last):
-        panel, c = divmod(i, channels)
-        j = panel % panels * PANEL
-        at = weights.at + panel // panels * group_step + c * weights.down + j
-        source = _square(at + (size * size - 1) * tap, size, -tap) if flip else _square(at, size, tap)
-        target = _square(u + panel * plan.n**2 * step + c * _breadth(filters), plan.n, step)
-        transform(plan.matrices + WEIGHTS, source, target, min(PANEL, filters - j), f)
+@inline
+def _multiply(
+    v: Floats, u: Floats, m: Floats, weights: Weights, points: int, tiles: int, filters: int, products: Products,
+    blocking: Blocking, s: Store,
+) -> None:  # fmt: skip
+    """M = V @ U for up to M_WIDTH filters, whose transformed weights start at u."""
+    for point in range(points):
+        a = Matrix(v + point * blocking.v_point, blocking.v_tile, 1)
+        for j in range(0, filters, PANEL):
+            panel = u + j // PANEL * weights.panel_stride + point * weights.cell_stride
+            if j + PANEL < filters:
+                following = panel + weights.panel_stride
+            elif point + 1 < points:
+                following = u + (point + 1) * weights.cell_stride
+            else:
+                following = u + M_PANELS * weights.panel_stride
+            multiply_panel(
+                products.kernel, a, Panel(panel, weights.channel_stride, following, weights.channel_stride),
+                m + point * blocking.m_point + j, M_WIDTH, tiles, min(PANEL, filters - j), Depth(products.depth, 1, 0),
+                raw_store(s, 0),
+            )  # fmt: skip
+
+
+@inline
+def _multiply_on_the_fly(
+    v: Floats, taps: Cells, u: Floats, m: Floats, tiling: Tiling, tiles: int, channels: int, filters: int,
+    blocking: Blocking, s: Store,
+) -> None:  # fmt: skip
+    """M = V @ U for one panel, whose weights are transformed into the scratch u a chunk of channels at a time."""
+    points = tiling.n * tiling.n
+    # Each point's product prefetches its share of the next chunk's taps, if those lie together.
+    share = (taps.channel_stride + points - 1) // points if taps.cell_stride == PANEL else 0
+    for first in range(0, channels, CHUNK):
+        count = min(CHUNK, channels - first)
+        chunk = Cells(taps.data + first * taps.channel_stride, taps.cell_stride, taps.channel_stride)
+        transform_weights(tiling.variant, chunk, Cells(u, blocking.chunk_point, PANEL), count, filters)
+        following = chunk.data + count * taps.channel_stride
+        for point in range(points):
+            a = Matrix(v + point * blocking.v_point + first, blocking.v_tile, 1)
+            b = Panel(u + point * blocking.chunk_point, PANEL, following + point * share * count, share)
+            c = m + point * blocking.m_point
+            multiply_panel(FLOAT32, a, b, c, M_WIDTH, tiles, filters, Depth(count, 1, 0), raw_store(s, first))
 
 
 @inline
 def _store_tile(
-    products: Tile, out: Tile, whole: Floats, plan: Plan, columns: int, finish: Epilogue, half: int
+    source: Tile, target: Tile, spare: Floats, tiling: Tiling, filters: int, s: Store, maxpool: int
 ) -> None:
-    """If `half`, the tile goes to the scratch `whole`, and is pooled from there."""
-    target = _square(whole, plan.m, plan.batch * PANEL) if half else out
-    transform(plan.matrices + OUTPUT, products, target, columns, finish)
-    for row in range(min(plan.m, target.bottom)):
-        finish_rows(target.at + row * target.down, finish, min(plan.m, target.right), target.across, columns)
-    for row in range(min(plan.m // 2, out.bottom) if half else 0):
-        pair, pixels = whole + 2 * row * target.down, min(plan.m // 2, out.right)
-        halve(pair, target.down, target.across, out.at + row * out.down, out.across, pixels, columns)
+    """Transform back. With `maxpool`, the tile goes to the scratch `spare`, and is pooled from there."""
+    whole = whole_tile(spare, tiling.m, M_WIDTH) if maxpool else target
+    transform_output(tiling.variant, source, whole, filters, s)
+    if s.activation:
+        for row in range(min(tiling.m, whole.bottom)):
+            pixels = min(tiling.m, whole.right)
+            activate_block(whole.corner + row * whole.row_stride, s, pixels, whole.column_stride, filters)
+    if maxpool:
+        for row in range(min(tiling.m // 2, target.bottom)):
+            maxpool_2x2(
+                spare + 2 * row * whole.row_stride, whole.row_stride, M_WIDTH, target.corner + row * target.row_stride,
+                target.column_stride, min(tiling.m // 2, target.right), filters,
+            )  # fmt: skip
 
 
 @Kernel
-def _forward(task: Task, x: Floats, u: Floats, y: Floats, conv: Conv, plan: Plan, f: Epilogue, layout: Layout) -> None:
-    channels, filters, points = conv.input.c // conv.groups, conv.output.c // conv.groups, plan.n**2
-    panels, width, pitch = (filters + PANEL - 1) // PANEL, plan.batch * PANEL, channels + LINE * (channels % 256 == 0)
-    slabs, breadth = plan.rows * plan.columns, _breadth(filters)
-    first, last = span(plan.tiles, task.part // slabs, task.parts // slabs)
-    group0, group1 = span(conv.groups, task.part % slabs // plan.columns, plan.rows)
-    panel0, panel1 = span(panels, task.part % plan.columns, plan.columns)
-    u_step, v_step, p_step = _step(channels * breadth), _step(plan.block * pitch), _step(plan.block * width)
-    v, products, whole = task.scratch, task.scratch + points * v_step, task.scratch + points * (v_step + p_step)
-    (n, h, w, _), m, half, tiles = conv.output, plan.m, layout.halved, last - first
-    big, small = Shape(n, conv.input.h, conv.input.w, layout.x_pitch), Shape(n, h >> half, w >> half, layout.y_pitch)
-    for group in range(group0, group1):
-        for t in range(tiles):
-            source = _tile(x + group * channels, big, conv, m, m * conv.window.stride_x, first + t, conv.window.pad)
-            transform(plan.matrices + INPUT, source, _square(v + t * pitch, plan.n, v_step), channels, f)
-        for start in range(panel0, panel1, plan.batch):
-            j, columns = (
-                group * filters + start * PANEL,
-                min(filters, min(start + plan.batch, panel1) * PANEL) - start * PANEL,
-            )
-            for point in range(points):
-                a, b = Matrix(v + point * v_step, pitch, 1), u + ((group * panels + start) * points + point) * u_step
-                after = b + u_step if point < points - 1 else b + (plan.batch * points - point) * u_step
-                for k in range(0, columns, PANEL):
-                    c, next_b = products + point * p_step + k, b + points * u_step if k + PANEL < columns else after
-                    multiply_panel(
-                        a, b, breadth, c, width, tiles, min(PANEL, columns - k), channels, next_b, plain(f, 0)
-                    )
-                    b = next_b
-            for t in range(tiles):
-                source, out = (
-                    _square(products + t * width, plan.n, p_step),
-                    _tile(y + j, small, conv, m, m >> half, first + t, 0),
-                )
-                _store_tile(source, out, whole, plan, columns, from_channel(f, j, 0), half)
-
-
-@Kernel
-def _updates(task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, plan: Plan, f: Epilogue) -> None:
-    """A task sums one slab of the transformed weights' delta over its share of the tiles, then transforms it back."""
-    channels, filters, points = conv.input.c // conv.groups, conv.output.c // conv.groups, plan.n**2
-    rest, column = divmod(task.part, plan.columns)
-    rest, row = divmod(rest, plan.rows)
-    share, group = divmod(rest, conv.groups)
-    shares = task.parts // (plan.columns * plan.rows * conv.groups)
-    first, last = span(plan.tiles, share, shares)
-    c0, c1 = span((channels + LINE - 1) // LINE, row, plan.rows)
-    c0, rows, down = c0 * LINE, min(c1 * LINE, channels) - c0 * LINE, _step((c1 - c0) * LINE)
-    panel0, panel1 = span((filters + PANEL - 1) // PANEL, column, plan.columns)
-    v_step, d_step, u_step = _step(plan.block * down), _step(plan.block * PANEL), _step(rows * PANEL)
-    v, d, u = task.scratch, task.scratch + points * v_step, task.scratch + points * (v_step + d_step)
-    blocks = (last - first + plan.block - 1) // plan.block
-    for block in range(blocks):
-        start, end = span(last - first, block, blocks)
-        for t in range(end - start):
-            source = _tile(
-                x + group * channels + c0,
-                conv.input,
-                conv,
-                plan.m,
-                plan.m * conv.window.stride_x,
-                first + start + t,
-                conv.window.pad,
-            )
-            transform(plan.matrices + INPUT, source, _square(v + t * down, plan.n, v_step), rows, f)
-        for panel in range(panel0, panel1):
-            j, columns = group * filters + panel * PANEL, min(PANEL, filters - panel * PANEL)
-            for t in range(end - start):
-                source = _tile(delta + j, conv.output, conv, plan.m, plan.m, first + start + t, 0)
-                transform_gradient(plan.matrices + DELTA, source, _square(d + t * PANEL, plan.n, d_step), columns, f)
-            total = u + (panel - panel0) * points * u_step
-            for point in range(points):
-                a, b = Matrix(v + point * v_step, 1, down), d + point * d_step
-                multiply_panel(
-                    a, b, PANEL, total + point * u_step, PANEL, rows, columns, end - start, b + d_step, plain(f, block)
-                )
-            for c in range(rows if block == blocks - 1 else 0):
-                size, tap = conv.window.size, channels * conv.output.c
-                target = _square(sums + share * size * size * tap + (c0 + c) * conv.output.c + j, size, tap)
-                transform_gradient(
-                    plan.matrices + UPDATES, _square(total + c * PANEL, plan.n, u_step), target, columns, f
-                )
-
-
-def _tiles(conv: Conv, m: int) -> int:
-    return conv.output.n * ceil_div(conv.output.h, m) * ceil_div(conv.output.w, m)
-
-
-def _product_cost(rows: int, gradient: bool = False) -> int:
-    """Of one weight. In training it is also transformed in every pass."""
-    return max(rows, WEIGHT_COST) + 3 + 8 * gradient
-
-
-def direct_cost(conv: Conv) -> int:
-    return conv.window.size**2 * conv.input.c * conv.output.c // conv.groups**2 * _product_cost(conv.output.pixels)
-
-
-@functools.lru_cache(4096)
-def best_tile(conv: Conv, gradient: bool = False) -> tuple[int, int]:
-    """The cost and the size of the quickest tile for this convolution. A size of 0 is the direct product."""
-    size, stride_y, stride_x, pad, dilation, *_ = conv.window
+def _convolve(
+    task: Task, x: Floats, weights: Weights, y: Floats, conv: Conv, tiling: Tiling, products: Products,
+    blocking: Blocking, s: Store, layout: Layout,
+) -> None:  # fmt: skip
     channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
-    padded, costs = (ceil_div(channels, LANES) + ceil_div(filters, LANES)) * LANES, [(direct_cost(conv), 0)]
-    for m, r, stride in VARIANTS if conv.window.square and dilation == 1 and 0 <= pad < size else ():
-        if (r, stride, stride) == (size, stride_y, stride_x) and (gradient or m + r - 1 <= PRECISE):
-            tiles = _tiles(conv, m)
-            point = channels * filters * _product_cost(tiles, gradient) + TRANSFORM_COST * tiles * padded
-            costs.append(((stride * (m - 1) + r) ** 2 * point, m))
-    return min(costs)
+    points = tiling.n * tiling.n
+    rest, filter_slab = divmod(task.part, blocking.filter_slabs)
+    block, group_slab = divmod(rest, blocking.group_slabs)
+    first_tile, end_tile = span(tiling.tiles, block, task.parts // (blocking.group_slabs * blocking.filter_slabs))
+    first_group, end_group = span(conv.groups, group_slab, blocking.group_slabs)
+    first_panel, end_panel = span((filters + PANEL - 1) // PANEL, filter_slab, blocking.filter_slabs)
+    tiles = end_tile - first_tile
+
+    v = task.scratch
+    m = v + points * blocking.v_point
+    spare = m + points * blocking.m_point  # a tile before it is quantised or pooled, or a chunk of U
+    pool = 2 if layout.maxpool else 1
+    x_shape = Shape(conv.input.n, conv.input.h, conv.input.w, layout.x_pitch)
+    y_shape = Shape(conv.output.n, conv.output.h // pool, conv.output.w // pool, layout.y_pitch)
+
+    for group in range(first_group, end_group):
+        for t in range(tiles):
+            step = tiling.m * conv.window.stride_x
+            source = image_tile(x + group * channels, x_shape, conv, tiling.m, first_tile + t, step, conv.window.pad)
+            row = v + t * blocking.v_tile
+            if products.quantize:
+                transform_input(tiling.variant, source, whole_tile(spare, tiling.n, channels + LINE), channels)
+                _quantize(products.quantize, spare, channels + LINE, row, blocking.v_point, points, channels)
+            else:
+                transform_input(tiling.variant, source, whole_tile(row, tiling.n, blocking.v_point), channels)
+
+        for panel in range(first_panel, end_panel, M_PANELS):
+            width = min(filters, min(panel + M_PANELS, end_panel) * PANEL) - panel * PANEL
+            if products.form == WeightForm.ON_THE_FLY:
+                for j in range(0, width, PANEL):
+                    taps = _cells(weights, group, panel + j // PANEL, 0)
+                    count = min(PANEL, width - j)
+                    _multiply_on_the_fly(v, taps, spare, m + j, tiling, tiles, channels, count, blocking, s)
+            else:
+                u = _cells(weights, group, panel, 0).data
+                _multiply(v, u, m, weights, points, tiles, width, products, blocking, s)
+
+            first_filter = group * filters + panel * PANEL
+            for t in range(tiles):
+                source = whole_tile(m + t * M_WIDTH, tiling.n, blocking.m_point)
+                target = image_tile(y + first_filter, y_shape, conv, tiling.m, first_tile + t, tiling.m // pool, 0)
+                _store_tile(source, target, spare, tiling, width, store_from(s, first_filter, 0), layout.maxpool)
 
 
-def suits(conv: Conv) -> bool:
-    return best_tile(conv)[1] > 0
-
-
-def _plan(conv: Conv, gradient: bool, block: int = 0, rows: int = 1, columns: int = 1) -> Plan:
-    m, (r, stride, *_) = best_tile(conv, gradient)[1] or best_tile(conv)[1], conv.window
-    return Plan(m, stride * (m - 1) + r, first_matrix(m, r, stride), _tiles(conv, m), block, rows, columns, 1)
-
-
-def _weight_floats(conv: Conv, plan: Plan) -> int:
-    panels = ceil_div(conv.output.c // conv.groups, PANEL)
-    return conv.groups * panels * plan.n**2 * (conv.input.c // conv.groups * PANEL + 2 * LINE)
-
-
-def _convolve(x: Host, u: Host, y: Host, conv: Conv, plan: Plan, finish: Epilogue, layout: Layout) -> None:
-    threads = get_threads()
-    channels, panels = conv.input.c // conv.groups, ceil_div(conv.output.c // conv.groups, PANEL)
-    blocks = ceil_div(plan.tiles, BLOCK if channels > 64 else BLOCK * 2 // 3)
-    # With too few blocks to go round, threads share out the groups, and then the filters too.
-    rows = min(conv.groups, max(1, threads // blocks))
-    slabs = rows * min(panels, max(1, threads // (blocks * rows)))
-    blocks = min(ceil_div(blocks * slabs, threads) * threads // slabs, plan.tiles)
-    plan = plan._replace(block=ceil_div(plan.tiles, blocks), rows=rows, columns=slabs // rows, batch=BATCH)
-    scratch = plan.n**2 * ((plan.block + 1) * (channels + 2 * LINE + plan.batch * PANEL) + 4 * LINE) + LINE
-    _forward(blocks * slabs, x, u, y, conv, plan, finish, layout, scratch=scratch)
-
-
-def takes(conv: Conv, layout: Layout) -> bool:
-    return not layout.halved or best_tile(conv)[1] % 2 == 0
-
-
-def forward(
-    x: Host, weights: Any, y: Host, conv: Conv, finish: Epilogue, layout: Layout, cache: WeightCache | None
+@Kernel
+def _transform_weights(
+    task: Task, taps: Weights, u: Weights, variant: int, groups: int, channels: int, filters: int
 ) -> None:
-    plan = _plan(conv, False)
-    floats, filters = _weight_floats(conv, plan), conv.output.c // conv.groups
+    panels = (filters + PANEL - 1) // PANEL
+    first, last = span(groups * panels * channels, task.part, task.parts)
+    while first < last:
+        group, panel, channel = first // channels // panels, first // channels % panels, first % channels
+        count = min(channels - channel, last - first)
+        source, target = _cells(taps, group, panel, channel), _cells(u, group, panel, channel)
+        transform_weights(variant, source, target, count, min(PANEL, filters - panel * PANEL))
+        first += count
 
-    def pack(u: Host) -> None:
-        plain = weights() if callable(weights) else weights
-        _transform_weights(parts_for(floats), (plain, conv.output.c, 1), u, conv, plan, filters, False, make_finish(u))
 
-    _convolve(x, packed_weights(cache, ("winograd", plan.matrices), floats, pack), y, conv, plan, finish, layout)
+@Kernel
+def _quantize_weights(task: Task, u: Weights, quantized: Weights, panels: int, points: int, channels: int) -> None:
+    """`panels` counts those of all groups."""
+    first, last = span(panels * points, task.part, task.parts)
+    for i in range(first, last):
+        panel, point = divmod(i, points)
+        source = u.data + panel * u.panel_stride + point * u.cell_stride
+        target = quantized.data + panel * quantized.panel_stride + point * quantized.cell_stride
+        quantize_panel(source, target, u.channel_stride, channels, u.channel_stride)
 
 
-def reverse(conv: Conv) -> Conv:
-    """The input's delta is itself a convolution: of the output's delta, with the weights turned round."""
+def _u_layout(conv: Conv, tiling: Tiling, rows: int) -> Weights:
+    """Of transformed weights with so many rows at each point, in the order in which the products read them."""
+    filters = conv.output.c // conv.groups
+    width = min(PANEL, ceil_div(filters, LANES) * LANES)  # a narrow group's panel would be mostly padding
+    point_stride = odd_lines(rows * width)
+    panel_stride = tiling.n**2 * point_stride
+    return Weights(None, ceil_div(filters, PANEL) * panel_stride, panel_stride, point_stride, width)  # type: ignore[arg-type]
+
+
+def _prepare_weights(
+    taps: Callable[[], Weights], conv: Conv, tiling: Tiling, form: WeightForm, cache: WeightCache | None
+) -> Weights:
+    """`taps` launches whatever it takes to get the plain weights, and is called only when they are needed."""
+    channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
+    if form == WeightForm.ON_THE_FLY:
+        return _streaming_taps(taps, conv, cache) if cache and filters % PANEL == 0 and conv.groups == 1 else taps()
+    u = _u_layout(conv, tiling, channels)
+    floats = conv.groups * u.group_stride
+
+    def transform(data: Any) -> None:
+        _transform_weights(
+            parts_for(floats), taps(), u._replace(data=data), tiling.variant, conv.groups, channels, filters
+        )
+
+    if form == WeightForm.TRANSFORMED:
+        return u._replace(data=packed_weights(cache, ("winograd", tiling.variant), floats, transform))
+    quantized = _u_layout(conv, tiling, ceil_div(channels, 2) + 1)
+
+    def quantize(data: Any) -> None:
+        unrounded: Any = workspace(floats)
+        transform(unrounded)
+        sizes = conv.groups * ceil_div(filters, PANEL), tiling.n**2, channels
+        _quantize_weights(parts_for(floats), u._replace(data=unrounded), quantized._replace(data=data), *sizes)
+
+    key = "winograd", tiling.variant, "int16"
+    return quantized._replace(data=packed_weights(cache, key, conv.groups * quantized.group_stride, quantize))
+
+
+def _streaming_taps(taps: Callable[[], Weights], conv: Conv, cache: WeightCache) -> Weights:
+    """The plain weights as [panel][channel][tap][PANEL], so that they are read from memory in one run."""
+    block = Shape(conv.output.c // PANEL, conv.input.c, conv.window.size**2, PANEL)
+
+    def pack(packed: Any) -> None:
+        plain: Any = taps()
+        copy(plain.data, packed, View(0, PANEL, plain.channel_stride, plain.cell_stride), view(block), block)
+
+    packed = packed_weights(cache, ("taps",), block.size, pack)
+    return Weights(packed, 0, block.flat.c, PANEL, block.w * PANEL)
+
+
+def _share_out(conv: Conv, tiling: Tiling, form: WeightForm) -> tuple[int, int, int]:
+    """The numbers of blocks of tiles, of slabs of groups and of slabs of filters."""
+    threads = get_threads()
+    panels = ceil_div(conv.output.c // conv.groups, PANEL)
+    # Speed is flat around these sizes. Smaller blocks read the weights too often, and larger ones leave the cache.
+    few_channels = conv.input.c // conv.groups <= 64 and form != WeightForm.ON_THE_FLY
+    blocks = ceil_div(tiling.tiles, MAX_TILES * 2 // 3 if few_channels else MAX_TILES)
+    # With too few blocks to go round, threads share out the groups, and then the filters too.
+    group_slabs = min(conv.groups, max(1, threads // blocks))
+    filter_slabs = min(panels, max(1, threads // (blocks * group_slabs)))
+    slabs = group_slabs * filter_slabs
+    blocks = min(ceil_div(blocks * slabs, threads) * threads // slabs, tiling.tiles)  # the same for every thread
+    return blocks, group_slabs, filter_slabs
+
+
+def convolve(p: Forward, taps: Callable[[], Weights], choice: Choice) -> None:
+    assert choice.variant
+    conv, channels = p.conv, p.conv.input.c // p.conv.groups
+    tiling = make_tiling(conv, choice.variant)
+    weights = _prepare_weights(taps, conv, tiling, choice.form, p.cache)
+    blocks, group_slabs, filter_slabs = _share_out(conv, tiling, choice.form)
+    tiles = ceil_div(tiling.tiles, blocks)
+    if choice.form == WeightForm.INT16:
+        products = Products(choice.form, int16_tiles, int16.quantize_rows, ceil_div(channels, 2))  # type: ignore[arg-type]
+        v_tile = odd_lines(products.depth + 1 + LANES // 2)
+        spare = max(channels + LINE, M_WIDTH)
+    else:
+        products = Products(choice.form, FLOAT32, 0, channels)
+        v_tile = odd_lines(channels) if channels % 256 == 0 else channels
+        spare = odd_lines(CHUNK * PANEL) if choice.form == WeightForm.ON_THE_FLY else M_WIDTH
+    blocking = Blocking(
+        group_slabs=group_slabs,
+        filter_slabs=filter_slabs,
+        v_point=odd_lines(tiles * v_tile),
+        v_tile=v_tile,
+        m_point=odd_lines(tiles * M_WIDTH),
+        chunk_point=spare,
+    )
+    scratch = tiling.n**2 * (blocking.v_point + blocking.m_point + spare) + LINE
+    tasks = blocks * group_slabs * filter_slabs
+    _convolve(tasks, p.x, weights, p.y, conv, tiling, products, blocking, p.store, p.layout, scratch=scratch)
+
+
+def plain_taps(weights: Any, conv: Conv) -> Weights:
+    channels = conv.input.c // conv.groups
+    return Weights(weights, conv.output.c // conv.groups, PANEL, channels * conv.output.c, conv.output.c)
+
+
+def forward_choice(p: Forward) -> Choice:
+    return choose(p.conv, cached=p.cache is not None, use_int16=p.int16)
+
+
+def suits(p: Forward) -> bool:
+    return forward_choice(p).variant is not None
+
+
+def supports(p: Forward) -> bool:
+    """Pooling needs tiles with even sides."""
+    variant = forward_choice(p).variant
+    return not p.layout.maxpool or (variant is not None and variant.m % 2 == 0)
+
+
+def forward(p: Forward) -> None:
+    convolve(p, lambda: plain_taps(p.weights, p.conv), forward_choice(p))
+
+
+def _transposed(conv: Conv) -> Conv:
+    """The input's delta is itself a convolution: of the output's delta, with the window turned round."""
     return Conv(conv.output, conv.input, conv.window._replace(pad=conv.window.size - 1 - conv.window.pad), conv.groups)
 
 
+def _backward_choice(conv: Conv) -> Choice:
+    return choose(_transposed(conv), cached=False, gradient=True)
+
+
 def suits_backward(conv: Conv) -> bool:
-    return conv.window.stride_x == 1 and suits(reverse(conv))
+    return conv.window.stride_x == 1 and _backward_choice(conv).variant is not None
 
 
 def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, cache: WeightCache | None) -> None:
-    channels, filters, turned = conv.input.c // conv.groups, conv.output.c // conv.groups, reverse(conv)
-    plan = _plan(turned, True)
-    floats = _weight_floats(turned, plan)
-    swapped, u = workspace(weights.size), workspace(floats)
-    transpose(weights, swapped, conv.window.size**2, channels, conv.output.c)
-    _transform_weights(
-        parts_for(floats), (swapped, channels, 1), u, turned, plan, filters * channels, True, make_finish(u)
-    )
-    _convolve(delta, u, x_delta, turned, plan, make_finish(x_delta, add), dense(turned))
+    channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
+    cells, tap_stride = conv.window.size**2, channels * conv.output.c
 
+    def taps() -> Weights:
+        swapped = workspace(weights.size)  # [tap][filter][channel], to be read from the last tap to the first
+        transpose(weights, swapped, cells, channels, conv.output.c)
+        last_tap: Any = Offset(swapped, (cells - 1) * tap_stride)
+        return Weights(last_tap, filters * channels, PANEL, -tap_stride, channels)
 
-def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
-    channels, panels = conv.input.c // conv.groups, ceil_div(conv.output.c // conv.groups, PANEL)
-    plan = _plan(conv, True, UPDATE_BLOCK, ceil_div(channels, UPDATE_SLAB), ceil_div(panels, UPDATE_SLAB // PANEL))
-    slabs, threads = plan.rows * plan.columns * conv.groups, get_threads()
-    shares = max(1, min(ceil_div(2 * threads, slabs), plan.tiles // UPDATE_BLOCK))
-    sums = workspace(shares * weight_updates.size) if shares > 1 else weight_updates
-    rows = ceil_div(ceil_div(channels, LINE), plan.rows) * LINE + LINE
-    scratch = plan.block * (rows + PANEL) + 2 * LINE + ceil_div(panels, plan.columns) * rows * PANEL
-    _updates(
-        shares * slabs, x, delta, sums, conv, plan, make_finish(sums, shares == 1), scratch=plan.n**2 * scratch + LINE
-    )
-    if shares > 1:
-        sum_parts(sums, weight_updates, shares, weight_updates.size, add=True)
+    transposed = _transposed(conv)
+    problem = Forward(delta, None, x_delta, transposed, make_store(accumulate=add), dense(transposed))
+    convolve(problem, taps, _backward_choice(conv))

@@ -1,8 +1,12 @@
 """Darknet's activation functions and their slopes."""
 
+from darknet_py.device import RAMPS
 from darknet_py.device import Activation as Act
 from darknet_py.device.cpu.codegen.jit import inline
 from darknet_py.device.cpu.codegen.simd import Vec, clip, exp, floor, where
+
+NO_RAMP = -1.0
+_RAMP_SLOPES = tuple(RAMPS.get(kind, NO_RAMP) for kind in Act)
 
 
 @inline
@@ -26,15 +30,22 @@ def _normal(x: Vec) -> tuple[Vec, Vec]:
 
 
 @inline
-def ramp(kind: int) -> tuple[float, float]:
-    """The slopes below and above zero, for the kinds up to RAMP."""
-    below = 1.0 if kind == Act.LINEAR else 0.0 if kind == Act.RELU else 0.01 if kind == Act.RELIE else 0.1
-    return below, 1.1 if kind == Act.RAMP else 1.0
+def _three_lines(x: Vec, low: float, high: float, inside: float, outside: float, at_zero: float) -> tuple[Vec, Vec]:
+    """The value and the slope of a function whose slope is `inside` from `low` to `high`, and `outside` elsewhere."""
+    held = clip(x, low, high)
+    value = at_zero + inside * held + outside * (x - held)
+    return value, where(x > low, where(x < high, inside, outside), outside)
 
 
 @inline
-def curve(x: Vec, kind: int) -> tuple[Vec, Vec]:
-    """The value and the slope at x, for the other kinds. The compiler drops the one that is not used."""
+def ramp_slope(kind: int) -> float:
+    """Below zero, for one of the RAMPS. Otherwise NO_RAMP."""
+    return _RAMP_SLOPES[kind - 1]  # the enum counts from 1
+
+
+@inline
+def value_and_slope(x: Vec, kind: int) -> tuple[Vec, Vec]:
+    """At x, for any activation but the RAMPS. The compiler drops the one that is not used."""
     if kind == Act.MISH:
         t = _tanh_softplus(x)
         return x * t, t + x * (1 - t * t) * logistic(x)
@@ -55,12 +66,17 @@ def curve(x: Vec, kind: int) -> tuple[Vec, Vec]:
         above, below = (1.0507, 1.0507 * 1.6732) if kind == Act.SELU else (1.0, 1.0)
         e = exp(x)
         return where(x < 0, below * (e - 1), above * x), where(x < 0, below * e, above)
+    if kind == Act.RAMP:
+        slope = where(x > 0, 1.1, 0.1)
+        return x * slope, slope
     if kind == Act.HARD_MISH:
         inner = clip(x, -2, 0) / 2 + 1
         return x * inner, where(x > 0, 1, where(x > -2, x + 1, 0))
     if kind == Act.HARD_SWISH:
         gate = clip(x * (1 / 6) + 0.5, 0, 1)
         return x * gate, where(x > -3, where(x < 3, x * (1 / 3) + 0.5, 1), 0)
+    if kind == Act.RELU6:
+        return clip(x, 0, 6), where(x > 0, where(x < 6, 1, 0), 0)
     if kind == Act.GELU_ERF:
         integral, density = _normal(x)
         return x * integral, integral + x * density
@@ -68,15 +84,10 @@ def curve(x: Vec, kind: int) -> tuple[Vec, Vec]:
         half = floor(x / 2)
         rise = x - 2 * half - 1
         return half + where(rise > 0, rise, 0), where(rise > 0, 1, 0)
-    # The rest are a line from `low` to `high`, with another slope outside.
-    low, high, inside, outside, middle = -1.0, 1.0, 1.0, 0.0, 0.0  # HARDTAN
-    if kind == Act.RELU6:
-        low, high = 0.0, 6.0
-    elif kind == Act.LHTAN:
-        low, outside = 0.0, 0.001
-    elif kind == Act.HARD_SIGMOID:
-        low, high, inside, middle = -3.0, 3.0, 1 / 6, 0.5
-    elif kind == Act.PLSE:
-        low, high, inside, outside, middle = -4.0, 4.0, 0.125, 0.01, 0.5
-    held = clip(x, low, high)
-    return middle + inside * held + outside * (x - held), where(x > low, where(x < high, inside, outside), outside)
+    if kind == Act.LHTAN:
+        return _three_lines(x, 0.0, 1.0, 1.0, 0.001, 0.0)
+    if kind == Act.HARD_SIGMOID:
+        return _three_lines(x, -3.0, 3.0, 1 / 6, 0.0, 0.5)
+    if kind == Act.PLSE:
+        return _three_lines(x, -4.0, 4.0, 0.125, 0.01, 0.5)
+    return _three_lines(x, -1.0, 1.0, 1.0, 0.0, 0.0)  # HARDTAN

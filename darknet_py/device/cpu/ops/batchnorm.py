@@ -2,31 +2,50 @@
 
 from darknet_py.arrays import Host, Shape, ceil_div
 from darknet_py.device import BATCHNORM_EPSILON, BiasActivation
-from darknet_py.device.cpu.codegen.jit import Floats
+from darknet_py.device.cpu.codegen.jit import Floats, inline
 from darknet_py.device.cpu.codegen.simd import LANES, load, splat, sqrt, store
 from darknet_py.device.cpu.ops.blas import clear_floats, vector_span
-from darknet_py.device.cpu.ops.wide import narrow, wide, wide_bias_activation, wide_row, wide_scratch, widen
+from darknet_py.device.cpu.ops.pixel_runs import (
+    fold_sums,
+    run_length,
+    scratch_floats,
+    scratch_run,
+    tile_bias_activation,
+    tile_channels,
+)
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span, workspace
 
 
+@inline
+def _sum_distances(x: Floats, count: int, origin: Floats, means: Floats, sums: Floats, run: int, squared: bool) -> None:
+    """Of x from the origin, or the squared ones from origin + means. The last three arrays are runs."""
+    clear_floats(sums, run)
+    for start in range(0, count, run):
+        length = min(run, count - start)
+        for c in range(0, length, LANES):
+            distance = load(x + start + c) - load(origin + c)
+            if squared:
+                distance -= load(means + c)
+                distance *= distance
+            store(sums + c, load(sums + c) + distance, length - c)
+
+
 @Kernel
-def _block_moments(task: Task, x: Floats, partial: Floats, rows: int, channels: int, width: int) -> None:
-    """Two passes over a block that fits the cache. The mean is kept as a distance from the very first pixel."""
+def _block_moments(task: Task, x: Floats, partial: Floats, rows: int, channels: int, run: int) -> None:
+    """partial[task] gets the mean of a block that fits the cache, and its sum of squared deviations.
+
+    The mean is kept as a distance from the very first pixel, so that a large one costs no precision.
+    """
     first, last = span(rows, task.part, task.parts)
-    origin, means, sums = (wide_row(task, 0, width), wide_row(task, 1, width), wide_row(task, 2, width))
-    widen(x, origin, channels, width)
-    for second in range(2):
-        result = partial + (2 * task.part + second) * channels
-        clear_floats(sums, width)
-        for start in range(first * channels, last * channels, width):
-            count = min(width, last * channels - start)
-            for c in range(0, count, LANES):
-                distance = load(x + start + c) - load(origin + c)
-                if second:
-                    distance = (distance - load(means + c)) * (distance - load(means + c))
-                store(sums + c, load(sums + c) + distance, count - c)
-        narrow(sums, result, channels, width, 1.0 if second else 1 / (last - first))
-        widen(result, means, channels, 0 if second else width)
+    block, count = x + first * channels, (last - first) * channels
+    mean = partial + 2 * task.part * channels
+    origin, means, sums = scratch_run(task, 0, run), scratch_run(task, 1, run), scratch_run(task, 2, run)
+    tile_channels(x, origin, channels, run)
+    _sum_distances(block, count, origin, means, sums, run, False)
+    fold_sums(sums, mean, channels, run, 1 / (last - first))
+    tile_channels(mean, means, channels, run)
+    _sum_distances(block, count, origin, means, sums, run, True)
+    fold_sums(sums, mean + channels, channels, run, 1.0)
 
 
 @Kernel
@@ -46,10 +65,10 @@ def _merge_moments(
 
 
 def moments(x: Host, mean: Host, variance: Host, shape: Shape) -> None:
-    width = wide(shape.c)
-    blocks = ceil_div(shape.size, max(1 << 16, 128 * width))  # short sums round little
+    run = run_length(shape.c)
+    blocks = ceil_div(shape.size, max(1 << 16, 128 * run))  # short sums round little
     partial = workspace(blocks * 2 * shape.c)
-    _block_moments(blocks, x, partial, shape.pixels, shape.c, width, scratch=wide_scratch(width))
+    _block_moments(blocks, x, partial, shape.pixels, shape.c, run, scratch=scratch_floats(run))
     _merge_moments(parts_for(blocks * shape.c), x, partial, mean, variance, blocks, shape.pixels, shape.c)
 
 
@@ -77,23 +96,24 @@ def batchnorm_roll(new: Host, rate: Host, rolling: Host, channels: int, scale: f
 def _batchnorm_backward(
     task: Task, x: Floats, f: BiasActivation[Floats], variance: Floats, sums: Floats, delta: Floats,
     scale_updates: Floats,
-    learns: int, rows: int, channels: int, width: int,
+    learns: int, rows: int, channels: int, run: int,
 ) -> None:  # fmt: skip
-    shift, tilt = wide_row(task, 3, width), wide_row(task, 4, width)  # what the mean and the variance take back
+    """Through the mean and the variance, each delta loses offset + slope * (x - mean)."""
+    offset, slope = scratch_run(task, 3, run), scratch_run(task, 4, run)
     for c in range(0, channels, LANES):
         spread, products = load(variance + c) + BATCHNORM_EPSILON, load(sums + channels + c)
-        store(shift + c, load(sums + c) / rows, LANES)
-        store(tilt + c, products / spread / rows, LANES)
+        store(offset + c, load(sums + c) / rows, LANES)
+        store(slope + c, products / spread / rows, LANES)
         if learns and task.part == 0:
             store(scale_updates + c, load(scale_updates + c) + products / sqrt(spread), channels - c)
-    widen(shift, shift, channels, width)
-    widen(tilt, tilt, channels, width)
-    f = wide_bias_activation(task, f, channels, width)
+    tile_channels(offset, offset, channels, run)
+    tile_channels(slope, slope, channels, run)
+    f = tile_bias_activation(task, f, channels, run)
     first, last = span(rows, task.part, task.parts)
-    for start in range(first * channels, last * channels, width):
-        count = min(width, last * channels - start)
+    for start in range(first * channels, last * channels, run):
+        count = min(run, last * channels - start)
         for c in range(0, count, LANES):
-            d = load(delta + start + c) - load(shift + c) - (load(x + start + c) - load(f.mean + c)) * load(tilt + c)
+            d = load(delta + start + c) - load(offset + c) - (load(x + start + c) - load(f.mean + c)) * load(slope + c)
             store(delta + start + c, d * load(f.gain + c), count - c)
 
 
@@ -106,6 +126,7 @@ def batchnorm_backward(
     scale_updates: Host | None,
     shape: Shape,
 ) -> None:
-    arrays, width = (x, bias_activation, variance, sums, delta, scale_updates, scale_updates is not None), wide(shape.c)
+    arrays = x, bias_activation, variance, sums, delta, scale_updates, scale_updates is not None
+    run = run_length(shape.c)
     parts = parts_for(shape.size, shape.pixels)
-    _batchnorm_backward(parts, *arrays, shape.pixels, shape.c, width, scratch=wide_scratch(width))
+    _batchnorm_backward(parts, *arrays, shape.pixels, shape.c, run, scratch=scratch_floats(run))

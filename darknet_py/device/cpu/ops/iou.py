@@ -32,7 +32,7 @@ def count_truths(truths: Floats, most: int) -> int:
 
 
 @inline
-def _shared(a: float, a_size: float, b: float, b_size: float) -> float:
+def _overlap(a: float, a_size: float, b: float, b_size: float) -> float:
     """The length that two spans have in common: negative if they are apart."""
     return min(a + a_size / 2, b + b_size / 2) - max(a - a_size / 2, b - b_size / 2)
 
@@ -40,7 +40,7 @@ def _shared(a: float, a_size: float, b: float, b_size: float) -> float:
 @inline
 def _extents(a: Box, b: Box) -> tuple[float, float, float, float]:
     """The width and height of the intersection, and of the box that encloses both."""
-    w, h = _shared(a.x, a.w, b.x, b.w), _shared(a.y, a.h, b.y, b.h)
+    w, h = _overlap(a.x, a.w, b.x, b.w), _overlap(a.y, a.h, b.y, b.h)
     return w, h, a.w + b.w - w, a.h + b.h - h
 
 
@@ -58,38 +58,50 @@ def giou(a: Box, b: Box) -> float:
 
 @inline
 def _axis_gradient(a: Box, truth: Box, kind: int) -> tuple[float, float]:
-    """Darknet's delta for x and for the width. The width's is the right edge's less the left's, not halved."""
+    """Darknet's delta for x and for the width. The width's is the right edge's less the left's, not halved.
+
+    A name that ends in _dx or _dw is a derivative by those two.
+    """
     w, h, outer_w, outer_h = _extents(a, truth)
-    left, right = a.x - a.w / 2 - (truth.x - truth.w / 2), a.x + a.w / 2 - (truth.x + truth.w / 2)
-    shared, union = w * h, a.w * a.h + truth.w * truth.h - w * h
-    shared_move, shared_grow = h * (int(right < 0) - int(left > 0)), h * (int(right < 0) + int(left > 0))
-    union_move, union_grow = -shared_move, 2 * a.h - shared_grow
-    outer_move, outer_grow = int(right > 0) - int(left < 0), int(right > 0) + int(left < 0)
-    move = grow = 0.0
+    left = a.x - a.w / 2 - (truth.x - truth.w / 2)  # how far each edge lies to the right of the truth's
+    right = a.x + a.w / 2 - (truth.x + truth.w / 2)
+    intersection = w * h
+    intersection_dx = h * (int(right < 0) - int(left > 0))
+    intersection_dw = h * (int(right < 0) + int(left > 0))
+    union = a.w * a.h + truth.w * truth.h - intersection
+    union_dx = -intersection_dx
+    union_dw = 2 * a.h - intersection_dw
+    outer_dx = int(right > 0) - int(left < 0)  # of the enclosing box's width
+    outer_dw = int(right > 0) + int(left < 0)
+    dx = dw = 0.0
     if union > 0 and (kind == BoxLoss.IOU or (w > 0 and h > 0)):
-        move = (shared_move - shared / union * union_move) / union
-        grow = (shared_grow - shared / union * union_grow) / union
+        dx = (intersection_dx - intersection / union * union_dx) / union
+        dw = (intersection_dw - intersection / union * union_dw) / union
     if kind == BoxLoss.GIOU:
-        move += (union_move - union / outer_w * outer_move) / (outer_w * outer_h)
-        grow += (union_grow - union / outer_w * outer_grow) / (outer_w * outer_h)
-    elif kind >= BoxLoss.DIOU:
-        diagonal = outer_w * outer_w + outer_h * outer_h
-        apart = ((a.x - truth.x) ** 2 + (a.y - truth.y) ** 2) / diagonal
-        move += 2 * (truth.x - a.x - apart * outer_w * outer_move) / diagonal
-        grow += apart * outer_w * outer_grow / diagonal
-    return move, grow
+        dx += (union_dx - union / outer_w * outer_dx) / (outer_w * outer_h)
+        dw += (union_dw - union / outer_w * outer_dw) / (outer_w * outer_h)
+    elif kind == BoxLoss.DIOU or kind == BoxLoss.CIOU:
+        squared_diagonal = outer_w * outer_w + outer_h * outer_h
+        penalty = ((a.x - truth.x) ** 2 + (a.y - truth.y) ** 2) / squared_diagonal
+        dx += 2 * (truth.x - a.x - penalty * outer_w * outer_dx) / squared_diagonal
+        dw += penalty * outer_w * outer_dw / squared_diagonal
+    return dx, dw
 
 
 @inline
 def iou_gradient(a: Box, truth: Box, kind: int) -> Box:
     x, w = _axis_gradient(a, truth, kind)
     y, h = _axis_gradient(Box(a.y, a.x, a.h, a.w), Box(truth.y, truth.x, truth.h, truth.w), kind)
-    if kind == BoxLoss.CIOU:
-        across, down, _, _ = _extents(a, truth)
-        turn = math.atan(truth.w / truth.h) - math.atan(a.w / a.h)
-        v, ratio = (2 * turn / math.pi) ** 2, across * down / (a.w * a.h + truth.w * truth.h - across * down)
-        k = 8 * turn / math.pi**2 * v / (1 - ratio + v + 1e-6)
-        w, h = w + k * a.h, h - k * a.w
+    if kind == BoxLoss.CIOU:  # v and alpha are the paper's, by Zheng and others
+        inner_w, inner_h, _, _ = _extents(a, truth)
+        intersection = inner_w * inner_h  # as in Darknet, even where the boxes are apart
+        overlap = intersection / (a.w * a.h + truth.w * truth.h - intersection)
+        angle = math.atan(truth.w / truth.h) - math.atan(a.w / a.h)
+        v = (2 * angle / math.pi) ** 2
+        alpha = v / (1 - overlap + v + 1e-6)
+        factor = alpha * 8 * angle / math.pi**2
+        w += factor * a.h
+        h -= factor * a.w
     return Box(x, y, w, h)
 
 

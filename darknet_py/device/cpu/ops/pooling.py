@@ -5,16 +5,15 @@ import math
 from darknet_py.arrays import Host, Shape
 from darknet_py.device import Window
 from darknet_py.device.cpu.codegen.jit import Floats, Ints, inline
-from darknet_py.device.cpu.codegen.simd import LANES, as_ints, load, splat, store, store_ints, where
-from darknet_py.device.cpu.conv.gemm import LINE
+from darknet_py.device.cpu.codegen.simd import LANES, LINE, as_ints, load, splat, store, store_ints, where
 from darknet_py.device.cpu.ops.blas import clear_floats
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span
 from darknet_py.device.threads import get_threads
 
 
 @inline
-def halve(x: Floats, down: int, across: int, y: Floats, pitch: int, pixels: int, channels: int) -> None:
-    """A 2x2 maxpool of two rows, for a convolution that has just made them."""
+def maxpool_2x2(x: Floats, down: int, across: int, y: Floats, pitch: int, pixels: int, channels: int) -> None:
+    """Of two rows, for a convolution that has just made them."""
     for pixel in range(pixels):
         for c in range(0, channels, LANES):
             best, corner = splat(-math.inf), x + 2 * pixel * across + c

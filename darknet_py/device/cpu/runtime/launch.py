@@ -4,30 +4,28 @@ import functools
 import operator
 import struct
 import sys
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
 from darknet_py.arrays import Host, zeros
-from darknet_py.device import WeightCache
-from darknet_py.device.backend import Program, Recording
-from darknet_py.device.cpu.codegen.jit import Floats, inline, load, signature
+from darknet_py.device.backend import Program
+from darknet_py.device.cpu.codegen.jit import Floats, inline, load, routine_address, signature
 from darknet_py.device.cpu.runtime.thread_pool import address, run_jobs
+from darknet_py.device.recording import Recorder
 from darknet_py.device.tensor import Tensor
 from darknet_py.device.threads import get_threads
 
 GRAIN = 1 << 13  # floats; a smaller task costs more to hand over than to do
 
 
-class _Local(threading.local):
-    recording: Recording | None = None
-
-
-_local = _Local()
+_recorder = Recorder(zeros)
+record = _recorder.record
+workspace = _recorder.workspace
+packed_weights = _recorder.packed_weights
 
 
 class Task(NamedTuple):
@@ -72,6 +70,8 @@ def _flatten(values: Iterable[Any], words: list[Any], storage: Callable[[Tensor]
             words[-1] += 4 * value.floats
         elif isinstance(value, np.ndarray):
             words.append(address(value))
+        elif callable(value):
+            words.append(routine_address(value))
         else:
             words.append(value or 0)
     return words
@@ -93,7 +93,7 @@ class Launch(NamedTuple):
 class Kernel:
     """Decorates f(task, ...). Calling the result with (parts, ...) runs f once for each part, in parallel.
 
-    Arrays become pointers and None a null pointer. Each task gets `scratch` floats of its own.
+    Arrays and routines become addresses, and None a null pointer. Each task gets `scratch` floats of its own.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
@@ -106,22 +106,10 @@ class Kernel:
 
     def __call__(self, parts: int, *arguments: Any, scratch: int = 0) -> None:
         launch = Launch(self, parts, arguments, scratch)
-        if _local.recording is None:
+        if _recorder.recording is None:
             link([launch], operator.attrgetter("storage"))()
         else:
-            _local.recording.launches.append(launch)
-
-
-def record(work: Callable[[], None]) -> Recording:
-    outer, recording = _local.recording, Recording()
-    try:
-        _local.recording = recording
-        work()
-        _local.recording = outer  # not in a `finally`, which Ctrl-C could cut short
-    except BaseException:
-        _local.recording = outer
-        raise
-    return recording
+            _recorder.recording.launches.append(launch)
 
 
 def link(launches: Sequence[Launch], storage: Callable[[Tensor], Host]) -> Program:
@@ -142,21 +130,3 @@ def link(launches: Sequence[Launch], storage: Callable[[Tensor], Host]) -> Progr
 
 def _run(jobs: bytes, scratch: int, referents: object) -> None:
     run_jobs(jobs, scratch)
-
-
-def workspace(floats: int) -> Host:
-    """An array for results that pass between the launches of one operation. It starts with any values."""
-    if _local.recording is None:
-        return zeros((floats,))
-    tensor = Tensor(None, (floats,), transient=True)
-    _local.recording.workspaces.append(tensor)
-    return cast(Host, tensor)  # launchers only pass it on
-
-
-def packed_weights(cache: WeightCache | None, key: tuple[Any, ...], floats: int, pack: Callable[[Any], None]) -> Any:
-    """From the cache if there is one, or else packed anew in every pass."""
-    packed = cache(key, floats, pack) if cache else None
-    if packed is None:
-        packed = workspace(floats)
-        pack(packed)
-    return packed

@@ -11,11 +11,14 @@ layer to the next, and finds it in its cache. When that is empty it helps with t
 import atexit
 import contextlib
 import ctypes
+import itertools
 import os
 import struct
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import llvmlite.binding
@@ -34,11 +37,16 @@ from darknet_py.device.numba_private import (
     stack_record,
     variable,
 )
-from darknet_py.device.threads import get_threads
+from darknet_py.device.threads import concurrent_passes, get_threads
 
-LINE = 16  # words between those of the board that different threads write
-THREADS, SCRATCH, SCRATCH_BYTES, STOP, BUSY, JOB, DONE, QUEUES = 0, 1, 2, 3, LINE, 2 * LINE, 3 * LINE, 4 * LINE
-FUNCTION, TASKS, LENGTH, ARGUMENTS = range(4)  # words of a job
+# A pool's control block is an array of these words. Those that different threads write lie on different cache lines.
+LINE = 16  # words, for CPUs that fetch lines in pairs
+THREADS, SCRATCH, SCRATCH_BYTES, STOP = range(4)  # settings: the last three are an address, its stride, and a flag
+BUSY = LINE  # a caller is posting jobs, so no worker may sleep
+JOB = 2 * LINE  # the address of the current job
+DONE = 3 * LINE  # how many of its tasks have ended
+QUEUES = 4 * LINE  # for each thread, a line that starts with the number of tasks left in its queue
+FUNCTION, TASKS, LENGTH, ARGUMENTS = range(4)  # words of a job, whose LENGTH counts all of them
 SPINS = 300  # some microseconds of polling, after which a waiting thread lets others have its core
 PATIENCE = 3000  # polls before a worker sleeps: about a millisecond, longer than Python takes between kernels
 MXCSR_FLUSH = 0x8040  # x86's flush-to-zero and denormals-are-zero bits
@@ -47,7 +55,7 @@ YIELD_HINT = 1  # ARM's `yield` instruction, which is its `pause`
 
 
 @emits(read_acquire)
-def _peek(pointer: Words) -> int: ...
+def _load_acquire(pointer: Words) -> int: ...
 
 
 @emits(lambda b, pointer, value: b.atomic_rmw("xchg", pointer, value, "seq_cst"))
@@ -121,44 +129,57 @@ def _wait(polls: int) -> int:
 
 
 @inline
-def _help(board: Words, thread: int) -> None:
-    """Run tasks until every queue is empty."""
-    threads = board[THREADS]
+def _run_tasks(control: Words, thread: int) -> None:
+    """Run tasks until every queue is empty: first the thread's own, and then it steals from the others."""
+    threads = control[THREADS]
     for i in range(threads):
         queue = (thread + i) % threads
-        while _peek(board + QUEUES + queue * LINE) > 0:
-            left = _fetch_add(board + QUEUES + queue * LINE, -1)
+        while _load_acquire(control + QUEUES + queue * LINE) > 0:
+            left = _fetch_add(control + QUEUES + queue * LINE, -1)
             if left > 0:  # the job cannot end before this task does, so it is safe to read
-                job, scratch = _words(board[JOB]), board[SCRATCH] + thread * board[SCRATCH_BYTES]
-                part = _queued(job[TASKS], queue + 1, threads) - left
+                job, scratch = _words(control[JOB]), control[SCRATCH] + thread * control[SCRATCH_BYTES]
+                part = _tasks_before(job[TASKS], queue + 1, threads) - left
                 _run_task(job[FUNCTION], job + ARGUMENTS, part, job[TASKS], scratch)
-                _fetch_add(board + DONE, 1)
+                _fetch_add(control + DONE, 1)
 
 
 @inline
-def _queued(tasks: int, queues: int, threads: int) -> int:
+def _tasks_before(tasks: int, queues: int, threads: int) -> int:
     """The tasks in the first so many queues. A lone task is the caller's."""
     return (tasks * queues + threads - 1) // threads
 
 
-def _work(board: Words, thread: int, job: int, end: int) -> None:
-    """Thread 0 posts the jobs up to `end` in turn. The others return when none has come for a while."""
+@inline
+def _run_job(control: Words, job: int) -> None:
+    """Fill the queues, take part, and wait for the last task."""
+    tasks, threads = _words(job)[TASKS], control[THREADS]
+    control[JOB] = job
+    control[DONE] = 0
+    for queue in range(threads):
+        count = _tasks_before(tasks, queue + 1, threads) - _tasks_before(tasks, queue, threads)
+        if count:
+            _swap(control + QUEUES + queue * LINE, count)
+    _run_tasks(control, 0)
     polls = 0
-    while job < end:
-        tasks, threads, polls = _words(job)[TASKS], board[THREADS], 0
-        board[JOB], board[DONE] = job, 0
-        for queue in range(threads):
-            count = _queued(tasks, queue + 1, threads) - _queued(tasks, queue, threads)
-            if count:
-                _swap(board + QUEUES + queue * LINE, count)
-        _help(board, 0)
-        while _peek(board + DONE) < tasks:
-            polls = _wait(polls)
-        job += 8 * _words(job)[LENGTH]
-    while thread and not _peek(board + STOP) and (polls < PATIENCE or _peek(board + BUSY)):
+    while _load_acquire(control + DONE) < tasks:
         polls = _wait(polls)
-        if _peek(board + QUEUES + thread * LINE) > 0:
-            _help(board, thread)
+
+
+def _work(control: Words, thread: int, job: int, end: int) -> None:
+    """Thread 0, the caller, runs the jobs from address `job` to `end`. A worker returns when none has come for a while.
+
+    Both are one function, because compiling takes time for each.
+    """
+    if thread == 0:
+        while job < end:
+            _run_job(control, job)
+            job += 8 * _words(job)[LENGTH]
+        return
+    polls = 0
+    while not _load_acquire(control + STOP) and (polls < PATIENCE or _load_acquire(control + BUSY)):
+        polls = _wait(polls)
+        if _load_acquire(control + QUEUES + thread * LINE) > 0:
+            _run_tasks(control, thread)
             polls = 0
 
 
@@ -170,8 +191,9 @@ class _Pool:
     def __init__(self, threads: int) -> None:
         self.work = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)(load(_work).address)
         self.threads = threads
-        self.board = zeros((QUEUES + threads * LINE,), np.int64)
-        self.board[THREADS], self.address = threads, address(self.board)
+        self.control = zeros((QUEUES + threads * LINE,), np.int64)
+        self.control[THREADS] = threads
+        self.address = address(self.control)
         self.scratch = zeros((threads, 0))
         self.awake = threading.Event()
         self.workers = [threading.Thread(target=self.serve, args=[i], daemon=True) for i in range(1, threads)]
@@ -179,57 +201,70 @@ class _Pool:
             worker.start()
 
     def serve(self, thread: int) -> None:
-        while not self.board[STOP]:
+        while not self.control[STOP]:
             self.awake.clear()
-            if not self.board[STOP] and not self.board[BUSY]:
+            if not self.control[STOP] and not self.control[BUSY]:
                 self.awake.wait()
             self.work(struct.pack("4q", self.address, thread, 0, 0), None)
 
     def run(self, jobs: bytes, scratch: int) -> None:
         if scratch > self.scratch.shape[1]:
             self.scratch = zeros((self.threads, ceil_div(scratch, 1024) * 1024))
-            self.board[SCRATCH], self.board[SCRATCH_BYTES] = address(self.scratch), self.scratch.strides[0]
+            self.control[SCRATCH], self.control[SCRATCH_BYTES] = address(self.scratch), self.scratch.strides[0]
         start: int = ctypes.cast(jobs, ctypes.c_void_p).value  # type: ignore[arg-type, assignment]
         try:
-            self.board[BUSY] = 1
+            self.control[BUSY] = 1
             if not self.awake.is_set():
                 self.awake.set()
             self.work(struct.pack("4q", self.address, 0, start, start + len(jobs)), None)
         finally:
-            self.board[BUSY] = 0
+            self.control[BUSY] = 0
 
     def close(self) -> None:
-        self.board[STOP] = 1
+        self.control[STOP] = 1
         for worker in self.workers:
             while worker.is_alive():
                 self.awake.set()
                 worker.join(0.001)
 
 
-_pool: _Pool | None = None
-_lock = threading.Lock()  # one caller at a time: each already uses every thread
+@dataclass
+class _Slot:
+    """Room for one pass at a time. Its pool starts when it is first needed."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    pool: _Pool | None = None
 
 
-def _forget_pool() -> None:
-    global _pool, _lock
-    _pool, _lock = None, threading.Lock()
+_slots = defaultdict[int, _Slot](_Slot)
+_turns = itertools.count()
 
 
-def _close_pool() -> None:
-    if _pool:
-        _pool.close()
+def _close_pools() -> None:
+    for slot in list(_slots.values()):
+        if slot.pool:
+            slot.pool.close()
 
 
-atexit.register(_close_pool)  # no worker may be in machine code that Python is about to free
+atexit.register(_close_pools)  # no worker may be in machine code that Python is about to free
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_pool)
+    os.register_at_fork(after_in_child=_slots.clear)  # a child has none of the threads
+
+
+def _choose_slot() -> _Slot:
+    """An idle one if the cores have room for another pass. Otherwise the caller waits its turn at any."""
+    count = concurrent_passes()
+    idle = (index for index in range(count) if not _slots[index].lock.locked())
+    return _slots[next(idle, next(_turns) % count)]
 
 
 def run_jobs(jobs: bytes, scratch: int) -> None:
     """Run these jobs one after another, giving each task `scratch` floats."""
-    global _pool
-    with _lock:
-        if _pool is None or _pool.threads != get_threads():
-            _close_pool()
-            _pool = _Pool(get_threads())
-        _pool.run(jobs, scratch)
+    slot = _choose_slot()
+    with slot.lock:
+        pool = slot.pool
+        if pool is None or pool.threads != get_threads():
+            if pool:
+                pool.close()
+            pool = slot.pool = _Pool(get_threads())
+        pool.run(jobs, scratch)

@@ -1,0 +1,90 @@
+"""Choosing Winograd's tile, and what to do about the weights, by a model of the cost in float32 multiplications."""
+
+import functools
+from enum import IntEnum
+from typing import NamedTuple
+
+from darknet_py.arrays import ceil_div
+from darknet_py.device import Conv
+from darknet_py.device.cpu.codegen.simd import LANES
+from darknet_py.device.cpu.conv import int16
+from darknet_py.device.cpu.conv.operands import WEIGHT_COST, product_cost
+from darknet_py.device.cpu.conv.transforms import VARIANTS, Variant
+from darknet_py.device.toom_cook import PRECISE
+
+# Measured, for each transformed value:
+TRANSFORM_COST = 12  # of a tile
+PACK_COST = 8  # of a weight that is written to memory anew in each pass
+ON_THE_FLY_COST = 11  # of a weight that goes only as far as the cache
+CHUNK_OVERHEAD = 1.1  # of products that add to their results a chunk of channels at a time
+
+MAX_TILES = 36  # that meet the weights at a time. More would leave the cache
+INT16_VARIANTS = Variant(2, 3), Variant(4, 3), Variant(2, 5), Variant(4, 3, stride=2)  # larger tiles round too much
+
+
+class WeightForm(IntEnum):
+    TRANSFORMED = 0  # ahead of time. They are up to 7 times as large as the plain ones
+    ON_THE_FLY = 1  # transformed as they are used. With few tiles, that is quicker than reading them would be
+    INT16 = 2  # transformed and quantised ahead of time
+
+
+class Choice(NamedTuple):
+    cost: float  # of one group
+    variant: Variant | None  # None for the implicit GEMM
+    form: WeightForm = WeightForm.TRANSFORMED
+
+
+def count_tiles(conv: Conv, m: int) -> int:
+    return conv.output.n * ceil_div(conv.output.h, m) * ceil_div(conv.output.w, m)
+
+
+def gemm_cost(conv: Conv, use_int16: bool = False) -> float:
+    sizes = conv.output.pixels, conv.weights.pixels, conv.output.c // conv.groups
+    return min(product_cost(*sizes, False), product_cost(*sizes, use_int16))
+
+
+def _variants(conv: Conv, gradient: bool) -> list[Variant]:
+    """Gradients bear the rounding of larger tiles than outputs do."""
+    win = conv.window
+    if not (win.square and win.dilation == 1 and 0 <= win.pad < win.size and win.stride_y == win.stride_x):
+        return []
+    fitting = [variant for variant in VARIANTS if (variant.r, variant.stride) == (win.size, win.stride_x)]
+    return [variant for variant in fitting if gradient or variant.m + variant.r - 1 <= PRECISE]
+
+
+def _transforms_cost(conv: Conv, variant: Variant) -> int:
+    vectors = ceil_div(conv.input.c // conv.groups, LANES) + ceil_div(conv.output.c // conv.groups, LANES)
+    return TRANSFORM_COST * variant.n**2 * count_tiles(conv, variant.m) * vectors * LANES
+
+
+@functools.lru_cache(4096)
+def choose(conv: Conv, cached: bool, gradient: bool = False, use_int16: bool = False) -> Choice:
+    """For the forward pass, or the input's delta. `cached` says whether transformed weights outlast the pass."""
+    channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
+    choices = [Choice(gemm_cost(conv, use_int16), None)]
+    for variant in _variants(conv, gradient):
+        tiles, points = count_tiles(conv, variant.m), variant.n**2
+        transforms = _transforms_cost(conv, variant)
+        packing = 0 if cached else PACK_COST * points * channels * filters
+        cost = points * product_cost(tiles, channels, filters, use_int16=False)
+        choices.append(Choice(cost + packing + transforms, variant, WeightForm.TRANSFORMED))
+
+        arithmetic = points * (CHUNK_OVERHEAD * tiles + ON_THE_FLY_COST * ceil_div(tiles, MAX_TILES))
+        cost = channels * filters * (arithmetic + WEIGHT_COST * variant.r**2)
+        choices.append(Choice(cost + transforms, variant, WeightForm.ON_THE_FLY))
+
+        if use_int16 and variant in INT16_VARIANTS and channels <= int16.MAX_DEPTH:
+            cost = points * product_cost(tiles, channels, filters, use_int16=True)
+            choices.append(Choice(cost + packing + transforms, variant, WeightForm.INT16))
+    return min(choices, key=lambda choice: choice.cost)
+
+
+@functools.lru_cache(4096)
+def choose_for_updates(conv: Conv) -> Choice:
+    """For the weights' delta, whose transformed sums stay in the cache."""
+    weights = conv.input.c * conv.output.c // conv.groups**2
+    choices = [Choice(conv.window.size**2 * weights * (conv.output.pixels + 3), None)]
+    for variant in _variants(conv, gradient=True):
+        products = variant.n**2 * weights * (count_tiles(conv, variant.m) + TRANSFORM_COST)
+        choices.append(Choice(products + _transforms_cost(conv, variant), variant))
+    return min(choices, key=lambda choice: choice.cost)

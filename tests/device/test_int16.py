@@ -1,0 +1,116 @@
+"""Products of 16-bit integers, against float64."""
+
+import numpy as np
+import pytest
+
+import darknet_py as dn
+from darknet_py.device import cpu
+from darknet_py.device.cpu.conv import implicit_gemm, int16, winograd
+from darknet_py.device.cpu.conv.winograd_choice import INT16_VARIANTS, Choice, WeightForm
+from tests.support import reference
+from tests.support.checks import on_device, open_both
+from tests.support.convolutions import fresh_cache, make_conv
+
+pytestmark = pytest.mark.skipif(not int16.AVAILABLE, reason="this CPU multiplies no pairs of int16")
+INPUTS = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "bytes": lambda rng, shape: rng.integers(256, size=shape),
+    "zeros": lambda rng, shape: np.zeros(shape),
+    "outliers": lambda rng, shape: rng.normal(size=shape) * np.where(rng.random(shape) < 1e-3, 1e4, 1),
+    "tiny": lambda rng, shape: rng.normal(size=shape) * 1e-22,
+    "huge": lambda rng, shape: rng.normal(size=shape) * 1e22,
+}
+
+
+def relative_error(ours, theirs):
+    return np.linalg.norm(ours - theirs) / max(np.linalg.norm(theirs), 1e-300)
+
+
+def convolution_error(conv, x, weights):
+    x, weights = x.astype(np.float32), weights.astype(np.float32)
+    y = on_device(cpu, np.full(conv.output, np.nan, np.float32))
+    cpu.convolve_fused(on_device(cpu, x), on_device(cpu, weights), y, conv, cache=fresh_cache(cpu), int16=True)
+    planes, filters = x.transpose(0, 3, 1, 2).astype(float), weights.transpose(3, 2, 0, 1)
+    expected = reference.convolve(planes, filters, conv.window[1:3], conv.window.pad, 1, conv.groups)
+    return relative_error(y.transpose(0, 3, 1, 2), expected)
+
+
+def check(conv, kind, limit):
+    rng = np.random.default_rng(0)
+    error = convolution_error(conv, INPUTS[kind](rng, conv.input), rng.normal(size=conv.weights))
+    assert error < limit
+    if kind == "normal":
+        assert error > 5e-6, "that was float32"
+
+
+@pytest.fixture
+def only_gemm(monkeypatch):
+    monkeypatch.setattr(implicit_gemm, "prefers_int16", lambda *_: True)
+    monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, None))
+
+
+@pytest.mark.parametrize("kind", INPUTS)
+@pytest.mark.parametrize(
+    "case",
+    [
+        (2, 9, 11, 37, 70, 1, 1, 0, 1),
+        (1, 17, 16, 1301, 21, 1, 1, 0, 1),
+        (2, 12, 13, 66, 100, 3, 2, 1, 2),
+        (9, 1, 1, 600, 130, 1, 1, 0, 1),
+        (1, 1, 1, 701, 301, 1, 1, 0, 1),
+    ],
+    ids=str,
+)
+def test_matrix_products(case, kind, only_gemm):
+    check(make_conv(*case), kind, 5e-4)
+
+
+@pytest.mark.parametrize("kind", INPUTS)
+@pytest.mark.parametrize("variant", INT16_VARIANTS, ids=lambda variant: str(tuple(variant)))
+def test_winograd(variant, kind, monkeypatch):
+    monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, variant, WeightForm.INT16))
+    for channels, filters, groups in ((257, 70, 1), (38, 20, 2)):
+        check(make_conv(2, 13, 11, channels, filters, variant.r, variant.stride, 1, groups), kind, 2e-3)
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3, 511, 512, 4096])
+def test_the_largest_sum_does_not_overflow(depth, only_gemm):
+    """A row that is parallel to its column reaches the bound of Cauchy and Schwarz."""
+    conv = make_conv(1, 3, 3, depth, 20, 1, 1, 0, 1)
+    signs = np.resize([1, -1], 20)
+    assert convolution_error(conv, np.ones(conv.input), np.ones(conv.weights) * signs) < 1e-3
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_shows_in_its_outputs(bad, only_gemm):
+    conv = make_conv(1, 2, 4, 64, 20, 1, 1, 0, 1)
+    x, y = np.ones(conv.input, np.float32), cpu.allocate(conv.output)
+    x[0, 1, 2, 5] = bad
+    weights = on_device(cpu, np.ones(conv.weights, np.float32))
+    cpu.convolve_fused(on_device(cpu, x), weights, y, conv, cache=fresh_cache(cpu), int16=True)
+    assert np.array_equal(np.isfinite(y).any(3), np.isfinite(x).all(3))
+
+
+LAYERS = (
+    "[convolutional] filters=192 size=3 pad=1 activation=leaky batch_normalize=1 "
+    "[convolutional] filters=192 size=3 pad=1 activation=mish [shortcut] from=-2 "
+    "[convolutional] filters=256 size=1 activation=relu [maxpool] size=2 stride=2 [connected] output=40"
+)
+
+
+def test_a_network_changes_its_precision_and_follows_its_weights(write):
+    model, net, x = open_both(write, LAYERS, (1, 3, 12, 12), gpu=False)
+    expected = model.forward(x)[-1]
+    exact = dn.network_predict(net, x)[0]
+    net.precision = 16
+    assert relative_error(exact, expected) < 1e-5 < relative_error(dn.network_predict(net, x)[0], expected) < 2e-3
+    net.layers[1].weights = -np.asarray(net.layers[1].weights)
+    changed = dn.network_predict(net, x)[0]
+    net.precision = 32
+    assert relative_error(changed, dn.network_predict(net, x)[0]) < 2e-3 < relative_error(changed, expected)
+
+
+def test_other_precisions_are_refused():
+    assert dn.load_network("lenet", precision=16).precision == 16
+    with pytest.raises(dn.DarknetError, match="32 or 16, not 8"):
+        dn.load_network("lenet", precision=8)
