@@ -1,6 +1,8 @@
 """Checks an OpenCL driver: the matrix product against NumPy, and the other kernels against the CPU's."""
 
+import contextlib
 import importlib.metadata
+import math
 import platform
 import tempfile
 from argparse import Namespace
@@ -51,15 +53,13 @@ OPTIONS = {
 }
 
 
-def check_products(device: int | None) -> Iterator[tuple[str, float]]:
+def check_products(rt: Any) -> Iterator[tuple[str, float]]:
     """Every tile and algorithm that the tuner may pick, on sizes that leave a ragged edge."""
-    from darknet_py.device.opencl import open_gpu
     from darknet_py.device.opencl.costs import Choice, choices, tiles_for, winograd_sides
     from darknet_py.device.opencl.problems import Problem
     from darknet_py.device.opencl.tiles import default_tiles
     from darknet_py.device.opencl.trial import Trial
 
-    rt = open_gpu(device)
     for updates in (False, True):
         for size, channels, filters in ((3, 16, 16), (5, 3, 5)):
             conv = Conv(Shape(2, 9, 8, channels), Shape(2, 9, 8, filters), Window(size, 1, 1, size // 2), 1)
@@ -111,14 +111,16 @@ def check_networks(device: int | None) -> Iterator[tuple[str, float]]:
 
 def measure_speed(rt: Any) -> dict[str, Any]:
     """Of a typical convolution without Winograd, so that every multiplication counted is one done."""
-    from darknet_py.device.opencl.calibration import measure_peak, typical_problem
+    from darknet_py.device.opencl.calibration import calibrated_tiles, measure_peak, typical_problem
     from darknet_py.device.opencl.costs import Choice, ranked_tiles
     from darknet_py.device.opencl.tiles import default_tiles
     from darknet_py.device.opencl.trial import Trial
 
     problem = typical_problem(rt)
     trial = Trial(rt, problem)
-    tiles = ranked_tiles(rt.limits, problem, 1, rt.efficiencies or default_tiles(rt.limits))
+    tiles = ranked_tiles(
+        rt.limits, problem, 1, calibrated_tiles(rt) if rt.limits.calibrates else default_tiles(rt.limits)
+    )
     choice = next(choice for choice in (Choice(0, tile, 1) for tile in tiles) if trial.can_run(choice))
     rate = np.prod(problem.sizes, dtype=float) / trial.seconds(choice, training=False)
     return {"tile": str(choice.tile), "gflops": 2e-9 * rate, "peak_gflops": 2e-9 * measure_peak(rt)}
@@ -126,6 +128,9 @@ def measure_speed(rt: Any) -> dict[str, Any]:
 
 def _report(rt: Any, checks: int, failed: list[str]) -> dict[str, Any]:
     versions = [f"{name} {importlib.metadata.version(name)}" for name in ("darknet-py", "pyopencl")]
+    speed: dict[str, Any] = {}
+    with contextlib.suppress(DarknetError):  # the checks have met the same error
+        speed = measure_speed(rt)
     return {
         "device": rt.device.name.strip(),
         "driver": f"{rt.device.platform.name} {rt.device.driver_version}, {rt.device.version.strip()}",
@@ -133,7 +138,7 @@ def _report(rt: Any, checks: int, failed: list[str]) -> dict[str, Any]:
         "system": ", ".join([platform.platform(), f"Python {platform.python_version()}", *versions]),
         "checks": checks,
         "failed": failed,
-        **measure_speed(rt),
+        **speed,
     }
 
 
@@ -144,6 +149,8 @@ def _print_report(report: dict[str, Any]) -> None:
     print(f"  results {report['checks'] - len(report['failed'])} of {report['checks']} checks passed")
     for name in report["failed"]:
         print(f"  wrong   {name}")
+    if "gflops" not in report:
+        return
     share = report["gflops"] / report["peak_gflops"]
     print(
         f"  speed   {report['gflops']:,.0f} GFLOP/s, {share:.0%} of the measured peak of {report['peak_gflops']:,.0f}"
@@ -151,24 +158,34 @@ def _print_report(report: dict[str, Any]) -> None:
     print(f"  tile    {report['tile']}")
 
 
+def _all_checks(rt: Any, device: int | None) -> Iterator[tuple[str, float]]:
+    """An error of the driver's ends its kind of check, and counts as a wrong result."""
+    for checks in (check_products(rt), check_networks(device)):
+        try:
+            yield from checks
+        except DarknetError as error:
+            yield str(error), math.nan
+
+
 def selftest(args: Namespace) -> None:
     """Check an OpenCL device's kernels against references."""
-    from darknet_py.device.opencl import open_gpu
+    from darknet_py.device.opencl import platforms
+    from darknet_py.device.opencl.kernels import OpenCL
 
-    rt = open_gpu(args.device)
+    device = platforms.choose_device(args.device)
+    rt = OpenCL(device, platforms.read_limits(device), 0)  # not calibrated, since that may be what fails
     log.info("Testing %s.", rt.describe())
     checks = 0
     failed = []
-    for check in (check_products, check_networks):
-        for name, error in check(args.device):
-            passed = error <= TOLERANCE
-            checks += 1
-            if not passed:
-                failed.append(name)
-            if args.json:
-                print_json({"check": name, "passed": passed, "error": error if np.isfinite(error) else None})
-            else:
-                print(f"{'ok   ' if passed else 'WRONG'} {error:7.1e}  {name}", flush=True)
+    for name, error in _all_checks(rt, args.device):
+        passed = error <= TOLERANCE
+        checks += 1
+        if not passed:
+            failed.append(name)
+        if args.json:
+            print_json({"check": name, "passed": passed, "error": error if np.isfinite(error) else None})
+        else:
+            print(f"{'ok   ' if passed else 'WRONG'} {error:7.1e}  {name}", flush=True)
     report = _report(rt, checks, failed)
     if args.json:
         print_json({"check": "all", "passed": not failed, "error": None, **report})

@@ -52,9 +52,9 @@ def test_every_tile(tile, monkeypatch):
         check(rt, conv)
 
 
-@pytest.mark.parametrize("updates", [False, True])
-def test_all_tiles_give_the_same_bits(updates, monkeypatch):
-    force_limits(monkeypatch, **LIMITS["nvidia"])
+@pytest.mark.parametrize(("limits", "updates"), [("nvidia", False), ("nvidia", True), ("intel", False)])
+def test_all_tiles_give_the_same_bits(limits, updates, monkeypatch):
+    force_limits(monkeypatch, **LIMITS[limits])
     rt, problem = open_gpu(None), Problem(make_conv(2, 17, 9, 21, 139, 3, 1, 1, 1), updates)
     trial, results = Trial(rt, problem), set()
     for tile in costs.tiles_for(tiles.default_tiles(rt.limits), problem):
@@ -283,6 +283,14 @@ def test_selftest_fails_on_a_wrong_result(faulty_winograd, run, monkeypatch):
     output = run("selftest", status=2)
     assert "wrong   forward 3x3, Winograd 4" in output.out
     assert re.search(r"WRONG .* Winograd 4", output.out) and "Do not trust" in output.err
+
+
+def test_selftest_reports_a_driver_that_builds_nothing(run, monkeypatch):
+    def refuse(*_):
+        raise dn.DarknetError("could not build")
+
+    monkeypatch.setattr(Runtime, "build_kernel", refuse)
+    assert re.search(r"driver .*0 of 2 checks passed\n  wrong   could not build", run("selftest", status=2).out, re.S)
 
 
 def test_the_kernels_are_portable():

@@ -46,6 +46,19 @@ def test_tiles_are_timed_once_and_the_fastest_is_used_without_changing_a_result(
     assert results[0] == results[1]
 
 
+def test_timings_do_not_choose_among_tiles_that_round_differently(seconds, monkeypatch):
+    error = Trial.error
+
+    def rounded_otherwise(trial, choice):
+        result = error(trial, choice)
+        trial.rt.fill(trial.result, 1, choice.tile.rows)
+        return result
+
+    monkeypatch.setattr(Trial, "error", rounded_otherwise)
+    seconds[FIRST] = 9.0
+    assert open_gpu(None).efficiencies == tiles.TILES["GPU"]
+
+
 def test_a_wrong_tile_is_never_used(seconds, monkeypatch, caplog):
     error = Trial.error
     monkeypatch.setattr(Trial, "error", lambda trial, choice: np.nan if choice.tile == FIRST else error(trial, choice))

@@ -70,6 +70,18 @@ def test_routes_in_place_and_merged_launches_change_nothing(name, write, monkeyp
     close(dn.network_predict(nets[0], x)[0], plain, 1e-5)
 
 
+def test_a_detectors_step_waits_only_for_its_loss(write, monkeypatch):
+    head = "[conv] filters=18 activation=linear [yolo] classes=13"
+    net = dn.load_network(write(f"[net] batch=2 width=6 height=4 channels=3 {head}"), gpu=True, train=True)
+    x, truth = np.ones((2, 3, 4, 6)), [[[0.5, 0.5, 0.3, 0.3, 1]]] * 2
+    dn.train_batch(net, x, truth)
+    download, read = net.dev.download, []
+    monkeypatch.setattr(net.dev, "download", lambda storage, *rest: read.append(storage) or download(storage, *rest))
+    monkeypatch.setattr(net.dev, "finish", None)
+    dn.train_batch(net, x, truth)
+    assert read == [net.heads[0].cost.storage]
+
+
 def test_parameters_in_several_arenas_train_and_copy_as_the_cpus_do(write, monkeypatch):
     force_limits(monkeypatch, buffer=20_000)
     layers = "[conn] output=40 activation=tanh [conn] output=50 activation=tanh learning_rate=.5 [conn] output=96"

@@ -38,7 +38,9 @@ def _measure(rt: OpenCL) -> Efficiencies:
     problem = typical_problem(rt)
     trial = Trial(rt, problem)
     peak = measure_peak(rt)
-    efficiencies = dict.fromkeys(default_tiles(rt.limits), 0.0)
+    estimates = default_tiles(rt.limits)
+    efficiencies = dict.fromkeys(estimates, 0.0)
+    results = set()
     for tile in efficiencies:
         choice = Choice(0, tile, 1)
         try:
@@ -46,8 +48,12 @@ def _measure(rt: OpenCL) -> Efficiencies:
         except DarknetError as error:
             log.warning("Left out the tile %s: %s", tile, error)
             usable = False
-        if usable:  # the efficiency with which the estimate would be this time
+        if usable:
+            results.add(rt.download(trial.result, problem.result)().tobytes())
+            # The efficiency with which the estimate would be this time:
             efficiencies[tile] = gemm_cost(rt.limits, problem, tile, 1, 1.0) / (peak * trial.seconds(choice, False))
+    if len(results) > 1:  # this compiler rounds them differently, so timings must not choose
+        return {tile: estimates[tile] if measured else 0.0 for tile, measured in efficiencies.items()}
     return efficiencies
 
 

@@ -72,7 +72,12 @@ def _first_usable(rt: Runtime, gemm: Gemm, tiles: Sequence[Tile]) -> tuple[Tile,
     """Only the built kernel knows how many work-items its registers allow, and whether it spills."""
     spilling = []
     for tile in tiles:
-        kernel = gemm_kernel(rt, gemm, tile)
+        try:
+            kernel = gemm_kernel(rt, gemm, tile)
+        except DarknetError:
+            if tile.sub_group:  # of a size that this device does not have
+                continue
+            raise
         if tile.items <= kernel.max_items:
             if not kernel.spills:
                 return tile, kernel
