@@ -81,6 +81,7 @@ def test_idx_files(suffix, tmp_path):
     path.write_bytes(data)
     dataset = read_dataset(tmp_path, False)
     assert (dataset.valid.picture(1) == images[1]).all() and dataset.classes == 5 and not dataset.train
+    del dataset  # Windows cannot rewrite a file that is mapped
     for size in range(len(data)):
         path.write_bytes(data[:size])
         with pytest.raises(dn.DarknetError, match="t10k-images"):
