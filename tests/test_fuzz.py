@@ -252,6 +252,7 @@ MODEL_READERS = prototxt, solver, caffemodel, ssd, timm
 READERS = {reader.__name__: reader for reader in (*DARKNET_READERS, *DATA_READERS, *MODEL_READERS)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", READERS)
 def test_a_reader_survives(name):
     environment = os.environ | {"PYTHONPATH": str(ROOT)}

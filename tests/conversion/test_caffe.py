@@ -145,6 +145,7 @@ def solver(tmp_path, monkeypatch):
     return solver
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "penalty", "limit"),
     [
@@ -219,6 +220,7 @@ MODELS = ["mtcnn/det1", "mtcnn/det2", "mtcnn/det3", "lenet/lenet", "cifar10-quic
 MODELS += ["yoloface/landmark106", "yoloface/yoloface-50k"]
 
 
+@pytest.mark.slow
 @needs_models
 @pytest.mark.parametrize("name", MODELS)
 def test_published_models(name, gpu, tmp_path):
@@ -232,6 +234,7 @@ DEFINITIONS = [
 DEFINITIONS += ["squeezenet/v1.0/deploy", "squeezenet/v1.1/train_val", "vgg16-v1/VGG_ILSVRC_16_layers_deploy"]
 
 
+@pytest.mark.slow
 @needs_models
 @pytest.mark.parametrize("name", DEFINITIONS)
 def test_published_definitions_take_a_step(name, tmp_path):

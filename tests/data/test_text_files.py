@@ -67,6 +67,7 @@ def results(run, form, folder, monkeypatch):
     return records
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_a_form_gives_the_result_of_the_clean_files(form, run, tmp_path, monkeypatch):
     monkeypatch.setattr("darknet_py.training.checkpointer.draw_chart", lambda *_: None)
@@ -74,6 +75,7 @@ def test_a_form_gives_the_result_of_the_clean_files(form, run, tmp_path, monkeyp
     assert results(run, FORMS[form], tmp_path / "form", monkeypatch) == clean
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [

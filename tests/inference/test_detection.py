@@ -57,6 +57,7 @@ def model(shapes):
     return shapes / "net.cfg", shapes / "run/net_final.weights"
 
 
+@pytest.mark.slow
 def test_new_fits_the_template(shapes, run):
     text = (shapes / "net.cfg").read_text()
     anchors = np.array(re.search("anchors=(.*)", text)[1].split(","), float)
@@ -70,6 +71,7 @@ def test_new_fits_the_template(shapes, run):
     assert json.loads(run("train", "cfgs/yolo-depthwise.cfg", "--max-batches", 2, "--json").out)["updates"] == 2
 
 
+@pytest.mark.slow
 def test_precision_agrees_with_pycocotools(shapes, model, run, gpu):
     coco, cocoeval = pytest.importorskip("pycocotools.coco"), pytest.importorskip("pycocotools.cocoeval")
     net, valid = dn.load_network(*model, gpu, size=(72, 32)), read_box_dataset(shapes / "set", False).valid

@@ -49,6 +49,7 @@ def blocks(draw):
     return draw(st.sampled_from(choices))
 
 
+@pytest.mark.slow
 @given(st.lists(blocks(), min_size=1, max_size=4), st.integers(5, 6), st.integers(1, 4), *[st.integers(1, 15)] * 2)
 def test_random_networks(write, gpu, layers, n, c, h, w):
     model, net, x = open_both(write, " ".join([STEM, *layers, "[cost]"]), (n, c, h, w), gpu)

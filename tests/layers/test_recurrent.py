@@ -96,6 +96,7 @@ def test_weights_order_overrides_the_header(tmp_path):
     assert (ours[0] == theirs[0]).all()
 
 
+@pytest.mark.slow
 def test_a_text_is_learnt_and_written_again(run, write, gpu):
     flag, line = ["--gpu"] * gpu, "the café sells tea\n"
     cfg = write(

@@ -21,6 +21,7 @@ def random_input(net, n, seed=0):
     return np.random.default_rng(seed).random((n, net.shape.c, net.shape.h, net.shape.w), np.float32)
 
 
+@pytest.mark.slow
 def test_200_resizes_leak_nothing(gpu, monkeypatch):
     net, buffers = dn.load_network("small-conv", gpu=gpu, train=True), weakref.WeakSet()
     if gpu:

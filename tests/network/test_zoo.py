@@ -30,12 +30,14 @@ def test_stock_shapes(name, capsys):
 
 @pytest.mark.parametrize("name", ["yolov3-tiny", "yolov4-tiny"])
 def test_shipped_detectors_are_darknets(name, tmp_path):
-    dn.save_weights(ours := dn.load_network(name), tmp_path / "w")
+    dn.save_weights(dn.load_network(name), tmp_path / "w")
+    ours = dn.load_network(name, tmp_path / "w")
     theirs = dn.load_network(STOCK / f"alexeyab/{name}.cfg", tmp_path / "w")
     picture = np.random.default_rng(0).integers(0, 255, (90, 120, 3), np.uint8)
     assert dn.detect(ours, picture, 0.009) == dn.detect(theirs, picture, 0.009) != []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["yolov4", "yolov7-tiny", "densenet201", "efficientnet_b0"])
 def test_large_networks_run_and_learn(name):
     net = dn.load_network(STOCK / f"alexeyab/{name}.cfg", train=True, size=(96, 64))
@@ -61,6 +63,7 @@ FINDS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "photo", "expected"), FINDS)
 def test_pretrained_detectors(model, photo, expected, gpu, tmp_path):
     cv2 = pytest.importorskip("cv2")

@@ -18,7 +18,7 @@ from darknet_py.cli.launch import find_mpiexec
 from tests.support.checks import ROOT, logged
 
 MPIEXEC = find_mpiexec()
-pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs mpiexec")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not MPIEXEC, reason="needs mpiexec")]
 # The connected layer is large enough to travel by itself, in a bucket of its own.
 PLAIN = """[net] batch=8 width=8 height=8 channels=3 learning_rate=0.02 max_batches=12 angle=5 hue=.02 {}
 [conv] filters=8 size=3 activation=tanh [dropout] probability=.2 [connected] output=4000 activation=tanh
@@ -135,7 +135,6 @@ def test_several_devices_start_a_rank_each(words, run, tiny, colours, opencl):
     assert np.isfinite(np.fromfile("backup/tiny_final.weights", "f", offset=20)).all()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send these signals to a process")
 def test_stopping_the_ranks_of_several_devices_saves(name, run, tiny, colours, opencl):

@@ -31,6 +31,7 @@ def final(folder="backup"):
     return Path(folder, "tiny_final.weights").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["", "adam=1", "optimizer=adadelta"])
 def test_a_resumed_run_ends_in_the_same_bytes(options, run, tiny, colours, gpu):
     tiny.write_text(tiny.read_text().replace("[net]", f"[net]\n{options}").replace("[conv]", "[conv]\ndontload=1"))
