@@ -79,7 +79,7 @@ def export(job: Job, batch: int, names: list[str]) -> list[Host]:
     x = rng.random((batch * net.time_steps, net.shape.c, net.shape.h, net.shape.w), np.float32)
     x = (x == x.max(1, keepdims=True)).astype(np.float32) if purpose(net) == "text model" else x  # one-hot
     for l in net.layers:  # so that the values of a deep residual network stay near 1, as they do once trained
-        if l.type.names[0] == "shortcut" and net.layers[l.index - 1].params:
+        if l.type.name == "shortcut" and net.layers[l.index - 1].params:
             net.layers[l.index - 1].params[-1].values *= 0.3
     ours = dn.network_predict(net, x, raw_outputs(net))
     dn.save_weights(net, job.folder / "net.weights")

@@ -27,7 +27,7 @@ class Job(NamedTuple):
 
 def raw_outputs(net: Network) -> list[int]:
     """The layers before the heads or the softmax. The peers stop there."""
-    return [l.index - (l.type.names[0] in ENDS) for l in output_layers(net)]
+    return [l.index - (l.type.name in ENDS) for l in output_layers(net)]
 
 
 def ours(job: Job, x: Host) -> Run:

@@ -55,7 +55,7 @@ class Graph:
         return x if l.activation.name in FUSED else self.add(*ALONE[l.activation.name], x)
 
     def layer(self, l: Any, x: str, *more: str) -> str:
-        match l.type.names[0]:
+        match l.type.name:
             case "convolutional" | "connected":
                 return self.weighted(l, x)
             case "batchnorm":
@@ -92,7 +92,7 @@ class Graph:
                 return self.add("Concat", "0=0", x, *more) if more else x
             case "dropout" | "yolo" | "region" | "softmax" | "cost":
                 return x
-        raise NotImplementedError(f"[{l.type.names[0]}] in this form")
+        raise NotImplementedError(f"[{l.type.name}] in this form")
 
 
 def write_ncnn(net: Network, outputs: list[int], folder: Path) -> None:

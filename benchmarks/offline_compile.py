@@ -32,7 +32,7 @@ from darknet_py.device.opencl.programs import Defines
 from darknet_py.device.opencl.runtime import BuiltKernel
 from darknet_py.device.opencl.tiles import Tile, default_tiles
 from darknet_py.network import output_layers
-from darknet_py.network.parser import outline_network
+from darknet_py.network.parser import parse_network
 from darknet_py.network.passes import Mode, inference_plan, training_plan
 
 NETWORKS = "alexnet", "vgg-16", "darknet19", "resnet18", "yolov4-tiny", "yolo-depthwise", "char-lstm"
@@ -80,7 +80,7 @@ class StandIn(OpenCL):
 def plan_networks(dev: StandIn) -> None:
     for name in NETWORKS:
         for train in (False, True):
-            net = outline_network(read_cfg(find_cfg(name)), train, gpu=True)
+            net = parse_network(read_cfg(find_cfg(name)), train, gpu=True)
             net.memory.dev = dev
             if train:
                 training_plan(net, Mode(train=True))

@@ -23,7 +23,7 @@ def _folded(l: Any) -> list[Any]:
 
 
 def _layer(l: Any, arrays: list[Any], x: Any, *more: Any) -> Any:
-    match l.type.names[0]:
+    match l.type.name:
         case "convolutional":
             y = x.conv2d(*arrays, groups=l.groups, stride=l.window[1:3], padding=l.window.pad)
             return ACTIVATIONS[l.activation.name](y)
@@ -42,7 +42,7 @@ def _layer(l: Any, arrays: list[Any], x: Any, *more: Any) -> Any:
             return x.repeat_interleave(l.stride, 2).repeat_interleave(l.stride, 3)
         case "route":
             return Tensor.cat(*(y.chunk(l.groups, 1)[l.group_id] for y in (x, *more)), dim=1)
-    raise NotImplementedError(l.type.names[0])
+    raise NotImplementedError(l.type.name)
 
 
 def compile_model(cfg: str, weights: Path, size: tuple[int, int] | None, batch: Host) -> Run:

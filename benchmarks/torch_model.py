@@ -52,7 +52,7 @@ def _layernorm(l: Any) -> Any:
 
 def _weighted(l: Any) -> Any:
     weights = _tensor(l.weights).permute(3, 2, 0, 1).contiguous()
-    if l.type.names[0] == "connected":
+    if l.type.name == "connected":
         module = nn.Linear(weights[0].numel(), l.filters, not l.batch_normalize)
     else:
         size, stride_y, stride_x, pad, dilation, *_ = l.window
@@ -79,16 +79,16 @@ def describe(l: Any) -> Any:
     """A layer's settings, without its arrays."""
     kinds = int, float, tuple, list
     settings = {name: value for name, value in vars(l).items() if isinstance(value, kinds) and name in SETTINGS}
-    return SimpleNamespace(kind=l.type.names[0], **settings)
+    return SimpleNamespace(kind=l.type.name, **settings)
 
 
 class TorchModel(nn.Module):  # type: ignore[misc]
     def __init__(self, net: Network) -> None:
         super().__init__()
-        self.layers, self.ends = [describe(l) for l in net.layers if l.type.names[0] not in ENDS], raw_outputs(net)
+        self.layers, self.ends = [describe(l) for l in net.layers if l.type.name not in ENDS], raw_outputs(net)
         makers: dict[str, Callable[[Any], Any]] = {"convolutional": _weighted, "connected": _weighted, "lstm": _lstm}
         makers |= {"batchnorm": _batchnorm, "layernorm": _layernorm}
-        modules = {str(l.index): makers[l.type.names[0]](l) for l in net.layers if l.type.names[0] in makers}
+        modules = {str(l.index): makers[l.type.name](l) for l in net.layers if l.type.name in makers}
         self.weighted = nn.ModuleDict(modules)
 
     def layer(self, l: Any, x: Any, *more: Any) -> Any:

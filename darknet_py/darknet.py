@@ -24,6 +24,8 @@ from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike
 from darknet_py.inference.predict import network_predict
 from darknet_py.layers.head import decode_grid
+from darknet_py.layers.region import REGION
+from darknet_py.layers.yolo import YOLO
 from darknet_py.network import Network, parser, require
 from darknet_py.network.fresh import require_weights
 
@@ -146,7 +148,7 @@ def _candidates(net: Network, outputs: Iterable[Host], w: int, h: int, thresh: f
         output = np.ascontiguousarray(planes.transpose(1, 2, 0))
         boxes, scores = l.decode(l, output, thresh)
         objectness = scores.max(1, initial=0)
-        if l.type.names[0] in ("yolo", "region"):
+        if l.type in (YOLO, REGION):
             objectness = decode_grid(l, output, thresh)[1][:, 4]
         rows = zip(
             (boxes * (w, h, w, h)).tolist(), objectness.tolist(), np.where(scores > thresh, scores, 0), strict=True

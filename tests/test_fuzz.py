@@ -31,7 +31,7 @@ from darknet_py.cfg import read_cfg
 from darknet_py.data.caffe_proto import new_message
 from darknet_py.data.reader import read_box_dataset, read_dataset, training_splits
 from darknet_py.network.budget import weight_bytes
-from darknet_py.network.parser import outline_network
+from darknet_py.network.parser import parse_network
 from darknet_py.network.resize import declared_memory
 from darknet_py.training import checkpointer
 from tests.support import caffe_models, datasets, layer_cases, media, text_files, timm_models
@@ -75,7 +75,7 @@ def damage(rng, *paths):
 def exercise(cfg, weights, rng):
     """Whatever is accepted must also run, unless it is merely large."""
     train = rng.random() < 0.6
-    net = outline_network(read_cfg(cfg), train)
+    net = parse_network(read_cfg(cfg), train)
     work = sum(l.multiplies + l.out_shape.flat.c * getattr(l, "window", [1])[0] ** 2 for l in net.layers) * net.shape.n
     if declared_memory(net, net.shape).declared_bytes + weight_bytes(net) > 50e6 or work > 1e9 or net.time_steps > 300:
         return

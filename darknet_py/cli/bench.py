@@ -11,7 +11,7 @@ from darknet_py.cli.roofline import measure_device, rooflines
 from darknet_py.conversion.named import read_network
 from darknet_py.inference.predict import run_network
 from darknet_py.network import Network, output_layers, purpose
-from darknet_py.network.parser import build_network, outline_network
+from darknet_py.network.parser import build_network, parse_network
 from darknet_py.network.passes import BACKWARD, FORWARD, run, set_input, set_progress, set_truth, training_plan
 from darknet_py.plan.execution import UPDATE, Observer
 from darknet_py.training.step import begin_update, check_trainable
@@ -22,7 +22,7 @@ PASSES = FORWARD, BACKWARD, UPDATE
 
 
 def open_with_input(args: Namespace) -> tuple[Network, Host]:
-    net = outline_network(read_network(args.cfg, args.size), args.train, args.gpu, args.device)
+    net = parse_network(read_network(args.cfg, args.size), args.train, args.gpu, args.device)
     if args.train:
         check_trainable(net)
     build_network(net, None, 0, args.size, args.batch)
@@ -89,11 +89,11 @@ def bench(args: Namespace) -> None:
     n, queued = len(x), _time_launches(net, x) if net.gpu else {}
     if args.json:
         times = [{f"{name}_ms": t for name, t in zip(names, row, strict=True)} for row in columns]
-        layers = [{"type": l.type.names[0], **times[l.index]} for l in net.layers]
+        layers = [{"type": l.type.name, **times[l.index]} for l in net.layers]
         totals = {"ms": ms.sum(), "floor_ms": columns[:, -1].sum(), "gflops": 2e-9 * peak, "gb_per_s": 1e-9 * bandwidth}
         print_json({"device": net.dev.describe(), "batch": n, "layers": layers, **totals, **queued})
         return
-    rows = [[l.index, l.type.names[0], l.out_shape, *(f"{t:.3f}" for t in columns[l.index])] for l in net.layers]
+    rows = [[l.index, l.type.name, l.out_shape, *(f"{t:.3f}" for t in columns[l.index])] for l in net.layers]
     print_table([["", "layer", "output", *(f"{name} ms" for name in names)], *rows], left=(1,))
     print(f"\n{ms.sum():.2f} ms at batch {n}, {1000 * n / ms.sum():,.1f} images/s on {net.dev.describe()}")
     print(f"The floor is {columns[:, -1].sum():.2f} ms, at {2e-9 * peak:,.0f} GFLOP/s and {1e-9 * bandwidth:,.0f} GB/s")

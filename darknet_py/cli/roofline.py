@@ -11,6 +11,7 @@ from darknet_py.arrays import Host, Shape, ceil_div
 from darknet_py.device.backend import Backend
 from darknet_py.device.toom_cook import PRECISE
 from darknet_py.layer import Layer
+from darknet_py.layers.connected import CONNECTED
 from darknet_py.layers.convolutional import ConvolutionalLayer
 from darknet_py.network import Network
 
@@ -64,7 +65,7 @@ def rooflines(net: Network, peak: float, bandwidth: float) -> Host:
         if net.train:  # the first layer has no input delta. The update reads the weights and their momentum
             multiplies += (2 if l.index else 1) * n * _fewest_multiplies(l, PRECISE + 1)
             weights, floats = 4 * weights, 2 * floats
-        elif n == 1 and l.type.names[0] == "connected":  # about half of the rows meet a ReLU's zeros
+        elif n == 1 and l.type is CONNECTED:  # about half of the rows meet a ReLU's zeros
             weights //= 2
         seconds[l.index] = max(multiplies / peak, 4 * (weights + floats) / bandwidth)
     return seconds

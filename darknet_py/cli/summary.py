@@ -4,8 +4,8 @@ from darknet_py.cli.common import print_json, print_table
 from darknet_py.conversion.named import read_network
 from darknet_py.layer import Layer
 from darknet_py.network.budget import weight_bytes
-from darknet_py.network.parser import outline_network
-from darknet_py.network.resize import declared_memory, resize_outline
+from darknet_py.network.parser import parse_network
+from darknet_py.network.resize import declared_memory, set_size_and_batch
 
 
 def _floats(l: Layer) -> int:
@@ -14,11 +14,11 @@ def _floats(l: Layer) -> int:
 
 def summary(args: Namespace) -> None:
     """Show a network's layers, shapes, parameters, arithmetic and memory."""
-    net = outline_network(read_network(args.cfg, args.size), args.train)
-    resize_outline(net, args.size, args.batch)
+    net = parse_network(read_network(args.cfg, args.size), args.train)
+    set_size_and_batch(net, args.size, args.batch)
     floats, (n, h, w, c) = sum(map(_floats, net.layers)), net.shape
     if args.json:
-        layers = [{"type": l.type.names[0], "output": [l.out_shape.c, *l.out_shape[1:3]]} for l in net.layers]
+        layers = [{"type": l.type.name, "output": [l.out_shape.c, *l.out_shape[1:3]]} for l in net.layers]
         print_json({"input": [c, h, w], "layers": layers, "weight_floats": floats})
         return
     rows: list[list[object]] = [
@@ -28,7 +28,7 @@ def summary(args: Namespace) -> None:
     for l in net.layers:
         sources = ",".join(map(str, l.sources)) if l.sources != [l.index - 1] else ""
         work = [f"{_floats(l):,}" if l.params else "", f"{l.multiplies / 5e5:,.1f}" if l.multiplies else ""]
-        rows.append([l.index, l.type.names[0], sources, l.out_shape, *work])
+        rows.append([l.index, l.type.name, sources, l.out_shape, *work])
     print_table(rows, left=(1, 2))
     memory = weight_bytes(net) + declared_memory(net, net.shape).declared_bytes
     print(f"\n{floats:,} parameters, {sum(l.multiplies for l in net.layers) / 5e8:.3g} GFLOP per image")

@@ -18,7 +18,7 @@ from darknet_py.files import PathLike, reporting
 from darknet_py.layer import Layer, Setup
 from darknet_py.layers import LAYER_TYPES
 from darknet_py.network import Network
-from darknet_py.network.parser import MAX_LAYERS, build_network, outline_network
+from darknet_py.network.parser import MAX_LAYERS, build_network, parse_network
 from darknet_py.network.weights import write_header
 
 Options = dict[str, object]  # those that are None are left out
@@ -131,7 +131,7 @@ def load_draft(
     *, train: bool = False, device: int | None = None, seed: int = 0, folder: Path = Path(),
 ) -> Network:  # fmt: skip
     """The network that a draft's files would give, if they were in `folder`."""
-    net = outline_network(draft.sections(folder / f"{draft.source} (converted)"), train, gpu, device)
+    net = parse_network(draft.sections(folder / f"{draft.source} (converted)"), train, gpu, device)
     with tempfile.TemporaryDirectory() as temporary:
         weights = Path(temporary, "draft.weights")
         with reporting(weights, "write"), weights.open("wb") as file:

@@ -139,7 +139,7 @@ def load_network(
     if mean is not None or scale is not None or rgb:
         raise DarknetError("mean, scale and rgb are for Caffe's models. A cfg has its preprocessing in [net]")
     files = find_model(cfg, weights)
-    net = parser.outline_network(read_cfg(files.cfg), train, gpu, device)
+    net = parser.parse_network(read_cfg(files.cfg), train, gpu, device)
     parser.build_network(net, files.weights, seed, size)
     net.precision = precision
     load_names(net, files.weights, names, files.names)

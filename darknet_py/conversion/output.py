@@ -11,7 +11,7 @@ from darknet_py.cfg import read_sections
 from darknet_py.conversion.draft import Draft
 from darknet_py.data.names import names_text
 from darknet_py.files import write_new
-from darknet_py.network.parser import outline_network
+from darknet_py.network.parser import parse_network
 
 CONVERTED = "converted-1"  # a folder of the cache. The number changes when a conversion does
 
@@ -19,7 +19,7 @@ CONVERTED = "converted-1"  # a folder of the cache. The number changes when a co
 def write_model(draft: Draft, stem: Path) -> tuple[Path, Path]:
     """Write `stem`.cfg, .weights and, if the classes have names, .names. Returns the first two."""
     cfg, weights, names = (stem.with_name(f"{stem.name}.{ending}") for ending in ("cfg", "weights", "names"))
-    outline_network(read_sections(cfg, draft.text())[1:], train=False)  # so that no cfg with a mistake is written
+    parse_network(read_sections(cfg, draft.text())[1:], train=False)  # so that no cfg with a mistake is written
     data = io.BytesIO()
     draft.write_weights(data, np.random.default_rng(0))
     files: dict[Path, bytes | memoryview] = {weights: data.getbuffer()}

@@ -15,9 +15,10 @@ from darknet_py.dnn.region import region_rows
 from darknet_py.errors import DarknetError
 from darknet_py.layer import Layer as OurLayer
 from darknet_py.layers.bias_activation import BiasActivationLayer
+from darknet_py.layers.connected import CONNECTED
 from darknet_py.layers.head import HeadLayer
 from darknet_py.network import Network
-from darknet_py.network.parser import build_network, outline_network
+from darknet_py.network.parser import build_network, parse_network
 
 OPENCV_EPSILON = 1e-6
 DEFAULTS = {  # where OpenCV's differ from Darknet's
@@ -49,7 +50,7 @@ ACTIVATION_TYPES = {"leaky": "ReLU", "relu": "ReLU", "logistic": "Sigmoid", "tan
 
 def _parts(l: OurLayer, number: int) -> tuple[list[tuple[str, str]], int]:
     """The names and types of OpenCV's layers for one of ours, counting from `number`; and the next layer's number."""
-    kind = l.type.names[0]
+    kind = l.type.name
     if kind in ("yolo", "region"):
         name = f"yolo_{number}" if kind == "yolo" else "detection_out"
         return [(f"permute_{number}", "Permute"), (name, "Region")], number + 1
@@ -97,7 +98,7 @@ def _flat_layers(network: Network) -> set[int]:
     """Those whose output is (N, C) in OpenCV: a [connected] layer, and what follows it."""
     flat = set[int]()
     for l in network.layers:
-        if l.type.names[0] == "connected" or (l.sources[0] in flat and l.out_shape.h * l.out_shape.w == 1):
+        if l.type is CONNECTED or (l.sources[0] in flat and l.out_shape.h * l.out_shape.w == 1):
             flat.add(l.index)
     return flat
 
@@ -143,11 +144,11 @@ class DarknetImporter:
                     section.options.setdefault(key, (value, section.line))
             if section.name == "yolo":
                 section.raw("thresh")  # OpenCV's key, and so no mistake
-        outline = outline_network(self.sections, train=False)
-        self.parts = _name_layers(outline)
+        parsed = parse_network(self.sections, train=False)
+        self.parts = _name_layers(parsed)
         self.layers = [part.layer for part in self.parts.values()]
-        self.flat = _flat_layers(outline)
-        self.size = outline.shape.w, outline.shape.h
+        self.flat = _flat_layers(parsed)
+        self.size = parsed.shape.w, parsed.shape.h
 
     def arrays(self, name: str) -> list[Host]:
         raise DarknetError("only a Caffe model has blobs here. Use get_weights and set_weights on net.network")
@@ -159,7 +160,7 @@ class DarknetImporter:
         if inner and sections[inner.source + 1].name != "route":  # whose slices cannot be had one by one
             _stop_early(sections, inner.source)
             parts = [inner]
-        network = outline_network(sections, train=False, gpu=gpu)
+        network = parse_network(sections, train=False, gpu=gpu)
         build_network(network, self.weights, 0)
         if self.weights:
             _use_opencv_epsilon(network)

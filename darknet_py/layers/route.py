@@ -9,7 +9,7 @@ from darknet_py.errors import ShapeError
 from darknet_py.layer import Layer, LayerType, Setup, State, clear_rest, earlier_layers, resize_output
 
 
-class Part(NamedTuple):
+class RoutePart(NamedTuple):
     """How one source lands on the output."""
 
     shape: Shape  # of the source
@@ -22,7 +22,7 @@ class RouteLayer(Layer):
     groups: int
     group_id: int
     sliced: bool  # it takes only some of the channels
-    parts: list[Part]
+    parts: list[RoutePart]
 
 
 def make_route_layer(section: Section, setup: Setup) -> RouteLayer:
@@ -52,7 +52,7 @@ def resize_route_layer(l: RouteLayer, setup: Setup) -> None:
     start = 0
     for shape, block in zip(shapes, blocks, strict=True):
         taken = view(shape, l.group_id * shape.c // l.groups + skipped)
-        l.parts.append(Part(shape, block, taken, view(l.out_shape, start)))
+        l.parts.append(RoutePart(shape, block, taken, view(l.out_shape, start)))
         start += block.c
 
 

@@ -23,7 +23,7 @@ from darknet_py.network.class_names import load_names
 from darknet_py.network.fresh import note_fresh_weights
 from darknet_py.network.ignored_keys import report_keys
 from darknet_py.network.ports import translate_ports
-from darknet_py.network.resize import locate, nearest_sizes, resize_input, resize_outline, setup_for
+from darknet_py.network.resize import locate, nearest_sizes, resize_input, set_size_and_batch, setup_for
 from darknet_py.network.solver import read_solver
 from darknet_py.network.weights import load_weights
 
@@ -54,7 +54,7 @@ def _make_layers(net: Network, sections: list[Section], shape: Shape) -> None:
     net.stateful = [l for l in net.layers if isinstance(l, RecurrentLayer) and l.carries]
 
 
-def outline_network(
+def parse_network(
     sections: list[Section], train: bool, gpu: bool | None = False, device: int | None = None, local_rank: int = 0
 ) -> Network:
     """A network with every shape. It has no weights yet, and has not opened its device. A cfg's mistakes show here."""
@@ -118,7 +118,7 @@ def build_network(
     net: Network, weights: PathLike | None, seed: int,
     size: tuple[int, int] | None = None, batch: int | None = None, whole: bool = False,
 ) -> None:  # fmt: skip
-    """Give an outline its size and its weights. `whole` weights fill even the layers with `dontload`."""
+    """Give a parsed network its size and its weights. `whole` weights fill even the layers with `dontload`."""
     if seed < 0:
         raise DarknetError(f"the seed must be 0 or more, not {seed}")
     net.rng = np.random.default_rng(seed)
@@ -126,7 +126,7 @@ def build_network(
     if whole:
         for p in params:
             p.loads = True
-    resize_outline(net, size, batch)
+    set_size_and_batch(net, size, batch)
     if net.train and "launches" in net.dev.fusions():
         _place_in_arenas(net, params)
     check_memory(net)
@@ -144,7 +144,7 @@ def load_network(
     size: tuple[int, int] | None = None,
 ) -> Network:  # fmt: skip
     """Without `weights`, fresh ones are drawn from `seed`. Without `gpu` or `device`, the cfg chooses the device."""
-    net = outline_network(read_cfg(cfg), train, gpu, device)
+    net = parse_network(read_cfg(cfg), train, gpu, device)
     build_network(net, weights, seed, size)
     load_names(net, weights, names)
     return net

@@ -165,7 +165,7 @@ def checked_shape(net: Network, width: int | None, height: int | None, batch: in
     return Shape(n, h, w, net.shape.c)
 
 
-def resize_outline(net: Network, size: tuple[int, int] | None, batch: int | None) -> None:
+def set_size_and_batch(net: Network, size: tuple[int, int] | None, batch: int | None) -> None:
     """`resize_network` as a cfg or the command line asks for it: the batch counts sequences."""
     width, height = size or (None, None)
     resize_network(net, width, height, batch and batch * net.time_steps)

@@ -6,6 +6,7 @@ from darknet_py.arrays import ceil_div
 from darknet_py.boxes import BoxLoss
 from darknet_py.cfg import Section
 from darknet_py.layers.bias_activation import BiasActivationLayer
+from darknet_py.layers.softmax import SOFTMAX
 from darknet_py.layers.yolo import YoloLayer
 from darknet_py.network import Network, class_layers, purpose
 
@@ -68,7 +69,7 @@ def schedule_edits(net: Network, updates: int) -> Edits:
 
 def loss_edits(net: Network) -> Edits:
     edits: Edits = []
-    if not net.heads and not net.section.word("label_smooth_eps") and net.layers[-1].type.names[0] == "softmax":
+    if not net.heads and not net.section.word("label_smooth_eps") and net.layers[-1].type is SOFTMAX:
         edits.append((net.section, "label_smooth_eps", LABEL_SMOOTHING))
     for l in net.heads:
         if isinstance(l, YoloLayer) and l.loss.iou_loss != BoxLoss.MSE and l.loss.iou_normalizer < BOX_WEIGHT:

@@ -12,7 +12,7 @@ from darknet_py.data.names import names_text
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike
 from darknet_py.network import Network, Purpose, purpose
-from darknet_py.network.parser import build_network, outline_network
+from darknet_py.network.parser import build_network, parse_network
 from darknet_py.scalars import plain_numbers
 from darknet_py.training.batch import own_passes, set_batch
 from darknet_py.training.changes import describe_network
@@ -78,12 +78,12 @@ def _given_options(
     )
 
 
-def _outline(
+def _parse_for_training(
     sections: list[Section], options: Options, group: ProcessGroup, gpu: bool | None, device: int | Sequence[int] | None
 ) -> Network:
     """The network without its memory, and with the options in place of the cfg's values."""
     override(sections[0], read_settings(options.settings))
-    net = outline_network(sections, True, gpu, group.own_device(device), group.local_rank)
+    net = parse_network(sections, True, gpu, group.own_device(device), group.local_rank)
     check_trainable(net)
     net.ranks = group.ranks
     solver = net.solver
@@ -197,7 +197,7 @@ def train(
             inputs = resumed_inputs(cfg, data, options, run, ranks)
         else:
             inputs = read_inputs(cfg, weights, data, options, run)
-        net = _outline(inputs.sections, options, group, gpu, device)
+        net = _parse_for_training(inputs.sections, options, group, gpu, device)
         if state and not resume and not _is_unfinished(net, state.facts.updates):
             state = None  # that run is over, and its weights start a new one
 

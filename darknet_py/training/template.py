@@ -11,9 +11,11 @@ from darknet_py.data.reader import read_box_dataset, read_dataset, training_spli
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike, read_text, write_new
 from darknet_py.inference.detector import detector_fit
+from darknet_py.layers.connected import CONNECTED
+from darknet_py.layers.region import REGION
 from darknet_py.network import Network, class_layers, purpose
-from darknet_py.network.parser import outline_network
-from darknet_py.network.resize import resize_outline
+from darknet_py.network.parser import parse_network
+from darknet_py.network.resize import set_size_and_batch
 from darknet_py.scalars import plain_numbers
 from darknet_py.training import recipe
 from darknet_py.training.anchors import box_sizes, fit_anchors
@@ -32,7 +34,7 @@ def _class_edits(net: Network, classes: int) -> Edits:
     old_counts = [head.classes for head in net.heads] or [l.filters for l, _ in layers]
     edits: Edits = []
     for (l, per_class), old_classes in zip(layers, old_counts, strict=True):
-        key = "output" if l.type.names[0] == "connected" else "filters"
+        key = "output" if l.type is CONNECTED else "filters"
         edits.append((l.section, key, l.filters + (classes - old_classes) * per_class))
     for head in net.heads:
         edits += [(head.section, "classes", classes), (head.section, "counters_per_class", None)]
@@ -49,7 +51,7 @@ def _anchor_edits(net: Network, train: Split) -> Edits:
     edits: Edits = []
     for l in heads:
         anchors, iou = fits[len(l.anchors)]
-        if l.type.names[0] == "region":  # its anchors count in cells
+        if l.type is REGION:  # its anchors count in cells
             pairs = [f"{w * l.grid.w / width:.3f},{h * l.grid.h / height:.3f}" for w, h in anchors.clip(0.5)]
         else:
             pairs = [f"{w:.0f},{h:.0f}" for w, h in anchors.clip(1)]
@@ -108,11 +110,11 @@ def fit_cfg(
     sections = read_cfg(find_cfg(template))
     old_width = sections[0].integer("width", 0)
     override(sections[0], given.settings)
-    net = outline_network(sections, train=True)
+    net = parse_network(sections, train=True)
     if purpose(net) not in ("classifier", "detector"):
         raise DarknetError(f"{net.section.path} has no classes to fit: it is for a {purpose(net)}")
     old_width = old_width or net.shape.w
-    resize_outline(net, size, 1)
+    set_size_and_batch(net, size, 1)
     dataset = read_box_dataset(data, training=True) if net.heads else read_dataset(data, training=True)
     train, _ = training_splits(dataset)
 

@@ -13,7 +13,7 @@ from darknet_py.device.opencl import buffers
 from darknet_py.device.opencl.kernels import OpenCL
 from darknet_py.device.opencl.runtime import BuiltKernel
 from darknet_py.network import budget, passes
-from darknet_py.network.parser import _place_in_arenas, outline_network
+from darknet_py.network.parser import _place_in_arenas, parse_network
 from tests.support.checks import LIMITS, close, force_limits
 
 pytestmark = pytest.mark.usefixtures("opencl")
@@ -39,9 +39,9 @@ def test_yolov4_tiny_takes_few_launches(limits, monkeypatch):
         ops = [op for name, stage in plan.stages.items() if name != "constants" for op in stage]
         return sum(len(plan.recordings[op].launches) for op in ops)
 
-    net = outline_network(read_cfg(find_cfg("yolov4-tiny")), False, True)
+    net = parse_network(read_cfg(find_cfg("yolov4-tiny")), False, True)
     assert count(passes.inference_plan(net, tuple(l.index for l in net.heads), passes.Mode(False))) <= 47
-    net = outline_network(read_cfg(find_cfg("yolov4-tiny")), True, True)
+    net = parse_network(read_cfg(find_cfg("yolov4-tiny")), True, True)
     _place_in_arenas(net, [p for l in net.layers for p in l.params])
     plan = passes.training_plan(net, passes.Mode(True))
     assert count(plan) < 300 and len(plan.stages["update"]) == 1

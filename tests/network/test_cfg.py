@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import darknet_py as dn
 from darknet_py.cfg import read_cfg
-from darknet_py.network.parser import outline_network
+from darknet_py.network.parser import parse_network
 
 NET = "[net] width=8 height=8 channels=3"  # four lines
 
@@ -85,7 +85,7 @@ SECTIONS += ["se", "depthwise", "route_lhalf", "implicit_add", "shift_channels"]
 def test_any_cfg_is_read_or_refused_with_its_line(write, layers):
     text = " ".join(f"[{name}] " + " ".join(map("=".join, keys.items())) for name, keys in layers)
     try:
-        net = outline_network(read_cfg(write(f"{NET} [conv] filters=6 {text}")), train=True)
+        net = parse_network(read_cfg(write(f"{NET} [conv] filters=6 {text}")), train=True)
     except dn.DarknetError as error:
         assert re.search(r"net\.cfg:\d+: ", str(error))
     else:

@@ -8,6 +8,7 @@ from PIL import Image
 
 import darknet_py as dn
 from darknet_py.cli import main
+from darknet_py.layers.yolo import YOLO
 from tests.support.checks import SHARED
 
 STOCK, PRETRAINED = SHARED / "stock-cfg", SHARED / "real/pretrained"
@@ -85,7 +86,7 @@ def test_pretrained_detectors(model, photo, expected, gpu, tmp_path):
     dn.save_weights(shifted, tmp_path / "w")
     x, theirs = small.transpose(2, 0, 1)[None] / np.float32(255), cv2.dnn.readNetFromDarknet(files[0], tmp_path / "w")
     theirs.setInput(x)
-    before_heads = [l.index - 1 for l in net.layers if l.type.names[0] == "yolo"]
+    before_heads = [l.index - 1 for l in net.layers if l.type is YOLO]
     references = theirs.forward([f"conv_{i}" for i in before_heads])
     for ours, reference in zip(dn.network_predict(net, x, before_heads), references, strict=True):
         assert abs(ours - reference).max() <= 1e-4 * abs(reference).max()

@@ -14,14 +14,14 @@ from darknet_py.files import PathLike, write_new
 from darknet_py.network import Network, output_layers
 from darknet_py.network.budget import weight_bytes
 from darknet_py.network.class_names import load_names
-from darknet_py.network.parser import build_network, outline_network
+from darknet_py.network.parser import build_network, parse_network
 
 MAX_BYTES = 2**31 - (64 << 20)  # protobuf's limit, less room for the graph
 
 
 def _check_exportable(net: Network, weights: PathLike | None) -> None:
     for l in net.layers:
-        if l.type.names[0] not in EXPORTERS | HEADS:
+        if l.type.name not in EXPORTERS | HEADS:
             raise l.section.error("", "cannot be exported to ONNX")
     if weights is None and weight_bytes(net):
         raise DarknetError(f"give the weights to export with {net.section.path}")
@@ -50,11 +50,11 @@ def _add_layers(g: Graph, net: Network) -> Ends:
     for l in net.layers:
         inputs = [tensors[i] for i in l.sources]
         if l in net.heads:
-            tensors[l.index], head_boxes, head_scores = HEADS[l.type.names[0]](g, l, *inputs)
+            tensors[l.index], head_boxes, head_scores = HEADS[l.type.name](g, l, *inputs)
             boxes.append(head_boxes)
             scores.append(head_scores)
         else:
-            tensors[l.index] = EXPORTERS[l.type.names[0]](g, l, *inputs)
+            tensors[l.index] = EXPORTERS[l.type.name](g, l, *inputs)
     ends = output_layers(net)
     outputs = {}
     for i, l in enumerate(ends):
@@ -71,7 +71,7 @@ def export_onnx(
     names: Sequence[str] = (),
 ) -> Path:  # fmt: skip
     """`names` are the classes', in place of those in the file beside the weights."""
-    net = outline_network(sections, train=False)
+    net = parse_network(sections, train=False)
     g = Graph()
     _check_exportable(net, weights)
     build_network(net, weights, 0, size, 1)

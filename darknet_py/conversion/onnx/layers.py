@@ -122,7 +122,7 @@ def reorg3d(g: Graph, l: Any, x: str) -> str:
 
 
 def antialiased(g: Graph, l: Any, x: str) -> str:
-    sharp = EXPORTERS[l.inner.type.names[0]](g, l.inner, x)
+    sharp = EXPORTERS[l.inner.type.name](g, l.inner, x)
     return g.Conv(sharp, onnx_filters(l.blur[0]), **conv_attributes(l.conv))
 
 
