@@ -10,7 +10,7 @@ from darknet_py.device.cpu.runtime.launch import packed_weights
 
 # Measured, in float32 multiplications:
 QUANTIZE_COST = 10  # for each value of A that becomes int16
-ROW_COST = 600  # for the norm of each of its rows
+ROW_COST = 350  # for the norm of each of its rows
 RESCALE_COST = 3  # for each int32 sum that becomes a float
 WEIGHT_COST = 10  # for fetching a float of B from memory, as far as that does not overlap with using it
 
@@ -35,7 +35,7 @@ def product_cost(rows: int, depth: int, columns: int, use_int16: bool) -> float:
     if not use_int16:
         return depth * columns * (rows + WEIGHT_COST)
     conversions = rows * (QUANTIZE_COST * depth + ROW_COST + RESCALE_COST * columns)
-    return depth * columns * (rows / int16.SPEEDUP + WEIGHT_COST / 2) + conversions
+    return depth * columns * (rows / int16.SPEEDUP + 0.65 * WEIGHT_COST) + conversions
 
 
 def _sizes(conv: Conv, transposed: bool) -> tuple[int, int]:
