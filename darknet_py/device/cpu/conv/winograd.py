@@ -23,7 +23,7 @@ from darknet_py.device.cpu.conv.int16 import quantize_panel
 from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Depth, Matrix, Panel, int16_tiles, multiply_panel
 from darknet_py.device.cpu.conv.problem import Forward, Layout, dense
 from darknet_py.device.cpu.conv.transforms import Cells, Tile, transform_input, transform_output, transform_weights
-from darknet_py.device.cpu.conv.winograd_choice import MAX_TILES, Choice, WeightForm, choose
+from darknet_py.device.cpu.conv.winograd_choice import CHUNK, MAX_TILES, Choice, WeightForm, choose
 from darknet_py.device.cpu.conv.winograd_tiles import Tiling, image_tile, make_tiling, odd_lines, whole_tile
 from darknet_py.device.cpu.ops.blas import copy, transpose
 from darknet_py.device.cpu.ops.pooling import maxpool_2x2
@@ -32,7 +32,6 @@ from darknet_py.device.threads import get_threads
 
 M_PANELS = max(1, 64 // PANEL)  # that are multiplied before their part of M is transformed back
 M_WIDTH = M_PANELS * PANEL
-CHUNK = 32  # channels whose weights are transformed at a time, on the fly
 
 
 class Weights(NamedTuple):

@@ -8,16 +8,19 @@ from darknet_py.arrays import ceil_div
 from darknet_py.device import Conv
 from darknet_py.device.cpu.codegen.simd import LANES
 from darknet_py.device.cpu.conv import int16
+from darknet_py.device.cpu.conv.microkernel import PANEL
 from darknet_py.device.cpu.conv.operands import WEIGHT_COST, product_cost
 from darknet_py.device.cpu.conv.transforms import VARIANTS, Variant
 from darknet_py.device.toom_cook import PRECISE
 
 # Measured, for each transformed value:
 TRANSFORM_COST = 12  # of a tile
-PACK_COST = 8  # of a weight that is written to memory anew in each pass
-ON_THE_FLY_COST = 11  # of a weight that goes only as far as the cache
-CHUNK_OVERHEAD = 1.1  # of products that add to their results a chunk of channels at a time
+PACK_COST = 28  # of a weight that is written to memory anew in each pass
+ON_THE_FLY_COST = 7  # of a weight that goes only as far as the cache
+CHUNK_OVERHEAD = 1.4  # of products that add to their results a chunk of channels at a time
+CACHE_FLOATS = 3 << 16  # of those results and that chunk. Past it they leave the cache, and take twice as long
 
+CHUNK = 32  # channels whose weights are transformed at a time, on the fly
 MAX_TILES = 36  # that meet the weights at a time. More would leave the cache
 INT16_VARIANTS = Variant(2, 3), Variant(4, 3), Variant(2, 5), Variant(4, 3, stride=2)  # larger tiles round too much
 
@@ -70,6 +73,8 @@ def choose(conv: Conv, cached: bool, gradient: bool = False, use_int16: bool = F
         choices.append(Choice(cost + packing + transforms, variant, WeightForm.TRANSFORMED))
 
         arithmetic = points * (CHUNK_OVERHEAD * tiles + ON_THE_FLY_COST * ceil_div(tiles, MAX_TILES))
+        if points * (min(tiles, MAX_TILES) + CHUNK) * PANEL > CACHE_FLOATS:
+            arithmetic *= 2
         cost = channels * filters * (arithmetic + WEIGHT_COST * variant.r**2)
         choices.append(Choice(cost + transforms, variant, WeightForm.ON_THE_FLY))
 
