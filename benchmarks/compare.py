@@ -5,6 +5,9 @@ its own, and they take turns so that drift hits all alike. The peers' models are
 
 hf:timm/NAME is a network too, and --backbones stands for five of those.
 
+--precision 16 adds a table of ours at that precision, beside the peers' int8 and OpenVINO's default precision. Its
+errors are relative to the norm of our float32 outputs, before the softmax or the heads.
+
 With --gpu we run on OpenCL after tuning, beside PyTorch on CUDA and tinygrad on OpenCL. Without a network, --gpu
 also checks the driver, and times some standard networks and a matrix product.
 """
@@ -20,20 +23,18 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from engines import ENGINES, GPU_ENGINES, Job, raw_outputs
+from engines import ENGINES, GPU_ENGINES, REDUCED_ENGINES, VARIANTS, Job
+from export import agree, export
 
 import darknet_py as dn
 from darknet_py.arrays import Host
 from darknet_py.device.threads import get_threads
-from darknet_py.network import purpose
 
-ROUNDS, SECONDS = 5, 0.4  # turns for each engine, and the least that one lasts
 GPU_JOBS = ["alexnet:128", "vgg-16:16", "yolov4-tiny:8"]  # for inference and training
 BACKBONES = [
     "mobilenetv2_100.ra_in1k", "mobilenetv3_large_100.ra_in1k", "efficientnet_b0.ra_in1k", "densenet121.ra_in1k",
@@ -43,111 +44,109 @@ BACKBONE_BATCH = 16  # in training
 PAUSE = 0.25  # before a turn, while the last engine's threads stop spinning
 
 
+class Result(NamedTuple):
+    ms: float
+    megabytes: float
+    error: float
+
+
+Results = dict[str, Result]  # by engine
+Row = dict[str, str]  # cells by heading
+MISSING = Result(math.nan, math.nan, math.nan)
+
+
 def megabytes(field: str) -> float:
     status = Path("/proc/self/status")
     return int(re.findall(rf"{field}:\s*(\d+)", status.read_text())[0]) / 1024 if status.exists() else float("nan")
 
 
 def serve(name: str, job: Job, pipe: Connection) -> None:
-    """Sends the outputs; then for each request the median time of a turn, and the peak memory above the imports'."""
-    module, make = (GPU_ENGINES if job.gpu else ENGINES)[name]
+    """Sends None once ready, or why it cannot run. Then it is sent the seconds of each turn, and answers with the
+    median time and the peak memory above the imports'. After the last turn it sends its outputs.
+    """
+    module, make = (GPU_ENGINES if job.gpu else ENGINES | REDUCED_ENGINES)[name]
     importlib.import_module(module)
-    x, before = np.load(job.folder / "x.npy"), megabytes("VmRSS")
+    x = np.load(job.folder / "x.npy")
+    before = megabytes("VmRSS")
     try:
         run = make(job, x)
         run()
-        pipe.send(run())
+        run()
     except Exception as error:
-        pipe.send(RuntimeError(str(error).strip()[:100]))
+        pipe.send(str(error).strip()[:100])
         return
-    while pipe.recv():
-        times, end = list[float](), time.perf_counter() + SECONDS
-        while (start := time.perf_counter()) < end:
+    pipe.send(None)
+    for seconds in iter(pipe.recv, None):
+        times = list[float]()
+        end = time.perf_counter() + seconds
+        while not times or time.perf_counter() < end:
+            start = time.perf_counter()
             run()
             times.append(time.perf_counter() - start)
         pipe.send((1000 * statistics.median(times), megabytes("VmHWM") - before))
+    if not job.train:
+        pipe.send(run(raw=True) if name.startswith("ours") else run())
 
 
-def agree(ours: list[Host], theirs: Any) -> bool:
-    pairs = zip(ours, theirs, strict=True)
-    return all(abs(a - np.reshape(b, a.shape)).max() <= 1e-4 * abs(a).max() for a, b in pairs)
+def relative_error(expected: list[Host], outputs: Any) -> float:
+    """The norm of the difference over that of the expected values, for all outputs together."""
+    a, b = (np.concatenate([np.ravel(y) for y in ys], dtype=float) for ys in (expected, outputs))
+    return float(np.linalg.norm(a - b) / np.linalg.norm(a))
 
 
-def export(job: Job, batch: int, names: list[str]) -> list[Host]:
-    """Write the job's files, and return our outputs on the CPU."""
-    net, rng = dn.load_network(job.cfg, size=job.size), np.random.default_rng(0)
-    x = rng.random((batch * net.time_steps, net.shape.c, net.shape.h, net.shape.w), np.float32)
-    x = (x == x.max(1, keepdims=True)).astype(np.float32) if purpose(net) == "text model" else x  # one-hot
-    for l in net.layers:  # so that the values of a deep residual network stay near 1, as they do once trained
-        if l.type.name == "shortcut" and net.layers[l.index - 1].params:
-            net.layers[l.index - 1].params[-1].values *= 0.3
-    ours = dn.network_predict(net, x, raw_outputs(net))
-    dn.save_weights(net, job.folder / "net.weights")
-    np.save(job.folder / "x.npy", x)
-    if job.train:
-        boxes = np.dstack([rng.uniform(0.1, 0.6, (len(x), 8, 4)), np.zeros((len(x), 8))])
-        classes = ours[0][0].size
-        np.save(
-            job.folder / "truth.npy",
-            boxes if net.heads else np.eye(classes, dtype="f")[rng.integers(classes, size=len(x))],
-        )
-        if net.solver.method.name == "ADAM":
-            (job.folder / "adam").touch()
-    if "PyTorch" in names:
-        export_torch(job, net, x, ours)
-    return ours
-
-
-def export_torch(job: Job, net: dn.Network, x: Host, ours: list[Host]) -> None:
-    import torch
-    from ncnn_model import write_ncnn
-    from torch_model import TorchModel
-
-    model = TorchModel(net).eval()
-    with torch.no_grad():
-        assert agree(ours, [y.numpy() for y in model(torch.from_numpy(x))]), "PyTorch's outputs differ"
-    torch.save(model, job.folder / "model.pt")
-    if job.train or job.gpu:
-        return
-    with warnings.catch_warnings(action="ignore"):
-        names = {"input_names": ["x"], "output_names": [f"y{i}" for i in range(len(ours))]}
-        torch.onnx.export(model, torch.from_numpy(x), job.folder / "model.onnx", dynamo=False, **names)
-    try:
-        write_ncnn(net, raw_outputs(net), job.folder)
-    except NotImplementedError as error:
-        print(f"No ncnn model is made of {error}", file=sys.stderr)
-
-
-def measure(job: Job, batch: int, names: list[str]) -> dict[str, tuple[float, float]]:
-    """Each engine's milliseconds and megabytes."""
-    expected, context, pipes = export(job, batch, names), multiprocessing.get_context("spawn"), {}
+def start_engines(job: Job, names: list[str]) -> dict[str, Connection]:
+    """Those that can run the job. They load side by side, except on a GPU, where some time their kernels to choose."""
+    context = multiprocessing.get_context("spawn")
+    pipes = {}
     for name in names:
-        pipe, theirs = context.Pipe()
+        pipes[name], theirs = context.Pipe()
         context.Process(target=serve, args=(name, job, theirs), daemon=True).start()
         theirs.close()
-        outputs = pipe.recv()
-        if isinstance(outputs, Exception):
-            print(f"{name} cannot run {job.cfg}: {outputs}", file=sys.stderr)
-            continue
-        if not (job.train or name in ("ours", "PyTorch TF32") or agree(expected, outputs)):
-            print(f"{name}'s outputs differ from ours on {job.cfg}", file=sys.stderr)
-        pipes[name] = pipe
+        if job.gpu:
+            pipes[name].poll(None)
+    for name in names:
+        failure = pipes[name].recv()
+        if failure is not None:
+            print(f"{name} cannot run {job.cfg}: {failure}", file=sys.stderr)
+            del pipes[name]
+    return pipes
+
+
+def measure(job: Job, names: list[str], rounds: int, seconds: float) -> Results:
+    pipes = start_engines(job, names)
     turns: dict[str, list[tuple[float, float]]] = {name: [] for name in pipes}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, pipe in pipes.items():
             time.sleep(PAUSE)
-            pipe.send(True)
+            pipe.send(seconds)
             turns[name].append(pipe.recv())
     for pipe in pipes.values():
-        pipe.send(False)
-    results = {name: (statistics.median(ms for ms, _ in rows), rows[-1][1]) for name, rows in turns.items()}
-    if "PyTorch" in results:
-        results["PyTorch"] = min(results["PyTorch"], results.pop("PyTorch channels-last"))
+        pipe.send(None)
+    errors = dict.fromkeys(pipes, 0.0)
+    if not job.train:
+        outputs = {name: pipe.recv() for name, pipe in pipes.items()}
+        for name, theirs in outputs.items():
+            errors[name] = relative_error(outputs["ours"], theirs)
+            if name not in (*REDUCED_ENGINES, "PyTorch TF32") and not agree(outputs["ours"], theirs):
+                print(f"{name}'s outputs differ from ours on {job.cfg}", file=sys.stderr)
+    results: Results = {}
+    for name, rows in turns.items():
+        result = Result(statistics.median(ms for ms, _ in rows), rows[-1][1], errors[name])
+        column = VARIANTS.get(name, name)
+        results[column] = min(result, results.get(column, result))
     return results
+
+
+def parse_job(text: str) -> tuple[str, int, tuple[int, int] | None]:
+    """The cfg, batch and size of CFG[:BATCH[:WxH]]."""
+    cfg, batch, w, h = re.findall(r"^(.+?)(?::(\d+))?(?::(\d+)x(\d+))?$", text)[0]
+    return cfg, int(batch or 1), (int(w), int(h)) if w else None
 
 
 def installed(args: argparse.Namespace, train: bool) -> list[str]:
     engines = GPU_ENGINES if args.gpu else ENGINES
+    if args.precision == 16:
+        engines = engines | REDUCED_ENGINES
     names = [name for name, (module, _) in engines.items() if importlib.util.find_spec(module)]
     if args.gpu and "PyTorch" in names and not importlib.import_module("torch").cuda.is_available():
         names = [name for name in names if "PyTorch" not in name]
@@ -161,27 +160,87 @@ def verb(args: argparse.Namespace, *words: str) -> None:
     )
 
 
+def cell(value: float, form: str, unit: str = "") -> str:
+    return "" if math.isnan(value) else format(value, form) + unit
+
+
+def time_cells(results: Results, columns: list[str]) -> Row:
+    times = {name: results.get(name, MISSING).ms for name in columns}
+    return {f"{name}, ms": cell(ms, ".2f" if ms < 10 else ",.1f") for name, ms in times.items()}
+
+
+def fastest_peer(results: Results, columns: list[str]) -> Result:
+    peers = set(columns) - {"ours", "ours 16", "PyTorch TF32"}
+    return min((results[name] for name in peers if name in results), default=MISSING)
+
+
+class Table:
+    """Markdown, with the geometric mean of each ratio below it."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.ratios: dict[str, list[float]] = {}
+
+    def ratio(self, heading: str, value: float) -> Row:
+        if not math.isnan(value):
+            self.ratios.setdefault(heading, []).append(value)
+        return {heading: cell(value, ".2f", "x")}
+
+    def add(self, row: Row) -> None:
+        if not self.lines:
+            self.lines += ["", f"| {' | '.join(row)} |", "|---" * len(row) + "|"]
+        self.lines.append(f"| {' | '.join(row.values())} |")
+
+    def print_means(self, threads: int) -> None:
+        for heading, values in self.ratios.items():
+            mean = statistics.geometric_mean(values)
+            print(f"\n{heading.capitalize()}: geometric mean {mean:.2f}x, with {threads} threads")
+
+
 def table(args: argparse.Namespace, jobs: list[str], train: bool) -> None:
-    names, ratios = installed(args, train), []
-    columns = [name for name in names if "channels" not in name]
-    heading = [*(f"{name}, ms" for name in columns), "ratio", *["our MB", "theirs"] * (not args.gpu)]
-    print(f"\n| {'training' if train else 'inference'} | batch |", *(f"{name} |" for name in heading))
-    print("|---" * (len(heading) + 2) + "|")
+    """Float32 rows are printed as they come, and the table of reduced precision follows them."""
+    names = installed(args, train)
+    columns = [name for name in names if name not in (*VARIANTS, *REDUCED_ENGINES)]
+    reduced_columns = [name for name in names if name in REDUCED_ENGINES and name not in VARIANTS]
+    float32, reduced = Table(), Table()
     for text in jobs:
-        cfg, batch, w, h = re.findall(r"^(.+?)(?::(\d+))?(?::(\d+)x(\d+))?$", text)[0]
-        if args.gpu:
-            verb(args, "tune", cfg, "--batch", batch or "1", *["--train"] * train, *["--size", f"{w}x{h}"] * bool(w))
-        with tempfile.TemporaryDirectory() as folder:
-            job = Job(cfg, (int(w), int(h)) if w else None, train, args.threads, Path(folder), args.gpu, args.device)
-            results = measure(job, int(batch or 1), names)
-        peers = [result for name, result in results.items() if name not in ("ours", "PyTorch TF32")]
-        (ms, memory), (best, theirs) = results["ours"], min(peers, default=(math.nan, math.nan))
-        ratios += [best / ms] * bool(peers)
-        cells = [f"{results[name][0]:,.{1 + (results[name][0] < 10)}f}" if name in results else "" for name in columns]
-        cells += [f"{best / ms:.2f}x" * bool(peers), *[f"{memory:,.0f}", f"{theirs:,.0f}"] * (not args.gpu)]
-        print(f"| {Path(cfg).stem + f' at {w}x{h}' * bool(w)} | {batch or 1} |", *(f"{c} |" for c in cells), flush=True)
-    if ratios:
-        print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x, with {args.threads} threads")
+        cfg, batch, size = parse_job(text)
+        with tempfile.TemporaryDirectory() as temporary:
+            kind = "train" if train else "gpu" if args.gpu else "infer"
+            folder = Path(args.models or temporary, kind, re.sub(r"[^\w.-]", "_", text))
+            job = Job(cfg, size, train, args.threads, folder, args.gpu, args.device)
+            export(job, batch, int8=args.precision == 16)
+            if args.export_only:
+                print(folder, flush=True)
+                continue
+            if args.gpu:
+                options = ["--train"] if train else []
+                options += ["--size", "{}x{}".format(*size)] if size else []
+                verb(args, "tune", cfg, "--batch", str(batch), *options)
+            results = measure(job, names, args.rounds, args.seconds)
+
+        title = Path(cfg).name.removesuffix(".cfg") + (" at {}x{}".format(*size) if size else "")
+        label = {"training" if train else "inference": title, "batch": str(batch)}
+        ours = results["ours"]
+        peer = fastest_peer(results, columns)
+        row = label | time_cells(results, columns) | float32.ratio("ratio", peer.ms / ours.ms)
+        if not args.gpu:
+            row |= {"our MB": cell(ours.megabytes, ",.0f"), "theirs": cell(peer.megabytes, ",.0f")}
+        printed = len(float32.lines)
+        float32.add(row)
+        print(*float32.lines[printed:], sep="\n", flush=True)
+
+        if reduced_columns:
+            ours = results["ours 16"]
+            row = label | time_cells(results, reduced_columns)
+            row |= reduced.ratio("ratio to float32", peer.ms / ours.ms)
+            row |= reduced.ratio("ratio to reduced", fastest_peer(results, reduced_columns).ms / ours.ms)
+            row |= {"our MB": cell(ours.megabytes, ",.0f")}
+            row |= {f"{name}, error": cell(results.get(name, MISSING).error, ".1e") for name in reduced_columns}
+            reduced.add(row)
+    float32.print_means(args.threads)
+    print(*reduced.lines, sep="\n")
+    reduced.print_means(args.threads)
 
 
 def main() -> None:
@@ -192,7 +251,17 @@ def main() -> None:
     parser.add_argument("--gpu", action="store_true", help="on the best OpenCL device")
     parser.add_argument("--device", type=int, help="with --gpu, on this one")
     parser.add_argument("--backbones", action="store_true", help="timm's " + ", ".join(BACKBONES))
+    parser.add_argument("--precision", type=int, choices=(32, 16), default=32)
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each engine")
+    parser.add_argument("--seconds", type=float, default=0.4, help="the least that a turn lasts")
+    parser.add_argument("--models", metavar="DIR", help="keep exported models here; empty it after changing a cfg")
+    parser.add_argument("--export-only", action="store_true", help="fill --models, and time nothing")
     args = parser.parse_args()
+    if args.precision == 16 and (args.train or args.gpu):
+        parser.error("--precision 16 is for inference on the CPU")
+    if args.export_only and not args.models:
+        parser.error("--export-only needs --models")
+    dn.set_threads(args.threads)
     if args.backbones:
         args.jobs += [f"hf:timm/{name}:{BACKBONE_BATCH if args.train else 1}" for name in BACKBONES]
     if args.jobs:

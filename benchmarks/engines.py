@@ -1,6 +1,8 @@
-"""Each engine in its best float32 set-up, as a function from a NumPy batch to NumPy outputs."""
+"""Each engine in its best set-up, as a function from a NumPy batch to NumPy outputs."""
 
 import functools
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,9 +12,14 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.network import Network, output_layers
 
-Run = Callable[[], Any]
+Run = Callable[..., Any]
 ENDS = "softmax", "cost", "yolo", "region"
 RATE = 1e-6  # the weights stay sane
+INT8, INT8_INPUTS = "int8.onnx", "int8-inputs.onnx"
+
+# The peers send no usage reports. OpenVINO's come from its converter, which it imports if it can.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
 
 
 class Job(NamedTuple):
@@ -30,7 +37,8 @@ def raw_outputs(net: Network) -> list[int]:
     return [l.index - (l.type.name in ENDS) for l in output_layers(net)]
 
 
-def ours(job: Job, x: Host) -> Run:
+def ours(job: Job, x: Host, precision: int = 32) -> Run:
+    """The whole network is timed. With `raw`, inference stops where the peers do."""
     import darknet_py as dn
 
     dn.set_threads(job.threads)
@@ -38,7 +46,8 @@ def ours(job: Job, x: Host) -> Run:
         job.cfg, job.folder / "net.weights", job.gpu, device=job.device, train=job.train, size=job.size
     )
     if not job.train:
-        return lambda: dn.network_predict(net, x)
+        net.precision = precision
+        return lambda raw=False: dn.network_predict(net, x, raw_outputs(net) if raw else None)
     net.solver.subdivisions, net.solver.learning_rate, truth = 1, RATE, np.load(job.folder / "truth.npy")
     return lambda: dn.train_batch(net, x, truth)
 
@@ -75,20 +84,22 @@ def pytorch(job: Job, x: Host, channels_last: bool, tf32: bool = False) -> Run:
     return step
 
 
-def onnx_runtime(job: Job, x: Host) -> Run:
+def onnx_runtime(job: Job, x: Host, file: str = "model.onnx") -> Run:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job.threads
-    session = onnxruntime.InferenceSession(job.folder / "model.onnx", options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(job.folder / file, options, ["CPUExecutionProvider"])
     return lambda: session.run(None, {"x": x})
 
 
-def open_vino(job: Job, x: Host) -> Run:
+def open_vino(job: Job, x: Host, file: str = "model.onnx", float32: bool = True) -> Run:
     import openvino
 
-    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": job.threads, "PERFORMANCE_HINT": "LATENCY"}
-    request = openvino.Core().compile_model(job.folder / "model.onnx", "CPU", options).create_infer_request()
+    options = {"INFERENCE_NUM_THREADS": job.threads, "PERFORMANCE_HINT": "LATENCY"}
+    if float32:  # the default is bfloat16 on a CPU that has it
+        options["INFERENCE_PRECISION_HINT"] = "f32"
+    request = openvino.Core().compile_model(job.folder / file, "CPU", options).create_infer_request()
     return lambda: list(request.infer(x, share_inputs=True).values())
 
 
@@ -130,8 +141,8 @@ def tiny_grad(job: Job, x: Host) -> Run:
     return compile_model(job.cfg, job.folder / "net.weights", job.size, x)
 
 
-# name: the module that it needs, and its maker
-ENGINES: dict[str, tuple[str, Callable[[Job, Host], Run]]] = {
+Engines = dict[str, tuple[str, Callable[[Job, Host], Run]]]  # by name: the module that it needs, and its maker
+ENGINES: Engines = {
     "ours": ("numba", ours),
     "PyTorch": ("torch", functools.partial(pytorch, channels_last=False)),
     "PyTorch channels-last": ("torch", functools.partial(pytorch, channels_last=True)),
@@ -140,8 +151,17 @@ ENGINES: dict[str, tuple[str, Callable[[Job, Host], Run]]] = {
     "ncnn": ("ncnn", tencent_ncnn),
     "OpenCV": ("cv2", open_cv),
 }
-GPU_ENGINES: dict[str, tuple[str, Callable[[Job, Host], Run]]] = {
+REDUCED_ENGINES: Engines = {
+    "ours 16": ("numba", functools.partial(ours, precision=16)),
+    "ONNX Runtime int8": ("onnxruntime", functools.partial(onnx_runtime, file=INT8)),
+    "OpenVINO int8": ("openvino", functools.partial(open_vino, file=INT8, float32=False)),
+    "OpenVINO int8 inputs": ("openvino", functools.partial(open_vino, file=INT8_INPUTS, float32=False)),
+    "OpenVINO default": ("openvino", functools.partial(open_vino, float32=False)),
+}
+GPU_ENGINES: Engines = {
     **{name: ENGINES[name] for name in ("ours", "PyTorch", "PyTorch channels-last")},
     "PyTorch TF32": ("torch", functools.partial(pytorch, channels_last=True, tf32=True)),
     "tinygrad": ("tinygrad", tiny_grad),
 }
+# A second set-up, and the engine in whose column it is shown if it is the faster.
+VARIANTS = {"PyTorch channels-last": "PyTorch", "OpenVINO int8 inputs": "OpenVINO int8"}
