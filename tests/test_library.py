@@ -39,12 +39,14 @@ def python(script, *words, cwd=ROOT, **environment):
     return result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
 def test_after_a_fork(gpu):
     child, parent = python(AFTER_A_FORK, gpu).splitlines()
     assert parent == "True" and child.startswith("OpenCL does not survive a fork" if gpu else "True")
 
 
+@pytest.mark.slow
 def test_a_damaged_compile_cache_is_mended(write, tmp_path):
     cfg, cache = write("[net] width=4 height=4 channels=3 [avgpool]"), tmp_path / "cache"
     expected = python(CLASSIFY, cfg, NUMBA_CACHE_DIR=str(cache))
@@ -56,6 +58,7 @@ def test_a_damaged_compile_cache_is_mended(write, tmp_path):
     assert "saved" not in python(CLASSIFY, cfg, NUMBA_CACHE_DIR=str(cache), NUMBA_DEBUG_CACHE="1")
 
 
+@pytest.mark.slow
 def test_an_install_with_nowhere_to_write(write, tmp_path):
     """Files stand where the caches would go, which stops root too."""
     cfg, package = write("[net] width=4 height=4 channels=3 [avgpool]"), tmp_path / "site/darknet_py"
@@ -82,6 +85,7 @@ def test_an_image_array_of_another_type_range_or_order_is_refused(image, tiny):
         dn.classify(dn.load_network(tiny), image)
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_calls_and_loads(write):
     cfg = write("[net] width=32 height=32 channels=3 [conv] filters=6 size=3 stride=4 [yolo] classes=1 anchors=9,9")
     dn.save_weights(dn.load_network(cfg), weights := cfg.with_suffix(".weights"))

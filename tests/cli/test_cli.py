@@ -92,6 +92,7 @@ def test_summary_bench_and_devices(run, tiny, opencl, monkeypatch):
     assert "OpenCL" in run("devices").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "absent"), [(["summary", "mlp"], {"numba", "pyopencl"}), (["bench", "mlp"], {"pyopencl", "matplotlib"})]
 )

@@ -112,6 +112,7 @@ def test_format_1_resumes(run, colours):
     assert losses == pytest.approx([float(row[3]) for row in logged("backup/whole.csv")], rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGUSR1"])
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send these signals to a process")
 def test_a_signal_saves(name, run, tiny, colours):
