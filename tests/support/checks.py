@@ -60,7 +60,6 @@ def logged(path):
 @contextmanager
 def stop_after(number):
     """Gives a callback that presses Ctrl-C."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     with pytest.raises(KeyboardInterrupt):
         yield lambda net, update: update.number == number and signal.raise_signal(signal.SIGINT)
 
