@@ -24,13 +24,13 @@ from darknet_py.cfg import read_cfg
 from darknet_py.conversion.named import find_cfg
 from darknet_py.device import Conv, Window
 from darknet_py.device.opencl import programs
-from darknet_py.device.opencl.costs import Choice, tiles_for
+from darknet_py.device.opencl.costs import ConvChoice, tiles_for
 from darknet_py.device.opencl.kernels import OpenCL
 from darknet_py.device.opencl.platforms import Limits, choose_device
 from darknet_py.device.opencl.problems import Problem, plain_output
 from darknet_py.device.opencl.programs import Defines
 from darknet_py.device.opencl.runtime import BuiltKernel
-from darknet_py.device.opencl.tiles import Tile, default_tiles
+from darknet_py.device.opencl.tiles import GemmTile, default_tiles
 from darknet_py.network import output_layers
 from darknet_py.network.parser import parse_network
 from darknet_py.network.passes import Mode, inference_plan, training_plan
@@ -98,18 +98,18 @@ def plan_every_tile(dev: StandIn) -> None:
         problem = Problem(conv, updates)
         for tile in tiles_for(default_tiles(dev.limits), problem):
             y = plain_output(None, problem.result)
-            dev.record(lambda: dev.run(problem, None, None, y, Choice(0, tile, 1), [tile]))  # noqa: B023 (called at once)
+            dev.record(lambda: dev.run(problem, None, None, y, ConvChoice(0, tile, 1), [tile]))  # noqa: B023 (called at once)
 
 
 def row_name(function: str, defines: dict[str, Any]) -> str:
     if function == "gemm":
-        return f"gemm {Tile(*(defines[field.upper()] for field in Tile._fields))}"
+        return f"gemm {GemmTile(*(defines[field.upper()] for field in GemmTile._fields))}"
     return f"{function} {defines['SIDE']}x{defines['SIDE']}" if "SIDE" in defines else function
 
 
 def items_of(function: str, defines: dict[str, Any]) -> int:
     if function == "gemm":
-        return Tile(*(defines[field.upper()] for field in Tile._fields)).items
+        return GemmTile(*(defines[field.upper()] for field in GemmTile._fields)).items
     return int(defines["MAX_ITEMS"])
 
 

@@ -31,7 +31,7 @@ def measure() -> None:
         net = dn.load_network(name, gpu=True, train=train, size=(side, side))
         net.solver.subdivisions = 1
         x = np.random.default_rng(0).random((batch, 3, side, side), np.float32)
-        truth = [[[0.5, 0.5, 0.3, 0.3, 0]]] * batch if net.heads else [0] * batch
+        truth = [[[0.5, 0.5, 0.3, 0.3, 0]]] * batch if net.heads else np.eye(10)[[0] * batch]
         times = []
         for _ in range(PASSES):
             start = time.process_time()

@@ -21,7 +21,7 @@
 #define EACH_SUM UNROLLED(i, ITEM_ROWS) UNROLLED(j, ITEM_VECTORS)
 
 // Channel c of group g of a pixel (or for the weights, of a step of the depth) is at start + pixel * pitch + g * group + c.
-typedef struct { int start, pitch, group; } Strides;
+typedef struct { int start, pitch, group; } GroupStrides;
 
 // A pixel (n, y, x) or a cell (ky, kx, channel) is a number of three digits, so that stepping it needs no division.
 // `radix` has the bases of the lower two.
@@ -56,7 +56,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 __attribute__((intel_reqd_sub_group_size(SUB_GROUP)))
 #endif
 void gemm(
-    IN a, IN b, OUT c, IN zeros, Conv conv, Strides a_strides, Strides b_strides, int c_group, int rows, int columns,
+    IN a, IN b, OUT c, IN zeros, Conv conv, GroupStrides a_strides, GroupStrides b_strides, int c_group, int rows, int columns,
     int depth, int span, EPILOGUE_PARAMETERS, int first_tile)
 {
     const int item = get_local_id(0);
@@ -85,16 +85,14 @@ void gemm(
 #if STAGES == 0
     // For CPUs, whose caches do the work of local memory, for products with few rows, and for Intel's GPUs.
     int3 cell = digits(first, cell_radix);
-    const int3 first_pixel = digits(row, pixel_radix);
+    int3 pixels[ITEM_ROWS];
+    UNROLLED(i, ITEM_ROWS)
+        pixels[i] = i ? advance(pixels[i - 1], (int3)(0, 0, 1), pixel_radix) : digits(row, pixel_radix);
     b += first * b_strides.pitch;
     for (int start = first; start < last; cell = advance((int3)(cell.s01, 0), (int3)(0, 1, 0), cell_radix)) {
         const int run = min(last - start, channels - cell.s2);  // channels of one cell, which lie side by side
         int offsets[ITEM_ROWS];
-        int3 pixel = first_pixel;
-        UNROLLED(i, ITEM_ROWS) {
-            offsets[i] = im2col(conv, a_strides.pitch, pixel, cell);
-            pixel = advance(pixel, (int3)(0, 0, 1), pixel_radix);
-        }
+        UNROLLED(i, ITEM_ROWS) offsets[i] = im2col(conv, a_strides.pitch, pixels[i], cell);
         #define MULTIPLY_STEP(a_of_row_i) { \
             floatv b_line[ITEM_VECTORS]; \
             UNROLLED(j, ITEM_VECTORS) b_line[j] = LOAD(b + min(COLUMN(j), last_vector)); \

@@ -11,11 +11,11 @@ typedef struct {
     int rows, columns;  // of tiles on each image
     int step, pad_y, pad_x;  // tile (i, j) starts at pixel (i * step - pad_y, j * step - pad_x)
     int tile_stride, point_stride;  // channel c of a point of a tile is at tile * tile_stride + point * point_stride + c
-} Tiling;
+} TileRange;
 
 typedef struct { int n, top, left, c, points; } TileOrigin;  // in the image, and the offset of its first point
 
-static TileOrigin tile_origin(int i, Tiling t)
+static TileOrigin tile_origin(int i, TileRange t)
 {
     const int tile = i / t.image.c;
     const int c = i - tile * t.image.c;
@@ -43,6 +43,8 @@ static TileOrigin tile_origin(int i, Tiling t)
 #define NOTHING (-0.0f)  // adding to this, unlike to 0, is no operation
 #define EACH_CELL(side) UNROLLED(v, side) UNROLLED(u, side)
 
+static floatv or_zero(bool wanted, floatv value) { return wanted ? value : (floatv)(0.0f); }
+
 // A vector whose floats lie `stride` apart.
 static floatv gather(IN x, int stride)
 {
@@ -66,24 +68,27 @@ static floatv pool_2x2(IN x, int row, int pixel)
 // With POOLED, the input is the 2x2 maxpool of an array, of which `x_view` views every other row and column.
 #ifdef FIRST_MATRIX
 kernel void winograd_operands(
-    IN x, OUT x_points, View x_view, Tiling first, IN w, OUT w_points, View w_view, Tiling second, int channel_stride)
+    IN x, OUT x_points, View x_view, TileRange first, IN w, OUT w_points, View w_view, TileRange second, int channel_stride)
 {
     const int first_count = first.tiles * first.image.c;
     ELEMENTWISE(i, first_count + second.tiles * second.image.c);
     floatv points[SIDE][SIDE];
     EACH_CELL(SIDE) points[v][u] = NOTHING;
-    #define CELL(t, value) (inside(t.image, at.top + v, at.left + u) ? (value) : (floatv)(0.0f))
+    // A cell in the padding loads the array's first vector and drops it. Branching around the load costs registers.
+    #define INSIDE(t) inside(t.image, at.top + v, at.left + u)
+    #define CELL_OFFSET(t, view) (INSIDE(t) ? corner + v * view.row + u * view.pixel : 0)
+    #define CELL(t, value) or_zero(INSIDE(t), value)
     if (i < first_count) {
         const TileOrigin at = tile_origin(i, first);
         const int corner = offset_in(x_view, at.n, at.top, at.left, at.c);
-        #define X_AT (x + (corner + v * x_view.row + u * x_view.pixel))
+        #define X_AT (x + CELL_OFFSET(first, x_view))
         #define X_CELL CELL(first, POOLED ? pool_2x2(X_AT, x_view.row / 2, x_view.pixel / 2) : VECTOR(X_AT))
         ADD_TRANSFORM(points, FIRST_MATRIX, SIDE, FIRST_SIDE, X_CELL)
         EACH_CELL(SIDE) VECTOR(x_points + (at.points + (v * SIDE + u) * first.point_stride)) = points[v][u];
     } else {
         const TileOrigin at = tile_origin(i - first_count, second);
         const int corner = offset_in(w_view, at.n, at.top, at.left, at.c * channel_stride);
-        #define W_AT (w + (corner + v * w_view.row + u * w_view.pixel))
+        #define W_AT (w + CELL_OFFSET(second, w_view))
         #define W_CELL CELL(second, TRANSPOSED ? gather(W_AT, channel_stride) : VECTOR(W_AT))
         ADD_TRANSFORM(points, SECOND_MATRIX, SIDE, SECOND_SIDE, W_CELL)
         EACH_CELL(SIDE) VECTOR(w_points + (at.points + (v * SIDE + u) * second.point_stride)) = points[v][u];
@@ -94,7 +99,7 @@ kernel void winograd_operands(
 // From the GEMM's result to the output, or to the weights' delta. With SPLIT, the result comes in `parts`, `part_size`
 // floats apart, which are added on the way.
 #ifdef BACK_MATRIX
-kernel void winograd_result(IN points, OUT y, Tiling t, int parts, int part_size, EPILOGUE_PARAMETERS)
+kernel void winograd_result(IN points, OUT y, TileRange t, int parts, int part_size, EPILOGUE_PARAMETERS)
 {
     ELEMENTWISE(i, t.tiles * t.image.c);
     const TileOrigin at = tile_origin(i, t);

@@ -55,7 +55,7 @@ OPTIONS = {
 
 def check_products(rt: Any) -> Iterator[tuple[str, float]]:
     """Every tile and algorithm that the tuner may pick, on sizes that leave a ragged edge."""
-    from darknet_py.device.opencl.costs import Choice, choices, tiles_for, winograd_sides
+    from darknet_py.device.opencl.costs import ConvChoice, choices, tiles_for, winograd_sides
     from darknet_py.device.opencl.problems import Problem
     from darknet_py.device.opencl.tiles import default_tiles
     from darknet_py.device.opencl.trial import Trial
@@ -67,7 +67,7 @@ def check_products(rt: Any) -> Iterator[tuple[str, float]]:
             trial = Trial(rt, problem)
             name = f"{'updates' if updates else 'forward'} {size}x{size}"
             for i, tile in enumerate(tiles_for(default_tiles(rt.limits), problem)):
-                choice = Choice(0, tile, splits=1 + i % 2)
+                choice = ConvChoice(0, tile, splits=1 + i % 2)
                 if trial.can_run(choice):
                     yield f"{name}, tile {tile}", trial.error(choice)
             for m in winograd_sides(rt.limits, problem):
@@ -112,7 +112,7 @@ def check_networks(device: int | None) -> Iterator[tuple[str, float]]:
 def measure_speed(rt: Any) -> dict[str, Any]:
     """Of a typical convolution without Winograd, so that every multiplication counted is one done."""
     from darknet_py.device.opencl.calibration import calibrated_tiles, measure_peak, typical_problem
-    from darknet_py.device.opencl.costs import Choice, ranked_tiles
+    from darknet_py.device.opencl.costs import ConvChoice, ranked_tiles
     from darknet_py.device.opencl.tiles import default_tiles
     from darknet_py.device.opencl.trial import Trial
 
@@ -121,7 +121,7 @@ def measure_speed(rt: Any) -> dict[str, Any]:
     tiles = ranked_tiles(
         rt.limits, problem, 1, calibrated_tiles(rt) if rt.limits.calibrates else default_tiles(rt.limits)
     )
-    choice = next(choice for choice in (Choice(0, tile, 1) for tile in tiles) if trial.can_run(choice))
+    choice = next(choice for choice in (ConvChoice(0, tile, 1) for tile in tiles) if trial.can_run(choice))
     rate = np.prod(problem.sizes, dtype=float) / trial.seconds(choice, training=False)
     return {"tile": str(choice.tile), "gflops": 2e-9 * rate, "peak_gflops": 2e-9 * measure_peak(rt)}
 

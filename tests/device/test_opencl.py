@@ -41,11 +41,14 @@ def prefer(monkeypatch, wanted):
 def test_every_tile(tile, monkeypatch):
     limits = LIMITS["cpu"] if TILES[tile] == "CPU" else LIMITS["gpu"] | {"vendor": TILES[tile]}
     force_limits(monkeypatch, **limits)
-    for splits, case in ((1, (3, 13, 12, 32, 288, 3, 2, 1, 2)), (2, (2, 17, 9, 21, 139, 3, 1, 1, 1))):
+    ragged = 20 if tile in tiles.NEED_WHOLE_VECTORS else 21
+    for splits, case in ((1, (3, 13, 12, 32, 288, 3, 2, 1, 2)), (2, (2, 17, 9, ragged, 139, 3, 1, 1, 1))):
         prefer(monkeypatch, lambda choice, splits=splits: choice == (0, tile, splits))
         rt, conv = open_gpu(None), make_conv(*case)
         problem = Problem(conv, False)
-        if tile not in tiles.default_tiles(rt.limits) or not Trial(rt, problem).can_run(costs.Choice(0, tile, splits)):
+        if tile not in tiles.default_tiles(rt.limits) or not Trial(rt, problem).can_run(
+            costs.ConvChoice(0, tile, splits)
+        ):
             pytest.skip("this device cannot run it")
         rt.efficiencies = None
         assert rt.choose(problem)[0] == (0, tile, splits)
@@ -58,7 +61,7 @@ def test_all_tiles_give_the_same_bits(limits, updates, monkeypatch):
     rt, problem = open_gpu(None), Problem(make_conv(2, 17, 9, 21, 139, 3, 1, 1, 1), updates)
     trial, results = Trial(rt, problem), set()
     for tile in costs.tiles_for(tiles.default_tiles(rt.limits), problem):
-        if trial.can_run(choice := costs.Choice(0, tile, 2)):
+        if trial.can_run(choice := costs.ConvChoice(0, tile, 2)):
             assert trial.error(choice) < 1e-5
             results.add(rt.download(trial.result, problem.result)().tobytes())
     assert len(results) == 1
@@ -143,7 +146,7 @@ def test_winograd_with_splits_and_chunks_as_on_a_gpu(splits, monkeypatch):
         Problem(make_conv(5, 30, 30, 8, 12, 3, 1, 1, 1), True),
         Problem(make_conv(3, 6, 5, 384, 8, 3, 1, 1, 1), False),
     ):
-        assert Trial(rt, problem).error(costs.Choice(2, tiles.SMALL, splits)) < 1e-5
+        assert Trial(rt, problem).error(costs.ConvChoice(2, tiles.SMALL, splits)) < 1e-5
 
 
 @pytest.mark.parametrize(("m", "limits"), [(0, "own"), (4, "own"), (2, "gpu")])

@@ -7,7 +7,7 @@ import contextlib
 
 from darknet_py.arrays import Shape
 from darknet_py.device import Conv, Window
-from darknet_py.device.opencl.costs import Choice, gemm_cost
+from darknet_py.device.opencl.costs import ConvChoice, gemm_cost
 from darknet_py.device.opencl.kernels import OpenCL
 from darknet_py.device.opencl.problems import Problem
 from darknet_py.device.opencl.tiles import Efficiencies, default_tiles
@@ -42,7 +42,7 @@ def _measure(rt: OpenCL) -> Efficiencies:
     efficiencies = dict.fromkeys(estimates, 0.0)
     results = set()
     for tile in efficiencies:
-        choice = Choice(0, tile, 1)
+        choice = ConvChoice(0, tile, 1)
         try:
             usable = is_right(trial, choice)
         except DarknetError as error:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from darknet_py.arrays import Gpu, Shape, ceil_div
 from darknet_py.device import POINT, POOL_2X2, Conv, Epilogue, Slices, View, WeightCache, Window, view
 from darknet_py.device.fused import ChannelSlice
-from darknet_py.device.opencl.costs import Choice, choices, gemm_of, ranked_tiles
+from darknet_py.device.opencl.costs import ConvChoice, choices, gemm_of, ranked_tiles
 from darknet_py.device.opencl.gemm import implicit_gemm, multiply, sum_parts
 from darknet_py.device.opencl.problems import (
     NO_EPILOGUE,
@@ -21,12 +21,12 @@ from darknet_py.device.opencl.problems import (
 )
 from darknet_py.device.opencl.programs import TRANSPOSE_SIDE, activation_defines
 from darknet_py.device.opencl.runtime import Runtime
-from darknet_py.device.opencl.tiles import Efficiencies, Tile, default_tiles
+from darknet_py.device.opencl.tiles import Efficiencies, GemmTile, default_tiles
 from darknet_py.device.opencl.tuned import key, read_choices
-from darknet_py.device.opencl.winograd import Operand, Winograd, image_operand, weights_operand
+from darknet_py.device.opencl.winograd import Untransformed, Winograd, image_operand, weights_operand
 
 
-class Phase(NamedTuple):
+class StridePhase(NamedTuple):
     """Along one axis of a strided convolution, every `stride`-th input meets the same taps of the window."""
 
     first: int  # of those inputs
@@ -35,22 +35,22 @@ class Phase(NamedTuple):
     dilation: int  # of that convolution
 
 
-def _phases(size: int, stride: int, pad: int, dilation: int, extent: int) -> Iterator[Phase]:
+def _phases(size: int, stride: int, pad: int, dilation: int, extent: int) -> Iterator[StridePhase]:
     """Those that meet any tap."""
     common = math.gcd(stride, dilation)
     for first in range(min(stride, extent)):
         met = [tap for tap in range(size) if (first + pad - tap * dilation) % stride == 0]
         if met:
             taps = range(met[-1], -1, -(stride // common))
-            yield Phase(first, taps, (met[-1] * dilation - first - pad) // stride, dilation // common)
+            yield StridePhase(first, taps, (met[-1] * dilation - first - pad) // stride, dilation // common)
 
 
-def _with_one_dilation(rows: Phase, columns: Phase) -> list[Phase]:
+def _with_one_dilation(rows: StridePhase, columns: StridePhase) -> list[StridePhase]:
     """A Window has one dilation for both axes. Where the strides make them differ, each row of taps goes by itself."""
     if rows.dilation == columns.dilation:
         return [rows]
     return [
-        Phase(rows.first, rows.taps[i : i + 1], rows.pad - i * rows.dilation, columns.dilation)
+        StridePhase(rows.first, rows.taps[i : i + 1], rows.pad - i * rows.dilation, columns.dilation)
         for i in range(len(rows.taps))
     ]
 
@@ -76,7 +76,7 @@ class Convolutions(Runtime):
     def tuned(self) -> dict[str, str]:
         return read_choices(self)
 
-    def choose(self, problem: Problem) -> tuple[Choice, list[Tile]]:
+    def choose(self, problem: Problem) -> tuple[ConvChoice, list[GemmTile]]:
         """With the tiles to try, in order."""
         if self.problems is not None:
             self.problems[problem] = None
@@ -91,7 +91,7 @@ class Convolutions(Runtime):
         return choice._replace(tile=tiles[0]), tiles
 
     def run(
-        self, problem: Problem, x: Any, operand: Any, y: Output, choice: Choice, tiles: Sequence[Tile],
+        self, problem: Problem, x: Any, operand: Any, y: Output, choice: ConvChoice, tiles: Sequence[GemmTile],
         cache: WeightCache | None = None,
     ) -> None:  # fmt: skip
         if not choice.winograd:
@@ -133,7 +133,7 @@ class Convolutions(Runtime):
         if not conv.depthwise and not (epilogue and epilogue.maxpool):
             choice, tiles = self.choose(problem)
             if choice.winograd:
-                image = Operand(x, view(unpooled, step=2), pooled=True)
+                image = Untransformed(x, view(unpooled, step=2), pooled=True)
                 output = _output(y, conv, epilogue or NO_EPILOGUE, slices)
                 winograd = Winograd(self, problem, choice.winograd)
                 winograd.forward(image, weights_operand(weights, conv.weights), output, tiles, choice.splits, cache)
@@ -204,7 +204,7 @@ class Convolutions(Runtime):
         self.transpose(result, x_delta, 1, conv.input.c, rows, add)
 
     def _backward_phase(
-        self, delta: Any, weights: Gpu, x_delta: Any, conv: Conv, rows: Phase, columns: Phase, add: bool,
+        self, delta: Any, weights: Gpu, x_delta: Any, conv: Conv, rows: StridePhase, columns: StridePhase, add: bool,
         cache: WeightCache | None,
     ) -> None:  # fmt: skip
         n, h, w, c = conv.input
@@ -228,7 +228,7 @@ class Convolutions(Runtime):
             problem = Problem(backward, updates=False)
             choice, tiles = self.choose(problem)
             if choice.winograd:  # its transform reads the weights flipped
-                operand = Operand(weights, View(cells.start, 1, cells.image, cells.row), channel_stride=channel)
+                operand = Untransformed(weights, View(cells.start, 1, cells.image, cells.row), channel_stride=channel)
                 winograd = Winograd(self, problem, choice.winograd)
                 winograd.forward(image_operand(delta, conv.output), operand, y, tiles, choice.splits, cache)
                 return

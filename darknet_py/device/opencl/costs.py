@@ -11,7 +11,7 @@ from darknet_py.arrays import Shape, ceil_div
 from darknet_py.device import POINT, Conv
 from darknet_py.device.opencl.platforms import Limits
 from darknet_py.device.opencl.problems import Problem
-from darknet_py.device.opencl.tiles import NEED_WHOLE_VECTORS, Efficiencies, Tile, default_tiles
+from darknet_py.device.opencl.tiles import NEED_WHOLE_VECTORS, Efficiencies, GemmTile, default_tiles
 from darknet_py.device.toom_cook import PRECISE
 
 # Costs count multiplications at the device's peak.
@@ -23,17 +23,16 @@ LONGEST_SPAN = 1 << 14  # a longer sum rounds too much
 MERGED_PARTS = 16  # splits that Winograd's last transform adds up itself. It has too few work-items for more
 
 
-class Choice(NamedTuple):
+class ConvChoice(NamedTuple):
     winograd: int  # outputs along a side of its tiles, or 0 for the implicit GEMM
-    tile: Tile
+    tile: GemmTile
     splits: int
 
 
-def tiles_for(efficiencies: Efficiencies, problem: Problem) -> list[Tile]:
-    if not problem.updates:
-        return list(efficiencies)
+def tiles_for(efficiencies: Efficiencies, problem: Problem) -> list[GemmTile]:
+    """The weights' delta needs A transposed, which only a stage in local memory does."""
     unfit = NEED_WHOLE_VECTORS if problem.conv.weights.w % 4 else ()
-    return [tile for tile in efficiencies if tile.stages and tile not in unfit]  # only local memory transposes A
+    return [tile for tile in efficiencies if tile not in unfit and (tile.stages or not problem.updates)]
 
 
 def workspace_floats(limits: Limits) -> int:
@@ -87,7 +86,7 @@ def _splits(limits: Limits, gemm: Problem) -> list[int]:
     return [least] + [count for count in candidates if least < count <= most]
 
 
-def gemm_cost(limits: Limits, gemm: Problem, tile: Tile, splits: int, efficiency: float) -> float:
+def gemm_cost(limits: Limits, gemm: Problem, tile: GemmTile, splits: int, efficiency: float) -> float:
     rows, columns, depth = gemm.sizes
     work_groups = ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns) * gemm.conv.groups * splits
     rounds: float = ceil_div(work_groups, limits.units)
@@ -96,7 +95,7 @@ def gemm_cost(limits: Limits, gemm: Problem, tile: Tile, splits: int, efficiency
     return limits.units * rounds * tile.rows * tile.columns * (depth / splits + TILE_OVERHEAD) / efficiency
 
 
-def _cost(limits: Limits, problem: Problem, gemm: Problem, choice: Choice, efficiency: float) -> float:
+def _cost(limits: Limits, problem: Problem, gemm: Problem, choice: ConvChoice, efficiency: float) -> float:
     floats = 0
     launches = 1
     chunks = 1.0
@@ -113,7 +112,7 @@ def _cost(limits: Limits, problem: Problem, gemm: Problem, choice: Choice, effic
 
 
 @functools.lru_cache(1024)
-def choices(limits: Limits, problem: Problem) -> list[Choice]:
+def choices(limits: Limits, problem: Problem) -> list[ConvChoice]:
     """All that suit the problem, from the cheapest by estimate."""
     efficiencies = default_tiles(limits)
     costs = {}
@@ -122,12 +121,12 @@ def choices(limits: Limits, problem: Problem) -> list[Choice]:
         splits = _splits(limits, gemm)
         for tile in tiles_for(efficiencies, problem):
             for count in splits:
-                choice = Choice(m, tile, count)
+                choice = ConvChoice(m, tile, count)
                 costs[choice] = _cost(limits, problem, gemm, choice, efficiencies[tile])
     return sorted(costs, key=costs.__getitem__)
 
 
-def ranked_tiles(limits: Limits, gemm: Problem, splits: int, efficiencies: Efficiencies) -> list[Tile]:
+def ranked_tiles(limits: Limits, gemm: Problem, splits: int, efficiencies: Efficiencies) -> list[GemmTile]:
     """From the cheapest."""
     tiles = tiles_for(efficiencies, gemm)
     return sorted(tiles, key=lambda tile: gemm_cost(limits, gemm, tile, splits, efficiencies[tile]))

@@ -9,7 +9,7 @@ from darknet_py.device.fused import ChannelSlice
 from darknet_py.device.opencl.problems import Output, Problem, plain_output
 from darknet_py.device.opencl.programs import Defines, activation_defines
 from darknet_py.device.opencl.runtime import BuiltKernel, Runtime
-from darknet_py.device.opencl.tiles import DEEPEST, Tile
+from darknet_py.device.opencl.tiles import DEEPEST, GemmTile
 from darknet_py.errors import DarknetError
 
 # Multiplications for each compute unit in one launch. That is about a quarter of a second on the slowest GPUs, and
@@ -21,7 +21,7 @@ class UnusableTileError(DarknetError):
     """The device cannot launch any of the tiles that were offered."""
 
 
-class Strides(NamedTuple):
+class GroupStrides(NamedTuple):
     """Channel c of group g of a pixel is at start + pixel * pitch + g * group + c."""
 
     start: int
@@ -34,17 +34,19 @@ class Gemm(NamedTuple):
 
     problem: Problem
     a: Any
-    a_strides: Strides
+    a_strides: GroupStrides
     b: Any
-    b_strides: Strides
+    b_strides: GroupStrides
     c: Output
     c_group: int  # floats from one group's result to the next
 
 
 def implicit_gemm(problem: Problem, x: ChannelSlice[Any], operand: ChannelSlice[Any], y: Output) -> Gemm:
     columns = problem.sizes[1]
-    x_strides = Strides(x.start, x.pitch, problem.conv.weights.w)
-    return Gemm(problem, x.array, x_strides, operand.array, Strides(operand.start, operand.pitch, columns), y, columns)
+    x_strides = GroupStrides(x.start, x.pitch, problem.conv.weights.w)
+    return Gemm(
+        problem, x.array, x_strides, operand.array, GroupStrides(operand.start, operand.pitch, columns), y, columns
+    )
 
 
 def sum_parts(rt: Runtime, partial: Gpu, parts: int, block: Shape, y: Output) -> None:
@@ -54,7 +56,7 @@ def sum_parts(rt: Runtime, partial: Gpu, parts: int, block: Shape, y: Output) ->
     rt.reduction("blas.sum_parts", block.size, parts, *arguments, width=width, defines=activation_defines(y.activation))
 
 
-def gemm_kernel(rt: Runtime, gemm: Gemm, tile: Tile) -> BuiltKernel:
+def gemm_kernel(rt: Runtime, gemm: Gemm, tile: GemmTile) -> BuiltKernel:
     problem = gemm.problem
     aligned = math.gcd(problem.sizes[1], *gemm.b_strides, *gemm.c.view, gemm.c_group) % tile.width == 0
     gathers_vectors = tile.stages and math.gcd(problem.conv.weights.w, *gemm.a_strides) % 4 == 0
@@ -68,7 +70,7 @@ def gemm_kernel(rt: Runtime, gemm: Gemm, tile: Tile) -> BuiltKernel:
     return rt.kernel("gemm.gemm", tile.width, defines)
 
 
-def _first_usable(rt: Runtime, gemm: Gemm, tiles: Sequence[Tile]) -> tuple[Tile, BuiltKernel]:
+def _first_usable(rt: Runtime, gemm: Gemm, tiles: Sequence[GemmTile]) -> tuple[GemmTile, BuiltKernel]:
     """Only the built kernel knows how many work-items its registers allow, and whether it spills."""
     spilling = []
     for tile in tiles:
@@ -92,7 +94,7 @@ def span_of(problem: Problem, splits: int) -> int:
     return ceil_div(problem.sizes[2], splits * DEEPEST) * DEEPEST
 
 
-def launch_gemm(rt: Runtime, gemm: Gemm, tiles: Sequence[Tile], span: int) -> None:
+def launch_gemm(rt: Runtime, gemm: Gemm, tiles: Sequence[GemmTile], span: int) -> None:
     """With the first of the tiles that runs well."""
     tile, kernel = _first_usable(rt, gemm, tiles)
     conv = gemm.problem.conv
@@ -108,7 +110,7 @@ def launch_gemm(rt: Runtime, gemm: Gemm, tiles: Sequence[Tile], span: int) -> No
         rt.launch(kernel, min(at_once, total - first), tile.items, *arrays, *sizes, *gemm.c.arguments, first)
 
 
-def multiply(rt: Runtime, gemm: Gemm, tiles: Sequence[Tile], splits: int) -> None:
+def multiply(rt: Runtime, gemm: Gemm, tiles: Sequence[GemmTile], splits: int) -> None:
     """An implicit GEMM, with the sum of its splits."""
     result = gemm.problem.result
     span = span_of(gemm.problem, splits)

@@ -9,7 +9,7 @@ import numpy as np
 from darknet_py.arrays import Host
 from darknet_py.device import WeightCache
 from darknet_py.device.opencl.convolution import Convolutions
-from darknet_py.device.opencl.costs import Choice
+from darknet_py.device.opencl.costs import ConvChoice
 from darknet_py.device.opencl.gemm import UnusableTileError
 from darknet_py.device.opencl.problems import Problem, plain_output
 from darknet_py.device.opencl.runtime import Runtime
@@ -80,18 +80,18 @@ class Trial:
         by_group = array.reshape(*array.shape[:3], self.problem.conv.groups, -1)
         return np.asarray(np.einsum("nhwgf,f->nhwg", by_group, self.mixture))
 
-    def _run(self, choice: Choice, cache: WeightCache | None = None) -> None:
+    def _run(self, choice: ConvChoice, cache: WeightCache | None = None) -> None:
         y = plain_output(self.result, self.problem.result)
         self.rt.run(self.problem, *self.inputs, y, choice, [choice.tile], cache)
 
-    def can_run(self, choice: Choice) -> bool:
+    def can_run(self, choice: ConvChoice) -> bool:
         try:
             self.rt.record(lambda: self._run(choice))
         except UnusableTileError:
             return False
         return True
 
-    def error(self, choice: Choice) -> float:
+    def error(self, choice: ConvChoice) -> float:
         self.rt.upload(np.full(self.problem.result, np.nan, np.float32), self.result)
         self._run(choice)
         return self.result_error()
@@ -100,7 +100,7 @@ class Trial:
         result = self._mixed(self.rt.download(self.result, self.problem.result)())
         return float(abs(result - self.expected).max() / abs(self.expected).max())
 
-    def seconds(self, choice: Choice, training: bool) -> float:
+    def seconds(self, choice: ConvChoice, training: bool) -> float:
         """In inference the weights are transformed only once."""
         rt = self.rt
         packing = []

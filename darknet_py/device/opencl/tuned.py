@@ -7,7 +7,7 @@ from typing import Any
 
 import platformdirs
 
-from darknet_py.device.opencl.costs import Choice
+from darknet_py.device.opencl.costs import ConvChoice
 from darknet_py.device.opencl.problems import Problem
 from darknet_py.device.opencl.programs import sources
 from darknet_py.device.opencl.runtime import Runtime
@@ -50,5 +50,5 @@ def read_choices(rt: Runtime) -> dict[str, str]:
     return read_table(rt, "choices")
 
 
-def add_choice(rt: Runtime, problem: Problem, choice: Choice) -> None:
+def add_choice(rt: Runtime, problem: Problem, choice: ConvChoice) -> None:
     write_table(rt, "choices", read_choices(rt) | {key(problem): key(choice)})

@@ -5,7 +5,7 @@ import math
 from typing import NamedTuple
 
 from darknet_py.device.opencl.convolution import Convolutions
-from darknet_py.device.opencl.costs import Choice, choices
+from darknet_py.device.opencl.costs import ConvChoice, choices
 from darknet_py.device.opencl.problems import Problem
 from darknet_py.device.opencl.trial import TOLERANCE, Trial
 from darknet_py.errors import DarknetError, log
@@ -15,12 +15,12 @@ GAIN = 1.02  # less may be noise
 
 
 class Tuned(NamedTuple):
-    choice: Choice
+    choice: ConvChoice
     seconds: float
     untuned_seconds: float
 
 
-def is_right(trial: Trial, choice: Choice) -> bool:
+def is_right(trial: Trial, choice: ConvChoice) -> bool:
     """Whether the choice runs, and gives the right result."""
     if not trial.can_run(choice):
         return False
@@ -34,20 +34,20 @@ def is_right(trial: Trial, choice: Choice) -> bool:
 
 
 def tune_problem(rt: Convolutions, problem: Problem, training: bool) -> Tuned:
-    """One knob (a field of Choice) after another, each with the later ones as the estimate would set them."""
+    """One knob (a field of ConvChoice) after another, each with the later ones as the estimate would set them."""
     trial = Trial(rt, problem)
     options = choices(rt.limits, problem)
 
     @functools.cache
-    def seconds(choice: Choice) -> float:
+    def seconds(choice: ConvChoice) -> float:
         return trial.seconds(choice, training) if is_right(trial, choice) else math.inf
 
     untuned = next((choice for choice in options if seconds(choice) < math.inf), None)
     if untuned is None:
         raise DarknetError(f"{rt.describe()} gave no right result for {problem}")
     best = untuned
-    for knob in range(len(Choice._fields)):
-        cheapest: dict[object, Choice] = {}  # for each value of this knob, with the earlier knobs as they are
+    for knob in range(len(ConvChoice._fields)):
+        cheapest: dict[object, ConvChoice] = {}  # for each value of this knob, with the earlier knobs as they are
         for choice in options:
             if choice[:knob] == best[:knob]:
                 cheapest.setdefault(choice[knob], choice)

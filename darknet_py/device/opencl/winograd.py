@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 from darknet_py.arrays import Shape, ceil_div
 from darknet_py.device import Activation, Epilogue, View, WeightCache
 from darknet_py.device.opencl.costs import MERGED_PARTS, count_tiles, tiles_at_once, transformed
-from darknet_py.device.opencl.gemm import Gemm, Strides, launch_gemm, span_of, sum_parts
+from darknet_py.device.opencl.gemm import Gemm, GroupStrides, launch_gemm, span_of, sum_parts
 from darknet_py.device.opencl.problems import Output, Problem, as_slice, plain_output, slice_view
 from darknet_py.device.opencl.programs import Defines, activation_defines
 from darknet_py.device.opencl.runtime import Runtime
-from darknet_py.device.opencl.tiles import Tile
+from darknet_py.device.opencl.tiles import GemmTile
 from darknet_py.device.toom_cook import toom_cook
 
 OUTPUT, WEIGHTS, INPUT = range(3)  # toom_cook's matrices
 
 
-class Tiling(NamedTuple):
+class TileRange(NamedTuple):
     """See cl/winograd.cl."""
 
     image: Shape
@@ -33,7 +33,7 @@ class Tiling(NamedTuple):
     point_stride: int
 
 
-class Operand(NamedTuple):
+class Untransformed(NamedTuple):
     """An array that is to be transformed."""
 
     array: Any
@@ -42,21 +42,21 @@ class Operand(NamedTuple):
     pooled: bool = False  # each pixel of the view stands for the maximum of the 2x2 square that starts there
 
 
-class Transform(NamedTuple):
-    source: Operand
+class ToPoints(NamedTuple):
+    source: Untransformed
     points: Any
-    tiling: Tiling
+    tiling: TileRange
 
 
-def image_operand(array: Any, shape: Shape) -> Operand:
+def image_operand(array: Any, shape: Shape) -> Untransformed:
     """For an array or a slice of one."""
     x = as_slice(array, shape.c)
-    return Operand(x.array, slice_view(x, shape))
+    return Untransformed(x.array, slice_view(x, shape))
 
 
-def weights_operand(weights: Any, shape: Shape) -> Operand:
+def weights_operand(weights: Any, shape: Shape) -> Untransformed:
     """Weights of [ky][kx][channel][filter] as an image of [ky][kx][filter] for each channel."""
-    return Operand(weights, View(0, shape.c, shape.flat.c, shape.w * shape.c))
+    return Untransformed(weights, View(0, shape.c, shape.flat.c, shape.w * shape.c))
 
 
 @functools.cache
@@ -83,29 +83,29 @@ class Winograd:
         self.points_first = rt.limits.kind == "GPU" and self.conv.groups == 1
         _, _, channels, filters = self.conv.weights
         windows = Shape(channels, self.taps, self.taps, filters)
-        self.weights_tiling = Tiling(windows, 0, channels, 1, 1, 0, 0, 0, *self._layout(channels, filters))
+        self.weights_tiling = TileRange(windows, 0, channels, 1, 1, 0, 0, 0, *self._layout(channels, filters))
 
     def _layout(self, tiles: int, channels: int) -> tuple[int, int]:
         """The strides of a tile and of a point."""
         return (channels, tiles * channels) if self.points_first else (self.points * channels, channels)
 
-    def _tiling(self, image: Shape, first: int, tiles: int, pad_y: int = 0, pad_x: int = 0) -> Tiling:
+    def _tiling(self, image: Shape, first: int, tiles: int, pad_y: int = 0, pad_x: int = 0) -> TileRange:
         rows = ceil_div(self.conv.output.h, self.m)
         columns = ceil_div(self.conv.output.w, self.m)
-        return Tiling(image, first, tiles, rows, columns, self.m, pad_y, pad_x, *self._layout(tiles, image.c))
+        return TileRange(image, first, tiles, rows, columns, self.m, pad_y, pad_x, *self._layout(tiles, image.c))
 
-    def _strides(self, tiling: Tiling) -> Strides:
-        return Strides(0, tiling.tile_stride, tiling.point_stride // self.conv.groups)
+    def _strides(self, tiling: TileRange) -> GroupStrides:
+        return GroupStrides(0, tiling.tile_stride, tiling.point_stride // self.conv.groups)
 
-    def _width(self, tiling: Tiling, *strides: int) -> int:
+    def _width(self, tiling: TileRange, *strides: int) -> int:
         """A GPU has no registers for a tile of vectors."""
         return self.rt.width(tiling.image.c, *strides) if self.rt.limits.kind == "CPU" else 1
 
-    def _transform_width(self, transform: Transform) -> int:
+    def _transform_width(self, transform: ToPoints) -> int:
         source = transform.source
         return self._width(transform.tiling, *(source.view if source.channel_stride == 1 else ()))
 
-    def _transform(self, first: Transform | None, second: Transform | None) -> None:
+    def _transform(self, first: ToPoints | None, second: ToPoints | None) -> None:
         """The input, and the other operand."""
         given = [transform for transform in (first, second) if transform]
         widths = set(map(self._transform_width, given))
@@ -113,7 +113,7 @@ class Winograd:
             self._transform(first, None)
             self._transform(None, second)
             return
-        absent = Transform(Operand(None, View()), None, self.weights_tiling._replace(tiles=0))
+        absent = ToPoints(Untransformed(None, View()), None, self.weights_tiling._replace(tiles=0))
         first = first or absent
         second = second or absent
         stride = second.source.channel_stride
@@ -129,7 +129,7 @@ class Winograd:
             "winograd.winograd_operands", count, *arguments, stride, width=widths.pop(), defines=defines
         )
 
-    def _transform_back(self, points: Any, parts: int, tiling: Tiling, y: Output) -> None:
+    def _transform_back(self, points: Any, parts: int, tiling: TileRange, y: Output) -> None:
         size = tiling.tiles * self.points * tiling.image.c
         if parts > MERGED_PARTS:
             partial = points
@@ -147,7 +147,7 @@ class Winograd:
         count = tiling.tiles * tiling.image.c
         self.rt.elementwise("winograd.winograd_result", count, *arguments, width=width, defines=defines)
 
-    def _chunks(self) -> list[tuple[Tiling, Tiling]]:
+    def _chunks(self) -> list[tuple[TileRange, TileRange]]:
         """Of the input and of the output. The first is the largest."""
         conv = self.conv
         total = count_tiles(self.problem, self.m)
@@ -160,7 +160,7 @@ class Winograd:
         return chunks
 
     def forward(
-        self, x: Operand, weights: Operand, y: Output, tiles: Sequence[Tile], splits: int,
+        self, x: Untransformed, weights: Untransformed, y: Output, tiles: Sequence[GemmTile], splits: int,
         cache: WeightCache | None,
     ) -> None:  # fmt: skip
         rt = self.rt
@@ -172,15 +172,15 @@ class Winograd:
         y_points = rt.workspace(parts * largest.result.size)
 
         def pack(points: Any) -> None:
-            self._transform(None, Transform(weights, points, self.weights_tiling))
+            self._transform(None, ToPoints(weights, points, self.weights_tiling))
 
         weight_points = cache(("winograd", self.m), largest.operand.size, pack) if cache else None
         unpacked = None  # weights that are transformed along with the first chunk
         if weight_points is None:
             weight_points = rt.workspace(largest.operand.size)
-            unpacked = Transform(weights, weight_points, self.weights_tiling)
+            unpacked = ToPoints(weights, weight_points, self.weights_tiling)
         for inputs, outputs in chunks:
-            self._transform(Transform(x, x_points, inputs), unpacked)
+            self._transform(ToPoints(x, x_points, inputs), unpacked)
             unpacked = None
             gemm = Gemm(
                 problem=transformed(self.problem, self.m, inputs.tiles),
@@ -194,7 +194,9 @@ class Winograd:
             launch_gemm(rt, gemm, tiles, span)
             self._transform_back(y_points, parts, outputs, y)
 
-    def updates(self, x: Operand, delta: Operand, y: Output, tiles: Sequence[Tile], splits: int) -> None:
+    def updates(
+        self, x: Untransformed, delta: Untransformed, y: Output, tiles: Sequence[GemmTile], splits: int
+    ) -> None:
         rt = self.rt
         chunks = self._chunks()
         largest = transformed(self.problem, self.m, chunks[0][0].tiles)
@@ -205,7 +207,7 @@ class Winograd:
         weight_points = rt.workspace(parts * largest.result.size)
         result = Output(weight_points, View(pixel=self.weights_tiling.tile_stride))
         for inputs, outputs in chunks:
-            self._transform(Transform(x, x_points, inputs), Transform(delta, delta_points, outputs))
+            self._transform(ToPoints(x, x_points, inputs), ToPoints(delta, delta_points, outputs))
             gemm = Gemm(
                 problem=transformed(self.problem, self.m, inputs.tiles),
                 a=x_points,
