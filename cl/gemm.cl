@@ -85,14 +85,16 @@ void gemm(
 #if STAGES == 0
     // For CPUs, whose caches do the work of local memory, for products with few rows, and for Intel's GPUs.
     int3 cell = digits(first, cell_radix);
-    int3 pixels[ITEM_ROWS];
-    UNROLLED(i, ITEM_ROWS)
-        pixels[i] = i ? advance(pixels[i - 1], (int3)(0, 0, 1), pixel_radix) : digits(row, pixel_radix);
+    const int3 first_pixel = digits(row, pixel_radix);
     b += first * b_strides.pitch;
     for (int start = first; start < last; cell = advance((int3)(cell.s01, 0), (int3)(0, 1, 0), cell_radix)) {
         const int run = min(last - start, channels - cell.s2);  // channels of one cell, which lie side by side
         int offsets[ITEM_ROWS];
-        UNROLLED(i, ITEM_ROWS) offsets[i] = im2col(conv, a_strides.pitch, pixels[i], cell);
+        int3 pixel = first_pixel;
+        UNROLLED(i, ITEM_ROWS) {
+            offsets[i] = im2col(conv, a_strides.pitch, pixel, cell);
+            pixel = advance(pixel, (int3)(0, 0, 1), pixel_radix);
+        }
         #define MULTIPLY_STEP(a_of_row_i) { \
             floatv b_line[ITEM_VECTORS]; \
             UNROLLED(j, ITEM_VECTORS) b_line[j] = LOAD(b + min(COLUMN(j), last_vector)); \
