@@ -89,6 +89,7 @@ def onnx_runtime(job: Job, x: Host, file: str = "model.onnx") -> Run:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job.threads
+    options.log_severity_level = 3  # errors only: quantising leaves unused constants, and each gets a warning
     session = onnxruntime.InferenceSession(job.folder / file, options, ["CPUExecutionProvider"])
     return lambda: session.run(None, {"x": x})
 
