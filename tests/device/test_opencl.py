@@ -305,8 +305,9 @@ UNDER_OCLGRIND = """
 import pytest, sys
 from tests.support import checks
 from darknet_py.cli import main, selftest
-from darknet_py.device.opencl import platforms
-from darknet_py.device.opencl import open_gpu
+from darknet_py.device.opencl import open_gpu, platforms, programs
+# Oclgrind lacks an intrinsic that LLVM leaves where it inlines some functions that return a struct.
+programs.sources()["boxes"] = "#define static static __attribute__((noinline))\\n" + programs.sources()["boxes"]
 checks.force_limits(pytest.MonkeyPatch(), **checks.LIMITS[sys.argv[1]], calibrates=False)
 [number] = [i for i, device in enumerate(platforms.list_devices()) if "Oclgrind" in device.name]
 rt = open_gpu(number)

@@ -82,7 +82,8 @@ class Runtime(Buffers):
 
     def build_kernel(self, file: str, function: str, defines: Defines) -> BuiltKernel:
         program = build(self.device, file, defines)
-        code = cl.Kernel(program, function)
+        with self.reporting():
+            code = cl.Kernel(program, function)
 
         def ask(name: str) -> int:
             return int(code.get_work_group_info(getattr(cl.kernel_work_group_info, name), self.device))
