@@ -22,9 +22,10 @@ def _plain(value: Any) -> Any:
 
 
 def numeric_parameters(function: Callable[..., Any]) -> set[str]:
-    """Those whose annotation mentions int, float or bool."""
-    parameters = inspect.signature(function).parameters.values()
-    return {p.name for p in parameters if re.search(r"\b(int|float|bool)\b", str(p.annotation))}
+    """Those whose annotation mentions int, float or bool. Not arrays, though older NumPy's ArrayLike mentions them."""
+    annotations = {name: str(p.annotation) for name, p in inspect.signature(function).parameters.items()}
+    numeric = {name for name, text in annotations.items() if re.search(r"\b(int|float|bool)\b", text)}
+    return {name for name in numeric if "numpy" not in annotations[name]}
 
 
 def plain_numbers(function: Callable[P, R]) -> Callable[P, R]:

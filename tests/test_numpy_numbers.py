@@ -91,4 +91,5 @@ def test_every_public_function_that_takes_a_number_converts_it():
     functions = [function for function in map(vars(dn).get, dn.__all__) if inspect.isfunction(function)]
     numeric = [function for function in functions if numeric_parameters(function)]
     assert len(numeric) > 10
+    assert numeric_parameters(dn.network_predict) == {"layers"}  # and not x, which must stay an array
     assert [f.__name__ for f in numeric if f.__code__.co_name != "converting"] == [], "these need @plain_numbers"
