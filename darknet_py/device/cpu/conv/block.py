@@ -14,7 +14,7 @@ from darknet_py.device.cpu.codegen.simd import LANES, LINE, load, splat, store
 from darknet_py.device.cpu.conv import depthwise
 from darknet_py.device.cpu.conv.depthwise import depthwise_row
 from darknet_py.device.cpu.conv.epilogue import Store, activate_block, make_store
-from darknet_py.device.cpu.conv.gemm import GEMM_SCRATCH, Columns, call_gemm
+from darknet_py.device.cpu.conv.gemm import GEMM_SCRATCH, Columns, Upcoming, call_gemm
 from darknet_py.device.cpu.conv.microkernel import Matrix
 from darknet_py.device.cpu.conv.operands import NO_OPERAND, Operand, packed_operand, prefers_int16
 from darknet_py.device.cpu.runtime.launch import Kernel, Offset, Task, span
@@ -34,9 +34,11 @@ class Pointwise(NamedTuple):
 
 
 @inline
-def _multiply(p: Pointwise, x: Floats, x_pitch: int, y: Floats, y_pitch: int, pixels: int, scratch: Floats) -> None:
+def _multiply(
+    p: Pointwise, x: Floats, x_pitch: int, y: Floats, y_pitch: int, pixels: int, scratch: Floats, upcoming: Upcoming
+) -> None:
     b, a = p.weights, Matrix(x, x_pitch, 1)
-    call_gemm(b.gemm, a, b.matrix, y, y_pitch, pixels, Columns(0, p.filters), p.channels, p.store, scratch)
+    call_gemm(b.gemm, a, b.matrix, y, y_pitch, pixels, Columns(0, p.filters), p.channels, p.store, scratch, upcoming)
     activate_block(y, p.store, pixels, y_pitch, p.filters)
 
 
@@ -74,7 +76,9 @@ def _block(
                 slot = expanded % ring_rows
                 count = min(needed - expanded, ring_rows - slot)
                 pixels = x + (n * h + expanded) * w * expand.pitch
-                _multiply(expand, pixels, expand.pitch, ring + slot * w * c, c, count * w, task.scratch)
+                floats = count * w * expand.pitch
+                upcoming = Upcoming(pixels + floats, floats if line + rows < last else 0)
+                _multiply(expand, pixels, expand.pitch, ring + slot * w * c, c, count * w, task.scratch, upcoming)
                 expanded += count
         target = filtered if project.weights.gemm else y + line * out.w * c
         for i in range(rows):
@@ -83,7 +87,8 @@ def _block(
             if takes_means:
                 _row_mean(row, row_means + (line + i) * c, out.w, c)
         if project.weights.gemm:
-            _multiply(project, filtered, c, y + line * out.w * project.pitch, project.pitch, rows * out.w, task.scratch)
+            projected = y + line * out.w * project.pitch
+            _multiply(project, filtered, c, projected, project.pitch, rows * out.w, task.scratch, Upcoming(x, 0))
         line += rows
 
 

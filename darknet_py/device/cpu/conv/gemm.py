@@ -18,6 +18,7 @@ BLOCK_DEPTH = 256  # KC: so that a panel of B stays in or near the first-level c
 B_BLOCK = 1 << 15  # floats of B packed at a time, so that they stay in the second
 A_STRIP = 144  # MC, for an A that must be packed: a multiple of TILE_ROWS, and an odd number of cache lines
 GEMM_SCRATCH = B_BLOCK + BLOCK_DEPTH * A_STRIP + LINE  # floats
+SMALL_B = 1 << 15  # floats. It stays in the cache, so it needs no prefetching
 STREAM_DEPTH = 16  # rows of B that `gemm_few_rows` reads side by side
 
 
@@ -28,10 +29,17 @@ class Columns(NamedTuple):
     end: int
 
 
+class Upcoming(NamedTuple):
+    """Memory that the caller will read next. A product with a small B has the time to prefetch it."""
+
+    data: Floats
+    floats: int
+
+
 @indirect
 def call_gemm(
     address: int, a: Matrix, b: Matrix, c: Floats, c_stride: int, rows: int, columns: Columns, depth: int, s: Store,
-    scratch: Floats,
+    scratch: Floats, upcoming: Upcoming,
 ) -> None:  # fmt: skip
     """Some columns of c[rows][...] = a[rows][depth] @ b[depth][...], with GEMM_SCRATCH floats of scratch."""
 
@@ -59,11 +67,28 @@ def pack_panels(b: Matrix, panels: Floats, depth: int, columns: int) -> None:
                 transpose_square(source, b.column_stride, target, PANEL, columns - j, depth - k)
 
 
+@inline
+def panel_prefetching(panel: Floats, upcoming: Upcoming, steps_done: int, all_steps: int) -> Panel:
+    """A packed panel, whose product prefetches its share. All the panels together take `all_steps` steps."""
+    per_step = upcoming.floats // all_steps + 1
+    return Panel(panel, PANEL, upcoming.data + steps_done * per_step, per_step)
+
+
 @routine()
 def gemm_packed(
-    a: Matrix, b: Matrix, c: Floats, c_stride: int, rows: int, columns: Columns, depth: int, s: Store, scratch: Floats
+    a: Matrix,
+    b: Matrix,
+    c: Floats,
+    c_stride: int,
+    rows: int,
+    columns: Columns,
+    depth: int,
+    s: Store,
+    scratch: Floats,
+    upcoming: Upcoming,
 ) -> None:
     """For a B from `pack`: [block of the depth][panel][step][PANEL]. Its row stride is its padded width."""
+    panels = (columns.end - columns.start + PANEL - 1) // PANEL
     step = block_depth(depth, BLOCK_DEPTH)
     for k in range(0, depth, step):
         steps = min(step, depth - k)
@@ -73,15 +98,28 @@ def gemm_packed(
             following = panel + PANEL * steps
             if j + PANEL >= columns.end:  # then the next block's first panel follows
                 following = b.data + (k + steps) * b.row_stride + columns.start * step
+            b_panel = Panel(panel, PANEL, following, PANEL)
+            if upcoming.floats and depth * b.row_stride <= SMALL_B:
+                steps_done = k * panels + (j - columns.start) // PANEL * steps
+                b_panel = panel_prefetching(panel, upcoming, steps_done, depth * panels)
             multiply_panel(
-                FLOAT32, a_block, Panel(panel, PANEL, following, PANEL), c + j, c_stride, rows,
+                FLOAT32, a_block, b_panel, c + j, c_stride, rows,
                 min(PANEL, columns.end - j), Depth(steps, 1, 0), block_store(s, j, k, k + steps == depth),
             )  # fmt: skip
 
 
 @routine()
 def gemm_few_rows(
-    a: Matrix, b: Matrix, c: Floats, c_stride: int, rows: int, columns: Columns, depth: int, s: Store, scratch: Floats
+    a: Matrix,
+    b: Matrix,
+    c: Floats,
+    c_stride: int,
+    rows: int,
+    columns: Columns,
+    depth: int,
+    s: Store,
+    scratch: Floats,
+    upcoming: Upcoming,
 ) -> None:
     """For a row-major B and too few rows to repay packing it. A few of its rows are read from end to end at a time,
     as memory prefers."""
@@ -106,7 +144,16 @@ def _strip_rows(a: Matrix, rows: int, steps: int, c_stride: int) -> int:
 
 @routine()
 def gemm_plain(
-    a: Matrix, b: Matrix, c: Floats, c_stride: int, rows: int, columns: Columns, depth: int, s: Store, scratch: Floats
+    a: Matrix,
+    b: Matrix,
+    c: Floats,
+    c_stride: int,
+    rows: int,
+    columns: Columns,
+    depth: int,
+    s: Store,
+    scratch: Floats,
+    upcoming: Upcoming,
 ) -> None:
     """For a row-major or column-major A and B. Each block of B is packed into scratch just before it is used."""
     packed_b, packed_a = scratch, scratch + B_BLOCK

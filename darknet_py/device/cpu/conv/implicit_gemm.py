@@ -11,7 +11,7 @@ from darknet_py.device import POINT, Conv, WeightCache
 from darknet_py.device.cpu.codegen.jit import Floats, inline
 from darknet_py.device.cpu.codegen.simd import LANES, LINE, load, store
 from darknet_py.device.cpu.conv.epilogue import Store, activate_block, make_store, raw_store, store_from
-from darknet_py.device.cpu.conv.gemm import BLOCK_DEPTH, GEMM_SCRATCH, Columns, call_gemm, gemm_plain
+from darknet_py.device.cpu.conv.gemm import BLOCK_DEPTH, GEMM_SCRATCH, Columns, Upcoming, call_gemm, gemm_plain
 from darknet_py.device.cpu.conv.im2col import GATHER, SCATTER, move_patches, patch_floats, patch_stride
 from darknet_py.device.cpu.conv.microkernel import PANEL, TILE_ROWS, Matrix
 from darknet_py.device.cpu.conv.operands import (
@@ -100,6 +100,9 @@ def _forward(
     for block in range(blocks):
         start, end = span(last - first, block, blocks)
         start, rows = first + start, end - start
+        reads_on = _is_pointwise(conv) and layout.x_pitch <= 2 * depth  # most of what follows is the next block
+        next_rows = min(rows, last - start - rows) if reads_on else 0
+        upcoming = Upcoming(x + (start + rows) * layout.x_pitch, next_rows * layout.x_pitch)
         for group in range(conv.groups):
             a = _patches(x, layout.x_pitch, conv, group, start, rows, buffer)
             if is_scaled:
@@ -107,7 +110,10 @@ def _forward(
             b = sparse if sparse.gemm and is_sparse(a.data, rows, depth) else dense
             c = y + start * layout.y_pitch + group * filters
             group_store = store_from(s, group * filters, 0)
-            call_gemm(b.gemm, a, _group(b, group), c, layout.y_pitch, rows, columns, depth, group_store, task.scratch)
+            call_gemm(
+                b.gemm, a, _group(b, group), c, layout.y_pitch, rows, columns, depth, group_store, task.scratch,
+                upcoming,
+            )  # fmt: skip
             slab_store = store_from(group_store, columns.start, 0)
             activate_block(c + columns.start, slab_store, rows, layout.y_pitch, columns.end - columns.start)
 
@@ -121,10 +127,12 @@ def _backward_pointwise(
     columns = _slab(channels, task, partition)
     for start in range(first, last, partition.block):
         rows = min(partition.block, last - start)
+        next_rows = min(rows, last - start - rows) if conv.groups == 1 else 0
+        upcoming = Upcoming(delta + (start + rows) * filters, next_rows * filters)
         for group in range(conv.groups):
             a = Matrix(delta + start * conv.output.c + group * filters, conv.output.c, 1)
             c = x_delta + start * conv.input.c + group * channels
-            call_gemm(b.gemm, a, _group(b, group), c, conv.input.c, rows, columns, filters, s, task.scratch)
+            call_gemm(b.gemm, a, _group(b, group), c, conv.input.c, rows, columns, filters, s, task.scratch, upcoming)
 
 
 @inline
@@ -158,7 +166,7 @@ def _backward(task: Task, delta: Floats, b: Operand, x_delta: Floats, conv: Conv
             a = Matrix(delta + start * out.c + group * filters, out.c, 1)
             call_gemm(
                 b.gemm, a, _group(b, group), patches, patch_stride(conv), rows, Columns(0, depth), filters,
-                raw_store(s, 0), task.scratch,
+                raw_store(s, 0), task.scratch, Upcoming(delta, 0),
             )  # fmt: skip
             move_patches(x_delta + group * (c // conv.groups), c, patches, conv, start, rows, SCATTER, top, bottom)
     clear_floats(x_delta + cleared * w * c, (bottom - cleared) * w * c)
@@ -185,7 +193,9 @@ def _updates(
             else:
                 a = Matrix(patches.data + top, 1, patches.row_stride)
                 c = sums + top * all_filters + group * filters
-                gemm_plain(a, b, c, all_filters, bottom - top, Columns(0, filters), count, s, task.scratch)
+                gemm_plain(
+                    a, b, c, all_filters, bottom - top, Columns(0, filters), count, s, task.scratch, Upcoming(x, 0)
+                )
 
 
 def _is_connected(conv: Conv) -> bool:

@@ -26,7 +26,17 @@ from darknet_py.device.cpu.codegen.simd import (
 )
 from darknet_py.device.cpu.codegen.simd_int16 import HAS_VNNI, int16_pairs, store_int16
 from darknet_py.device.cpu.conv.epilogue import Store, block_store
-from darknet_py.device.cpu.conv.gemm import BLOCK_DEPTH, GEMM_SCRATCH, Columns, block_depth, pack_panels, packed_width
+from darknet_py.device.cpu.conv.gemm import (
+    BLOCK_DEPTH,
+    GEMM_SCRATCH,
+    SMALL_B,
+    Columns,
+    Upcoming,
+    block_depth,
+    pack_panels,
+    packed_width,
+    panel_prefetching,
+)
 from darknet_py.device.cpu.conv.microkernel import PANEL, TILE_ROWS, Depth, Matrix, Panel, int16_tiles, multiply_panel
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span
 
@@ -132,10 +142,20 @@ def quantize_panel(x: Floats, y: Floats, stride: int, depth: int, columns: int) 
 
 @routine()
 def gemm_int16(
-    a: Matrix, b: Matrix, c: Floats, c_stride: int, rows: int, columns: Columns, depth: int, s: Store, scratch: Floats
+    a: Matrix,
+    b: Matrix,
+    c: Floats,
+    c_stride: int,
+    rows: int,
+    columns: Columns,
+    depth: int,
+    s: Store,
+    scratch: Floats,
+    upcoming: Upcoming,
 ) -> None:
     """For a B from `pack`: [block of the depth][panel][word, and then the scales][PANEL]."""
     step = block_depth(depth, STEP)
+    panels = (columns.end - columns.start + PANEL - 1) // PANEL
     panel_rows = words(step) + 1
     a_stride = row_words(step)
     strip = block_depth(rows, GEMM_SCRATCH // a_stride // TILE_ROWS * TILE_ROWS)
@@ -151,8 +171,12 @@ def gemm_int16(
                 following = panel + PANEL * panel_rows
                 if j + PANEL >= columns.end:
                     following = next_block + columns.start * panel_rows
+                b_panel = Panel(panel, PANEL, following, PANEL)
+                if upcoming.floats and depth * b.row_stride <= SMALL_B and top + height == rows:
+                    steps_done = k // 2 * panels + (j - columns.start) // PANEL * words(steps)
+                    b_panel = panel_prefetching(panel, upcoming, steps_done, words(depth) * panels)
                 multiply_panel(
-                    _int16_kernel(), Matrix(scratch, a_stride, 1), Panel(panel, PANEL, following, PANEL),
+                    _int16_kernel(), Matrix(scratch, a_stride, 1), b_panel,
                     c + top * c_stride + j, c_stride, height, min(PANEL, columns.end - j), Depth(words(steps), 1, 0),
                     block_store(s, j, k, k + steps == depth),
                 )  # fmt: skip

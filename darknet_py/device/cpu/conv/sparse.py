@@ -9,7 +9,7 @@ from darknet_py.device.cpu.codegen.jit import Floats, inline, routine
 from darknet_py.device.cpu.codegen.simd import LANES, LINE, Vec, load, splat, store, where
 from darknet_py.device.cpu.codegen.simd_int16 import load_int16, store_int16
 from darknet_py.device.cpu.conv.epilogue import Store, store_from
-from darknet_py.device.cpu.conv.gemm import Columns
+from darknet_py.device.cpu.conv.gemm import Columns, Upcoming
 from darknet_py.device.cpu.conv.int16 import LARGEST, TINY
 from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Depth, Matrix, Panel, multiply_panel
 from darknet_py.device.cpu.ops.blas import clear_floats, vector_span
@@ -76,7 +76,16 @@ def _product(
 
 @routine()
 def gemm_sparse(
-    a: Matrix, b: Matrix, c: Floats, c_stride: int, rows: int, columns: Columns, depth: int, s: Store, scratch: Floats
+    a: Matrix,
+    b: Matrix,
+    c: Floats,
+    c_stride: int,
+    rows: int,
+    columns: Columns,
+    depth: int,
+    s: Store,
+    scratch: Floats,
+    upcoming: Upcoming,
 ) -> None:
     """For a row-major B."""
     _product(a, b, c, c_stride, rows, columns, depth, s, 0)
@@ -84,7 +93,16 @@ def gemm_sparse(
 
 @routine()
 def gemm_sparse_int16(
-    a: Matrix, b: Matrix, c: Floats, c_stride: int, rows: int, columns: Columns, depth: int, s: Store, scratch: Floats
+    a: Matrix,
+    b: Matrix,
+    c: Floats,
+    c_stride: int,
+    rows: int,
+    columns: Columns,
+    depth: int,
+    s: Store,
+    scratch: Floats,
+    upcoming: Upcoming,
 ) -> None:
     """For a B from `pack_int16`."""
     _product(a, b, c, c_stride, rows, columns, depth, s, 1)
