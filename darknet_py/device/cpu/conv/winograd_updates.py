@@ -21,7 +21,7 @@ from darknet_py.device.cpu.runtime.launch import Kernel, Task, span, workspace
 from darknet_py.device.threads import get_threads
 
 BLOCK = 64  # tiles at a time
-SLAB = 128  # channels, and filters, of a task
+SLABS = 128, 64, 32  # channels, and filters, of a task
 
 
 class Slabs(NamedTuple):
@@ -91,16 +91,28 @@ def suits(conv: Conv) -> bool:
     return choose_for_updates(conv).variant is not None
 
 
+def _share_out(conv: Conv, tiles: int) -> tuple[int, int, int]:
+    """The numbers of shares of the tiles, of slabs of channels and of slabs of filters. Narrow slabs repeat more
+    transforms, so they are taken only to give every thread a task."""
+    threads = get_threads()
+    for slab in SLABS:
+        channel_slabs = ceil_div(conv.input.c // conv.groups, slab)
+        filter_slabs = ceil_div(conv.output.c // conv.groups, max(slab, PANEL))
+        tasks = conv.groups * channel_slabs * filter_slabs
+        shares = max(1, min(ceil_div(2 * threads, tasks), tiles // BLOCK))
+        if shares * tasks >= threads:
+            break
+    return shares, channel_slabs, filter_slabs
+
+
 def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
     variant = choose_for_updates(conv).variant
     assert variant
     tiling = make_tiling(conv, variant)
     channels = conv.input.c // conv.groups
     panels = ceil_div(conv.output.c // conv.groups, PANEL)
-    channel_slabs = ceil_div(channels, SLAB)
-    filter_slabs = ceil_div(panels, SLAB // PANEL)
+    shares, channel_slabs, filter_slabs = _share_out(conv, tiling.tiles)
     tasks = conv.groups * channel_slabs * filter_slabs
-    shares = max(1, min(ceil_div(2 * get_threads(), tasks), tiling.tiles // BLOCK))
     rows = ceil_div(ceil_div(channels, LINE), channel_slabs) * LINE
     tiles = min(BLOCK, tiling.tiles)
     slabs = Slabs(
