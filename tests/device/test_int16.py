@@ -1,7 +1,10 @@
 """Products of 16-bit integers, against float64."""
 
+import json
+
 import numpy as np
 import pytest
+from PIL import Image
 
 import darknet_py as dn
 from darknet_py.device import cpu
@@ -114,3 +117,12 @@ def test_other_precisions_are_refused():
     assert dn.load_network("lenet", precision=16).precision == 16
     with pytest.raises(dn.DarknetError, match="32 or 16, not 8"):
         dn.load_network("lenet", precision=8)
+
+
+def test_the_command_line_takes_the_precision(run, write, tmp_path):
+    _, net, _ = open_both(write, f"{LAYERS} [softmax]", (1, 3, 12, 12), gpu=False)
+    image = tmp_path / "noise.png"
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(12, 12, 3), dtype=np.uint8)).save(image)
+    words = "classify", net.section.path, net.section.path.with_suffix(".weights"), image, "--json", "--precision"
+    exact, rounded = (json.loads(run(*words, bits).out)["predictions"][0]["score"] for bits in ("32", "16"))
+    assert exact != rounded == pytest.approx(exact, rel=1e-2)
