@@ -13,14 +13,14 @@ from darknet_py.device.tensor import Tensor
 from darknet_py.plan.operations import SIGNATURES, Op, Uses
 
 
-def _extended(conv: Op, **args: object) -> Op:
+def _extended(op: Op, **args: object) -> Op:
     """A `convolve` or a `convolve_fused` as the latter, with these arguments changed."""
-    return Op("convolve_fused", SIGNATURES["convolve_fused"].defaults | conv.args | args, conv.layer)
+    return Op("convolve_fused", SIGNATURES["convolve_fused"].defaults | op.args | args, op.layer)
 
 
-def _slices(conv: Op) -> Slices:
-    whole = Slices(0, conv.args["conv"].input.c, 0, conv.args["conv"].output.c)
-    slices: Slices = conv.args["slices"] or whole
+def _slices(op: Op) -> Slices:
+    whole = Slices(0, op.args["conv"].input.c, 0, op.args["conv"].output.c)
+    slices: Slices = op.args["slices"] or whole
     return slices
 
 
@@ -28,21 +28,21 @@ def _is_pointwise(op: Op) -> bool:
     return op.kernel == "convolve" and op.args["conv"].window == POINT and op.args["conv"].groups == 1
 
 
-def _pools(conv: Op) -> bool:
-    return bool(conv.args["epilogue"] and conv.args["epilogue"].maxpool)
+def _pools(op: Op) -> bool:
+    return bool(op.args["epilogue"] and op.args["epilogue"].maxpool)
 
 
-def _reads_whole(conv: Op) -> bool:
-    return bool(_slices(conv).x_pitch == conv.args["conv"].input.c)
+def _reads_whole(op: Op) -> bool:
+    return bool(_slices(op).x_pitch == op.args["conv"].input.c)
 
 
-def _writes_plainly(conv: Op) -> bool:
+def _writes_plainly(op: Op) -> bool:
     """To an array of its own, with no residual and no pool."""
-    has_residual = conv.args["epilogue"] and conv.args["epilogue"].residual is not None
-    return _slices(conv).y_pitch == conv.args["conv"].output.c and not has_residual and not _pools(conv)
+    has_residual = op.args["epilogue"] and op.args["epilogue"].residual is not None
+    return _slices(op).y_pitch == op.args["conv"].output.c and not has_residual and not _pools(op)
 
 
-def _passes_on(ops: list[Op], place: int, uses: Uses, pinned: Collection[Tensor]) -> bool:
+def _feeds_only_next(ops: list[Op], place: int, uses: Uses, pinned: Collection[Tensor]) -> bool:
     """Whether this operation's y is the x of the next one, and nothing else needs it."""
     y = ops[place].args["y"]
     is_private = y.transient and y not in pinned and uses.users[y] == [place, place + 1]
@@ -61,9 +61,10 @@ def fuse_excitations(ops: list[Op], pinned: Collection[Tensor]) -> list[Op]:
     uses = Uses(ops)
     result: list[Op | None] = list(ops)
     for place, (product, conv) in enumerate(itertools.pairwise(ops)):
-        if not (_scales_channels(product) and _is_pointwise(conv) and _passes_on(ops, place, uses, pinned)):
+        if not (_scales_channels(product) and _is_pointwise(conv) and _feeds_only_next(ops, place, uses, pinned)):
             continue
-        if product.args["shape"] == conv.args["conv"].input and _reads_whole(conv):
+        in_place = product.args["x"] is conv.args["y"]
+        if product.args["shape"] == conv.args["conv"].input and _reads_whole(conv) and not in_place:
             result[place] = None
             result[place + 1] = _extended(conv, x=product.args["x"], factors=product.args["factors"])
     return [op for op in result if op]
@@ -75,15 +76,18 @@ def _block_around(ops: list[Op], place: int, uses: Uses, pinned: Collection[Tens
     def joins(first: int) -> bool:
         before, after = ops[first], ops[first + 1]
         same_shape = before.args["conv"].output == after.args["conv"].input
-        return same_shape and _writes_plainly(before) and _passes_on(ops, first, uses, pinned)
+        return same_shape and _writes_plainly(before) and _feeds_only_next(ops, first, uses, pinned)
 
     expands = place > 0 and _is_pointwise(ops[place - 1]) and joins(place - 1)
     projects = place + 1 < len(ops) and _is_pointwise(ops[place + 1]) and not _pools(ops[place + 1]) and joins(place)
-    return range(place - expands, place + 1 + projects)
+    first = place - 1 if expands else place
+    last = place + 1 if projects else place
+    return range(first, last + 1)
 
 
 def _block(members: list[Op], row_means: Tensor | None) -> Op:
     first, last = members[0], members[-1]
+    reads, writes = _slices(first), _slices(last)
     args = {
         "x": first.args["x"],
         "weights": [op.args["weights"] for op in members],
@@ -91,9 +95,18 @@ def _block(members: list[Op], row_means: Tensor | None) -> Op:
         "row_means": row_means,
         "convs": [op.args["conv"] for op in members],
         "epilogues": [op.args["epilogue"] for op in members],
-        "slices": Slices(*_slices(first)[:2], *_slices(last)[2:]),
+        "slices": Slices(reads.x_start, reads.x_pitch, writes.y_start, writes.y_pitch),
     }
     return Op("convolve_block", SIGNATURES["convolve_block"].defaults | args, last.layer)
+
+
+def _overwrites_its_input(members: list[Op]) -> bool:
+    """Fused, it would write rows that it has yet to read. Other channels of the same array do no harm."""
+    first, last = members[0], members[-1]
+    if first.args["x"] is not last.args["y"]:
+        return False
+    x_start, y_start = _slices(first).x_start, _slices(last).y_start
+    return bool(x_start < y_start + last.args["conv"].output.c and y_start < x_start + first.args["conv"].input.c)
 
 
 def _squeezes(op: Op, depthwise: Op) -> bool:
@@ -104,7 +117,10 @@ def _squeezes(op: Op, depthwise: Op) -> bool:
 
 
 def fuse_blocks(ops: list[Op], pinned: Collection[Tensor], is_worth_fusing: Callable[[list[Conv]], bool]) -> list[Op]:
-    """Each depthwise convolution takes in the 1x1 ones next to it, or half the work of an average pool after it."""
+    """Each depthwise convolution takes in the 1x1 ones next to it.
+
+    Before an average pool it also writes the means of its rows, [n][h][1][c], and the pool then averages only those.
+    """
     uses = Uses(ops)
     result: list[Op | None] = list(ops)
     for place, depthwise in enumerate(ops):
@@ -116,7 +132,9 @@ def fuse_blocks(ops: list[Op], pinned: Collection[Tensor], is_worth_fusing: Call
         places = [i for i in _block_around(ops, place, uses, pinned) if result[i] is ops[i]]
         members = [ops[i] for i in places]
         squeezed = place + 1 < len(ops) and _squeezes(ops[place + 1], depthwise)
-        if len(members) + squeezed < 2 or not is_worth_fusing([op.args["conv"] for op in members]):
+        if len(members) == 1 and not squeezed:
+            continue
+        if _overwrites_its_input(members) or not is_worth_fusing([op.args["conv"] for op in members]):
             continue
         row_means = None
         if squeezed:

@@ -14,7 +14,7 @@ from darknet_py.device.cpu.conv.problem import Forward, dense
 from darknet_py.device.cpu.conv.transforms import VARIANTS
 from darknet_py.device.cpu.conv.winograd_choice import Choice, WeightForm
 from darknet_py.device.cpu.runtime.launch import Kernel
-from tests.support.checks import close
+from tests.support.checks import check_resize, close
 from tests.support.convolutions import check, make_conv
 
 # n, h, w, channels, filters, size, stride, pad, groups
@@ -108,3 +108,9 @@ def test_one_image_keeps_many_threads_busy(name, monkeypatch):
         close(ours, theirs, 1e-5)
     parts, work = np.array(tasks).T
     assert (work * np.ceil(parts / 64) / parts).sum() < work.sum() / 48  # the longest queue, against all the work
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_packed_weights_follow_a_resize_that_changes_how_groups_are_merged(size, write):
+    layers = f"[convolutional] filters=16 groups=4 size={size} pad=1 activation=linear"
+    check_resize(write, layers, (1, 16, 1, 1), False, [(1, 2, 2), (1, 1, 1), (1, 9, 9), (1, 1, 1)])

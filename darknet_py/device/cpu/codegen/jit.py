@@ -128,7 +128,7 @@ def emit_opaque(b: ir.IRBuilder, pointer: Any) -> Any:
 
 
 def inline(function: F) -> F:
-    """A helper that is compiled into each of its callers."""
+    """A helper that is compiled into each of its callers. Python cannot call it."""
     compiled: F = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
     return compiled
 

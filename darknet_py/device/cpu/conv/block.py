@@ -56,13 +56,17 @@ def _block(
     task: Task, x: Floats, expand: Pointwise, weights: Floats, conv: Conv, s: Store, project: Pointwise, y: Floats,
     row_means: Floats, takes_means: int, strip: int, ring_rows: int,
 ) -> None:  # fmt: skip
-    """`weights`, `conv` and `s` are the depthwise convolution's."""
+    """`weights`, `conv` and `s` are the depthwise convolution's.
+
+    Expanded row r lies in slot r % ring_rows, and the ring has room for the windows of one strip. Rows before
+    `next_row` have been expanded.
+    """
     _, h, w, c = conv.input
     out, win = conv.output, conv.window
     ring = task.scratch + GEMM_SCRATCH
     filtered = ring + (ring_rows * w * c + LINE - 1) // LINE * LINE  # a strip of the depthwise output
     first, last = span(out.n * out.h, task.part, task.parts)
-    line, expanded = first, 0
+    line, next_row = first, 0
     while line < last:
         n, top = divmod(line, out.h)
         rows = min(strip, last - line, out.h - top)
@@ -70,16 +74,16 @@ def _block(
         if expand.weights.gemm:
             source, source_rows = ring, ring_rows
             if line == first or top == 0:
-                expanded = max(0, top * win.stride_y - win.pad)
+                next_row = max(0, top * win.stride_y - win.pad)
             needed = min(h, (top + rows - 1) * win.stride_y - win.pad + win.size)
-            while expanded < needed:
-                slot = expanded % ring_rows
-                count = min(needed - expanded, ring_rows - slot)
-                pixels = x + (n * h + expanded) * w * expand.pitch
+            while next_row < needed:
+                slot = next_row % ring_rows
+                count = min(needed - next_row, ring_rows - slot)
+                x_rows = x + (n * h + next_row) * w * expand.pitch
                 floats = count * w * expand.pitch
-                upcoming = Upcoming(pixels + floats, floats if line + rows < last else 0)
-                _multiply(expand, pixels, expand.pitch, ring + slot * w * c, c, count * w, task.scratch, upcoming)
-                expanded += count
+                upcoming = Upcoming(x_rows + floats, floats if line + rows < last else 0)
+                _multiply(expand, x_rows, expand.pitch, ring + slot * w * c, c, count * w, task.scratch, upcoming)
+                next_row += count
         target = filtered if project.weights.gemm else y + line * out.w * c
         for i in range(rows):
             row = target + i * out.w * c

@@ -258,7 +258,7 @@ def suits(conv: Conv) -> bool:
     return conv.depthwise and win.square and (win.dilation == 1 or win.stride_y == win.stride_x == 1)
 
 
-def supports(p: Forward) -> bool:
+def takes_layout(p: Forward) -> bool:
     return p.layout == dense(p.conv)
 
 

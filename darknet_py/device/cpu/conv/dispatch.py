@@ -22,7 +22,7 @@ from darknet_py.device.cpu.runtime.launch import Offset, workspace
 
 
 def algorithm_for(p: Forward) -> ModuleType:
-    """Each has `forward`, and `supports`, which says whether it can take the problem's layout."""
+    """Each has `forward`, and `takes_layout`, which says whether it can take the problem's layout."""
     if depthwise.suits(p.conv):
         return depthwise
     if winograd.suits(p):
@@ -41,24 +41,27 @@ def convolve_fused(
         weights = grouped.merged_weights(weights, conv, cache)
     x_start, x_pitch, y_start, y_pitch = slices or Slices(0, conv.input.c, 0, conv.output.c)
     layout = Layout(x_pitch, y_pitch, maxpool=bool(epilogue and epilogue.maxpool))
+    stores_plainly = not layout.maxpool and not (epilogue and epilogue.residual is not None)
+    assert stores_plainly or y_pitch == conv.output.c, "only a plain store can go to a slice"
     x, y = Offset(x, x_start), Offset(y, y_start)
     p = Forward(x, weights, y, wide, make_store(y, epilogue), layout, cache, int16, factors)
     algorithm = algorithm_for(p)
 
-    # A layout that the algorithm cannot take goes through a whole array.
-    if x_pitch != conv.input.c and not algorithm.supports(p._replace(layout=dense(conv)._replace(x_pitch=x_pitch))):
+    # An algorithm that cannot take the layout reads or writes a dense copy.
+    only_x_sliced = p._replace(layout=dense(conv)._replace(x_pitch=x_pitch))
+    if not algorithm.takes_layout(only_x_sliced):
         p = p._replace(x=workspace(conv.input.size), layout=layout._replace(x_pitch=conv.input.c))
         copy(x, p.x, view(conv.input._replace(c=x_pitch)), view(conv.input), conv.input)
-    if algorithm.supports(p):
+    if algorithm.takes_layout(p):
         algorithm.forward(p)
         return
-    whole = workspace(conv.output.size)
-    whole_layout = p.layout._replace(y_pitch=conv.output.c, maxpool=False)
-    algorithm.forward(p._replace(y=whole, store=make_store(whole, epilogue), layout=whole_layout))
+    dense_y = workspace(conv.output.size)
+    dense_layout = p.layout._replace(y_pitch=conv.output.c, maxpool=False)
+    algorithm.forward(p._replace(y=dense_y, store=make_store(dense_y, epilogue), layout=dense_layout))
     if layout.maxpool:
-        maxpool(whole, y, None, conv.output, conv.output.halved, POOL_2X2)
+        maxpool(dense_y, y, None, conv.output, conv.output.halved, POOL_2X2)
     else:
-        copy(whole, y, view(conv.output), view(conv.output._replace(c=y_pitch)), conv.output)
+        copy(dense_y, y, view(conv.output), view(conv.output._replace(c=y_pitch)), conv.output)
 
 
 convolve = convolve_fused

@@ -77,7 +77,7 @@ def store_from(s: Store, channel: int, accumulate: int) -> Store:
 @inline
 def block_store(s: Store, channel: int, k: int, is_last: int) -> Store:
     """For the block of a product's depth that starts at k. Only the last block applies the epilogue."""
-    return store_from(s, channel, k) if is_last else raw_store(s, s.accumulate | k)
+    return store_from(s, channel, k > 0) if is_last else raw_store(s, s.accumulate != 0 or k > 0)
 
 
 class Cell(NamedTuple):

@@ -89,15 +89,15 @@ def gemm_packed(
 ) -> None:
     """For a B from `pack`: [block of the depth][panel][step][PANEL]. Its row stride is its padded width."""
     panels = (columns.end - columns.start + PANEL - 1) // PANEL
-    step = block_depth(depth, BLOCK_DEPTH)
-    for k in range(0, depth, step):
-        steps = min(step, depth - k)
+    block_steps = block_depth(depth, BLOCK_DEPTH)
+    for k in range(0, depth, block_steps):
+        steps = min(block_steps, depth - k)
         a_block = Matrix(a.data + k, a.row_stride, 1)
         for j in range(columns.start, columns.end, PANEL):
             panel = b.data + k * b.row_stride + j * steps
             following = panel + PANEL * steps
             if j + PANEL >= columns.end:  # then the next block's first panel follows
-                following = b.data + (k + steps) * b.row_stride + columns.start * step
+                following = b.data + (k + steps) * b.row_stride + columns.start * block_steps
             b_panel = Panel(panel, PANEL, following, PANEL)
             if upcoming.floats and depth * b.row_stride <= SMALL_B:
                 steps_done = k * panels + (j - columns.start) // PANEL * steps
@@ -157,13 +157,13 @@ def gemm_plain(
 ) -> None:
     """For a row-major or column-major A and B. Each block of B is packed into scratch just before it is used."""
     packed_b, packed_a = scratch, scratch + B_BLOCK
-    step = block_depth(depth, BLOCK_DEPTH)
-    block_width = B_BLOCK // (step * PANEL) * PANEL
-    strip = _strip_rows(a, rows, step, c_stride)
+    block_steps = block_depth(depth, BLOCK_DEPTH)
+    block_width = B_BLOCK // (block_steps * PANEL) * PANEL
+    strip = _strip_rows(a, rows, block_steps, c_stride)
     for left in range(columns.start, columns.end, block_width):
         width = min(block_width, columns.end - left)
-        for k in range(0, depth, step):
-            steps = min(step, depth - k)
+        for k in range(0, depth, block_steps):
+            steps = min(block_steps, depth - k)
             b_block = b.data + k * b.row_stride + left * b.column_stride
             pack_panels(Matrix(b_block, b.row_stride, b.column_stride), packed_b, steps, width)
             for top in range(0, rows, strip):
@@ -185,12 +185,12 @@ def gemm_plain(
 @Kernel
 def _pack(task: Task, b: Matrix, packed: Floats, depth: int, columns: int, groups: int, group_stride: int) -> None:
     panels = (columns + PANEL - 1) // PANEL
-    step = block_depth(depth, BLOCK_DEPTH)
+    block_steps = block_depth(depth, BLOCK_DEPTH)
     first, last = span(groups * panels, task.part, task.parts)
     for i in range(first, last):
         group, j = i // panels, i % panels * PANEL
-        for k in range(0, depth, step):
-            steps = min(step, depth - k)
+        for k in range(0, depth, block_steps):
+            steps = min(block_steps, depth - k)
             source = b.data + group * group_stride + k * b.row_stride + j * b.column_stride
             target = packed + (group * depth + k) * panels * PANEL + j * steps
             pack_panels(Matrix(source, b.row_stride, b.column_stride), target, steps, min(PANEL, columns - j))

@@ -16,6 +16,7 @@ from darknet_py.device.cpu.conv.im2col import GATHER, SCATTER, move_patches, pat
 from darknet_py.device.cpu.conv.microkernel import PANEL, TILE_ROWS, Matrix
 from darknet_py.device.cpu.conv.operands import (
     NO_OPERAND,
+    WEIGHT_COST,
     Operand,
     packed_operand,
     plain_operand,
@@ -32,6 +33,9 @@ BLOCK = 32 * TILE_ROWS  # pixels multiplied at a time: enough to repay packing t
 BLOCK_FLOATS = 1 << 15  # of patches and results together, where the weights are packed already
 HUGE = 1 << 22  # weights of a connected layer that are not worth a second, packed copy
 TASK_WORK = 1 << 17  # multiplications below which a task is not worth handing over
+STORE_COST = 8  # of one output, in multiplications
+MOST_TASKS = 4  # for each thread, in case one is held up
+LONG_TASK = 32 * TASK_WORK  # only work that is longer is cut into several tasks for each thread
 
 
 class Partition(NamedTuple):
@@ -137,10 +141,15 @@ def _backward_pointwise(
 
 @inline
 def _first_line_reaching(conv: Conv, line: int, reach: int) -> int:
-    """The first line of the output whose window, moved down by `reach`, starts at or below this line of the input."""
+    """The first line of the output whose window, moved down by `reach`, starts at or below this line of the input.
+
+    A line is a row of pixels, counted through the whole batch.
+    """
     n, y = divmod(line, conv.input.h)
+    if y == 0:  # no window reaches from one image into another
+        return n * conv.output.h
     row = (y + conv.window.pad - reach + conv.window.stride_y - 1) // conv.window.stride_y
-    return n * conv.output.h + (min(max(row, 0), conv.output.h) if y else 0)
+    return n * conv.output.h + min(max(row, 0), conv.output.h)
 
 
 @Kernel
@@ -210,13 +219,15 @@ def _scratch(conv: Conv, block: int, copies_input: bool) -> int:
 def _share_out(conv: Conv, columns: int, least_pixels: int) -> tuple[int, int]:
     """Into how many shares of at least so many pixels, and how many slabs of the columns, to cut the work."""
     threads, pixels = get_threads(), conv.output.pixels
-    worthwhile = max(pixels, 10) * conv.output.c * (conv.weights.pixels + 8) // TASK_WORK
-    tasks_per_thread = max(1, min(worthwhile // (32 * threads), 4))  # several, in case a thread is held up
-    tasks = max(1, min(worthwhile, threads * tasks_per_thread))
+    work = max(pixels, WEIGHT_COST) * conv.output.c * (conv.weights.pixels + STORE_COST)
+    tasks_per_thread = max(1, min(work // (LONG_TASK * threads), MOST_TASKS))
+    tasks = max(1, min(work // TASK_WORK, threads * tasks_per_thread))
     busy_threads = min(tasks, threads)
     if pixels // least_pixels >= busy_threads:
         shares = min(tasks, pixels // least_pixels)
-        return shares // threads * threads or shares, 1
+        if shares > threads:
+            shares -= shares % threads  # the same number for every thread
+        return shares, 1
     panels = ceil_div(columns, PANEL)
 
     def longest_task(slabs: int) -> int:
@@ -237,12 +248,17 @@ def _weights(weights: Any, conv: Conv, cache: WeightCache | None, transposed: bo
     operand = packed_operand(weights, conv, cache, transposed, int16)
     floats = operand.group_stride
     # Large weights come from far away, and are then worth more rows each time.
-    least = 8 * TILE_ROWS if floats < 2 * BLOCK_FLOATS else 16 * TILE_ROWS if floats < 16 * BLOCK_FLOATS else BLOCK
+    if floats < 2 * BLOCK_FLOATS:
+        least = 8 * TILE_ROWS
+    elif floats < 16 * BLOCK_FLOATS:
+        least = 16 * TILE_ROWS
+    else:
+        least = BLOCK
     fitting = BLOCK_FLOATS // (conv.weights.pixels + conv.output.c // conv.groups) // TILE_ROWS * TILE_ROWS
     return operand, max(least, min(4 * BLOCK, fitting))
 
 
-def supports(p: Forward) -> bool:
+def takes_layout(p: Forward) -> bool:
     return not p.layout.maxpool
 
 
@@ -254,7 +270,7 @@ def forward(p: Forward) -> None:
     if _is_connected(conv) and p.layout.x_pitch == conv.input.c and not is_scaled:
         one_row = conv.output.pixels == 1
         sparse = sparse_operand(p.weights, conv, p.cache, p.int16 and one_row and conv.weights.size > BLOCK_FLOATS)
-        dense = NO_OPERAND if one_row else dense
+        dense = NO_OPERAND if one_row else dense  # `is_sparse` is always true of one row
     shares, slabs = _share_out(conv, filters, min(BLOCK, ceil_div(filters, 4)))
     _forward(
         shares * slabs, p.x, p.factors, is_scaled, dense, sparse, p.y, conv, Partition(slabs, block), p.store, p.layout,
@@ -272,7 +288,9 @@ def backward(delta: Host, weights: Any, x_delta: Host, conv: Conv, add: bool, ca
         return
     # Where tasks meet inside an image, both work out the patches between them.
     n, h = conv.input[:2]
-    tasks = min(shares * slabs, n if n % get_threads() == 0 else max(n, min(get_threads(), n * h // conv.window.size)))
+    threads = get_threads()
+    most = n if n % threads == 0 else max(n, min(threads, n * h // conv.window.size))
+    tasks = min(shares * slabs, most)
     _backward(tasks, delta, b, x_delta, conv, block, s, scratch=_scratch(conv, block, copies_input=True))
 
 

@@ -1,4 +1,4 @@
-"""Products of int16 operands with int32 sums, for `precision=16`. x86 does two of those in place of one float32's.
+"""Products of int16 operands with int32 sums, for `precision=16`. x86 does two for the cost of one in float32.
 
 No calibration is needed. Each row of A is scaled to the norm ROW_NORM as it is used, and each column of B to at most
 COLUMN_NORM when it is packed. By the Cauchy-Schwarz inequality no sum can then overflow: rounding adds at most
@@ -45,7 +45,7 @@ COLUMN_NORM = 65000.0
 LARGEST = 32767.0
 MAX_DEPTH = 4096  # of one sum
 TINY = 1e-37  # the least scale, which zeros get
-STEP = 2 * BLOCK_DEPTH  # of the depth in one block, which has the bytes of a float32 block
+INT16_BLOCK_DEPTH = 2 * BLOCK_DEPTH  # so a block has the bytes of a float32 one
 
 
 def _speedup() -> float:
@@ -64,14 +64,14 @@ _int16_kernel = address_getter(int16_tiles)
 
 @inline
 def words(depth: int) -> int:
-    """That so many int16 take. The scale lies in the word after them."""
+    """The 32-bit words that hold so many int16. The scale lies in the word after them."""
     return (depth + 1) // 2
 
 
 @inline
 def row_words(depth: int) -> int:
-    """Room for a quantised row, in an odd number of cache lines."""
-    return ((words(depth) + LANES // 2 + LINE) // LINE | 1) * LINE
+    """Room for a quantised row, its scale and the overhang of its last store, in an odd number of cache lines."""
+    return ((words(depth) + 1 + LANES // 2 + LINE - 1) // LINE | 1) * LINE
 
 
 @inline
@@ -89,11 +89,11 @@ def _sum_of_squares(row: Floats, depth: int, factor: float) -> Any:
 
 @inline
 def _row_scale(row: Floats, depth: int) -> Any:
-    """What one step of int16 stands for. It is NaN or infinite if a value is."""
+    """A value is about its int16 times this. It is NaN or infinite if a value is."""
     squares = _sum_of_squares(row, depth, 1.0)
-    if 1e-24 < squares < 1e38:
+    if 1e-24 < squares < 1e38:  # then no square that matters has left the range of float32
         return math.sqrt(squares) * np.float32(1 / ROW_NORM)
-    factor = 2.0**80 if squares < 1 else 2.0**-80  # the squares have left the range of float32
+    factor = 2.0**80 if squares < 1 else 2.0**-80  # which brings the squares back into it
     return np.float32(math.sqrt(_sum_of_squares(row, depth, factor)) / (factor * ROW_NORM) + TINY)
 
 
@@ -132,6 +132,7 @@ def quantize_panel(x: Floats, y: Floats, stride: int, depth: int, columns: int) 
             value = load(x + k * stride + j) / largest
             squares += value * value
         by_norm = sqrt(squares) / COLUMN_NORM
+        # scale = max(norm / COLUMN_NORM, largest / LARGEST)
         scale = largest * where(by_norm < 1 / LARGEST, 1 / LARGEST, by_norm)
         factor = 1 / scale
         for k in range(0, depth, 2):
@@ -154,16 +155,16 @@ def gemm_int16(
     upcoming: Upcoming,
 ) -> None:
     """For a B from `pack`: [block of the depth][panel][word, and then the scales][PANEL]."""
-    step = block_depth(depth, STEP)
+    block_steps = block_depth(depth, INT16_BLOCK_DEPTH)
     panels = (columns.end - columns.start + PANEL - 1) // PANEL
-    panel_rows = words(step) + 1
-    a_stride = row_words(step)
+    panel_rows = words(block_steps) + 1
+    a_stride = row_words(block_steps)
     strip = block_depth(rows, GEMM_SCRATCH // a_stride // TILE_ROWS * TILE_ROWS)
     for top in range(0, rows, strip):
         height = min(strip, rows - top)
         block = b.data
-        for k in range(0, depth, step):
-            steps = min(step, depth - k)
+        for k in range(0, depth, block_steps):
+            steps = min(block_steps, depth - k)
             quantize_rows(a.data + top * a.row_stride + k, a.row_stride, scratch, a_stride, height, steps)
             next_block = block + panel_rows * b.row_stride
             for j in range(columns.start, columns.end, PANEL):
@@ -188,26 +189,27 @@ def _pack(
     task: Task, b: Matrix, packed: Floats, depth: int, columns: int, groups: int, group_stride: int, group_floats: int
 ) -> None:
     panels = (columns + PANEL - 1) // PANEL
-    step = block_depth(depth, STEP)
+    block_steps = block_depth(depth, INT16_BLOCK_DEPTH)
     first, last = span(groups * panels, task.part, task.parts)
     for i in range(first, last):
         group, panel = divmod(i, panels)
         width = min(PANEL, columns - panel * PANEL)
-        for k in range(0, depth, step):
-            steps = min(step, depth - k)
+        for k in range(0, depth, block_steps):
+            steps = min(block_steps, depth - k)
             source = b.data + group * group_stride + k * b.row_stride + panel * PANEL * b.column_stride
             pack_panels(Matrix(source, b.row_stride, b.column_stride), task.scratch, steps, width)
-            target = packed + group * group_floats + (k // step * panels + panel) * (words(step) + 1) * PANEL
+            panels_before = k // block_steps * panels + panel
+            target = packed + group * group_floats + panels_before * (words(block_steps) + 1) * PANEL
             quantize_panel(task.scratch, target, PANEL, steps, width)
 
 
 def packed_floats(depth: int, columns: int) -> int:
     """Of one group."""
-    blocks = ceil_div(depth, STEP)
+    blocks = ceil_div(depth, INT16_BLOCK_DEPTH)
     return blocks * (ceil_div(ceil_div(depth, blocks), 2) + 1) * packed_width(columns)
 
 
 def pack(b: Any, packed: Host, depth: int, columns: int, groups: int, group_stride: int) -> None:
     """Each group's B in the order that `gemm_int16` reads it."""
     sizes = depth, columns, groups, group_stride, packed_floats(depth, columns)
-    _pack(parts_for(packed.size), b, packed, *sizes, scratch=STEP * PANEL + LINE)
+    _pack(parts_for(packed.size), b, packed, *sizes, scratch=INT16_BLOCK_DEPTH * PANEL + LINE)

@@ -53,7 +53,10 @@ class Panel(NamedTuple):
 
 
 class Depth(NamedTuple):
-    """A row of A is `runs` pieces of `steps` words each, which start `run_stride` apart. B's rows just follow on."""
+    """A row of A is `runs` pieces of `steps` words each, which start `run_stride` apart. B's rows just follow on.
+
+    Only `stem` has several runs, which are the rows of a window. int16 takes one.
+    """
 
     steps: int
     runs: int
@@ -74,63 +77,63 @@ class _Arguments(NamedTuple):
     store: Any
 
 
-def _emit_tiles(b: ir.IRBuilder, int16: bool, rows: int, vectors: int, args: _Arguments) -> None:
-    a: Any = Matrix(*fields(b, args.a))
-    panel: Any = Panel(*fields(b, args.b))
-    depth: Any = Depth(*fields(b, args.depth))
+def _emit_tiles(builder: ir.IRBuilder, int16: bool, rows: int, vectors: int, args: _Arguments) -> None:
+    a: Any = Matrix(*fields(builder, args.a))
+    panel: Any = Panel(*fields(builder, args.b))
+    depth: Any = Depth(*fields(builder, args.depth))
     places = [(i, j) for i in range(rows) for j in range(vectors)]
 
     def at(base: Any, stride: Any, index: Any, vector: int = 0) -> Any:
-        return offset(b, base, b.add(b.mul(stride, index), I64(vector * LANES)))
+        return offset(builder, base, builder.add(builder.mul(stride, index), I64(vector * LANES)))
 
     def a_word(column: Any, i: int) -> Any:
-        return emit_splat(b, read(b, at(column, a.row_stride, I64(i)), F32))
+        return emit_splat(builder, read(builder, at(column, a.row_stride, I64(i)), F32))
 
-    is_shallow = b.icmp_signed("<", b.mul(depth.steps, depth.runs), I64(SHALLOW))
-    rows_ahead = b.select(is_shallow, I64(3 * rows), I64(0))
-    with emit_loop(b, args.tiles) as tile:
-        top = b.mul(tile, I64(rows))
+    is_shallow = builder.icmp_signed("<", builder.mul(depth.steps, depth.runs), I64(SHALLOW))
+    rows_ahead = builder.select(is_shallow, I64(3 * rows), I64(0))
+    with emit_loop(builder, args.tiles) as tile:
+        top = builder.mul(tile, I64(rows))
         a_rows = at(a.data, a.row_stride, top)
         c = at(args.c, args.c_stride, top)
-        prefetch = at(panel.prefetch, panel.prefetch_width, b.mul(tile, depth.steps))
-        sums = {place: variable(b, (INT_VEC if int16 else VEC)(None)) for place in places}
+        prefetch = at(panel.prefetch, panel.prefetch_width, builder.mul(tile, depth.steps))
+        sums = {place: variable(builder, (INT_VEC if int16 else VEC)(None)) for place in places}
         for i, j in places:
             if j * LANES % LINE == 0:
-                emit_prefetch(b, at(c, args.c_stride, b.add(rows_ahead, I64(i)), j))
+                emit_prefetch(builder, at(c, args.c_stride, builder.add(rows_ahead, I64(i)), j))
 
-        with emit_loop(b, depth.runs) as run, emit_loop(b, depth.steps) as step:
-            emit_prefetch(b, at(prefetch, panel.prefetch_width, step))
-            k = b.add(b.mul(run, depth.steps), step)
-            a_column = emit_opaque(b, at(at(a_rows, depth.run_stride, run), a.column_stride, step))
-            b_row = [emit_load(b, at(panel.data, panel.row_stride, k, j)) for j in range(vectors)]
+        with emit_loop(builder, depth.runs) as run, emit_loop(builder, depth.steps) as step:
+            emit_prefetch(builder, at(prefetch, panel.prefetch_width, step))
+            k = builder.add(builder.mul(run, depth.steps), step)
+            a_column = emit_opaque(builder, at(at(a_rows, depth.run_stride, run), a.column_stride, step))
+            b_row = [emit_load(builder, at(panel.data, panel.row_stride, k, j)) for j in range(vectors)]
             multiply_add = emit_dot_pairs if int16 else emit_fma
             for i in range(rows):
                 word = a_word(a_column, i)
                 for j in range(vectors):
-                    b.store(multiply_add(b, word, b_row[j], b.load(sums[i, j])), sums[i, j])
+                    builder.store(multiply_add(builder, word, b_row[j], builder.load(sums[i, j])), sums[i, j])
 
-        c = emit_opaque(b, c)
+        c = emit_opaque(builder, c)
         for j in range(vectors):
-            values = [b.load(sums[i, j]) for i in range(rows)]
+            values = [builder.load(sums[i, j]) for i in range(rows)]
             if int16:
                 row_scales = at(a_rows, a.column_stride, depth.steps)
-                column_scales = emit_load(b, at(panel.data, panel.row_stride, depth.steps, j))
-                values = [b.fmul(b.sitofp(value, VEC), column_scales) for value in values]
-                values = [b.fmul(value, a_word(row_scales, i)) for i, value in enumerate(values)]
+                column_scales = emit_load(builder, at(panel.data, panel.row_stride, depth.steps, j))
+                values = [builder.fmul(builder.sitofp(value, VEC), column_scales) for value in values]
+                values = [builder.fmul(value, a_word(row_scales, i)) for i, value in enumerate(values)]
             cells = [Cell(at(c, args.c_stride, I64(i), j), value, I64(j * LANES)) for i, value in enumerate(values)]
-            lanes = b.sub(args.columns, I64(j * LANES)) if j == vectors - 1 else I64(LANES)
-            emit_epilogue(b, args.store, cells, lanes)
+            lanes = builder.sub(args.columns, I64(j * LANES)) if j == vectors - 1 else I64(LANES)
+            emit_epilogue(builder, args.store, cells, lanes)
 
 
-def _emit_every_size(int16: bool, b: ir.IRBuilder, *values: Any) -> None:
+def _emit_every_size(int16: bool, builder: ir.IRBuilder, *values: Any) -> None:
     """One loop for each size of tile, since the number of registers is fixed when compiling."""
     args = _Arguments(*values)
-    vectors_less_one = b.udiv(b.sub(args.columns, I64(1)), I64(LANES))
-    size = b.add(b.mul(vectors_less_one, I64(TILE_ROWS)), args.rows)
+    vectors_less_one = builder.udiv(builder.sub(args.columns, I64(1)), I64(LANES))
+    size = builder.add(builder.mul(vectors_less_one, I64(TILE_ROWS)), args.rows)
     for vectors in range(1, TILE_VECTORS + 1):
         for rows in range(1, TILE_ROWS + 1):
-            with b.if_then(b.icmp_signed("==", size, I64((vectors - 1) * TILE_ROWS + rows))):
-                _emit_tiles(b, int16, rows, vectors, args)
+            with builder.if_then(builder.icmp_signed("==", size, I64((vectors - 1) * TILE_ROWS + rows))):
+                _emit_tiles(builder, int16, rows, vectors, args)
 
 
 @routine(functools.partial(_emit_every_size, False))

@@ -13,6 +13,7 @@ QUANTIZE_COST = 10  # for each value of A that becomes int16
 ROW_COST = 350  # for the norm of each of its rows
 RESCALE_COST = 3  # for each int32 sum that becomes a float
 WEIGHT_COST = 10  # for fetching a float of B from memory, as far as that does not overlap with using it
+INT16_WEIGHT_COST = 6.5
 
 
 class Operand(NamedTuple):
@@ -35,7 +36,7 @@ def product_cost(rows: int, depth: int, columns: int, use_int16: bool) -> float:
     if not use_int16:
         return depth * columns * (rows + WEIGHT_COST)
     conversions = rows * (QUANTIZE_COST * depth + ROW_COST + RESCALE_COST * columns)
-    return depth * columns * (rows / int16.SPEEDUP + 0.65 * WEIGHT_COST) + conversions
+    return depth * columns * (rows / int16.SPEEDUP + INT16_WEIGHT_COST) + conversions
 
 
 def _sizes(conv: Conv, transposed: bool) -> tuple[int, int]:
@@ -61,7 +62,7 @@ def packed_operand(
     weights: Any, conv: Conv, cache: WeightCache | None, transposed: bool = False, use_int16: bool = False
 ) -> Operand:
     depth, columns = _sizes(conv, transposed)
-    plain = plain_operand(weights, conv, transposed, rows=0)
+    plain = plain_operand(weights, conv, transposed, rows=0)  # only its strides are used
     if use_int16:
         routine, pack, group_floats = int16.gemm_int16, int16.pack, int16.packed_floats(depth, columns)
     else:
@@ -70,7 +71,11 @@ def packed_operand(
     def fill(packed: Any) -> None:
         pack(plain.matrix, packed, depth, columns, conv.groups, plain.group_stride)
 
-    key = "transposed panels" if transposed else "panels", use_int16
+    key = (
+        "transposed panels" if transposed else "panels",
+        conv.groups,
+        use_int16,
+    )  # groups are merged at some sizes only
     packed = packed_weights(cache, key, conv.groups * group_floats, fill)
     return _operand(routine, packed, gemm.packed_width(columns), 1, group_floats)
 

@@ -78,8 +78,8 @@ def suits(p: Forward) -> bool:
     return choice.variant is not None and choice.cost < gemm_cost(p.conv, p.int16)
 
 
-def supports(p: Forward) -> bool:
-    return p.layout.x_pitch == p.conv.input.c and winograd.supports(_folded_problem(p))
+def takes_layout(p: Forward) -> bool:
+    return p.layout.x_pitch == p.conv.input.c and winograd.takes_layout(_folded_problem(p))
 
 
 def forward(p: Forward) -> None:

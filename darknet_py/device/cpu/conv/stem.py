@@ -131,7 +131,7 @@ def _parts(conv: Conv) -> int:
     return parts_for(conv.output.size * conv.window.size, conv.output.n * conv.output.h)
 
 
-def supports(p: Forward) -> bool:
+def takes_layout(p: Forward) -> bool:
     return (p.layout.x_pitch, p.layout.y_pitch) == (p.conv.input.c, p.conv.output.c)
 
 

@@ -126,10 +126,11 @@ def _emit_transform(
             start = offset(b, target.corner, b.add(b.mul(row, target.row_stride), c))
             values = _emit_product(b, matrix, [read(b, slot(row, I64(j)), VEC) for j in range(ins)])
             cells = [Cell(offset(b, start, at), value, c) for at, value in zip(target_columns, values, strict=True)]
+            cells.reverse()  # right to left, so that the true last column overwrites the missing ones
             if s is None:
-                emit_stores(b, [(cell.pointer, cell.value) for cell in cells[::-1]], b.sub(channels, c))
+                emit_stores(b, [(cell.pointer, cell.value) for cell in cells], b.sub(channels, c))
             else:
-                emit_epilogue(b, s, cells[::-1], b.sub(channels, c))
+                emit_epilogue(b, s, cells, b.sub(channels, c))
 
 
 def _emit_variants(

@@ -56,11 +56,11 @@ class Blocking(NamedTuple):
 
     group_slabs: int
     filter_slabs: int
-    # The strides of V and M in its scratch:
-    v_point: int
-    v_tile: int
-    m_point: int
-    chunk_point: int  # and of a chunk of U, whose channels are PANEL apart
+    # Its scratch holds V, then M, then a spare array, each with the points as its first axis.
+    v_point_stride: int
+    v_tile_stride: int
+    m_point_stride: int
+    chunk_point_stride: int  # of the spare array when that is a chunk of U
 
 
 @indirect
@@ -80,7 +80,7 @@ def _multiply(
 ) -> None:  # fmt: skip
     """M = V @ U for up to M_WIDTH filters, whose transformed weights start at u."""
     for point in range(points):
-        a = Matrix(v + point * blocking.v_point, blocking.v_tile, 1)
+        a = Matrix(v + point * blocking.v_point_stride, blocking.v_tile_stride, 1)
         for j in range(0, filters, PANEL):
             panel = u + j // PANEL * weights.panel_stride + point * weights.cell_stride
             if j + PANEL < filters:
@@ -89,11 +89,10 @@ def _multiply(
                 following = u + (point + 1) * weights.cell_stride
             else:
                 following = u + M_PANELS * weights.panel_stride
-            multiply_panel(
-                products.kernel, a, Panel(panel, weights.channel_stride, following, weights.channel_stride),
-                m + point * blocking.m_point + j, M_WIDTH, tiles, min(PANEL, filters - j), Depth(products.depth, 1, 0),
-                raw_store(s, 0),
-            )  # fmt: skip
+            b = Panel(panel, weights.channel_stride, following, weights.channel_stride)
+            c = m + point * blocking.m_point_stride + j
+            width, depth = min(PANEL, filters - j), Depth(products.depth, 1, 0)
+            multiply_panel(products.kernel, a, b, c, M_WIDTH, tiles, width, depth, raw_store(s, 0))
 
 
 @inline
@@ -108,13 +107,13 @@ def _multiply_on_the_fly(
     for first in range(0, channels, CHUNK):
         count = min(CHUNK, channels - first)
         chunk = Cells(taps.data + first * taps.channel_stride, taps.cell_stride, taps.channel_stride)
-        transform_weights(tiling.variant, chunk, Cells(u, blocking.chunk_point, PANEL), count, filters)
+        transform_weights(tiling.variant, chunk, Cells(u, blocking.chunk_point_stride, PANEL), count, filters)
         following = chunk.data + count * taps.channel_stride
         for point in range(points):
-            a = Matrix(v + point * blocking.v_point + first, blocking.v_tile, 1)
-            b = Panel(u + point * blocking.chunk_point, PANEL, following + point * share * count, share)
-            c = m + point * blocking.m_point
-            multiply_panel(FLOAT32, a, b, c, M_WIDTH, tiles, filters, Depth(count, 1, 0), raw_store(s, first))
+            a = Matrix(v + point * blocking.v_point_stride + first, blocking.v_tile_stride, 1)
+            b = Panel(u + point * blocking.chunk_point_stride, PANEL, following + point * share * count, share)
+            c = m + point * blocking.m_point_stride
+            multiply_panel(FLOAT32, a, b, c, M_WIDTH, tiles, filters, Depth(count, 1, 0), raw_store(s, first > 0))
 
 
 @inline
@@ -151,8 +150,8 @@ def _convolve(
     tiles = end_tile - first_tile
 
     v = task.scratch
-    m = v + points * blocking.v_point
-    spare = m + points * blocking.m_point  # a tile before it is quantised or pooled, or a chunk of U
+    m = v + points * blocking.v_point_stride
+    spare = m + points * blocking.m_point_stride  # a tile before it is quantised or pooled, or a chunk of U
     pool = 2 if layout.maxpool else 1
     x_shape = Shape(conv.input.n, conv.input.h, conv.input.w, layout.x_pitch)
     y_shape = Shape(conv.output.n, conv.output.h // pool, conv.output.w // pool, layout.y_pitch)
@@ -161,12 +160,12 @@ def _convolve(
         for t in range(tiles):
             step = tiling.m * conv.window.stride_x
             source = image_tile(x + group * channels, x_shape, conv, tiling.m, first_tile + t, step, conv.window.pad)
-            row = v + t * blocking.v_tile
+            row = v + t * blocking.v_tile_stride
             if products.quantize:
                 transform_input(tiling.variant, source, whole_tile(spare, tiling.n, channels + LINE), channels)
-                _quantize(products.quantize, spare, channels + LINE, row, blocking.v_point, points, channels)
+                _quantize(products.quantize, spare, channels + LINE, row, blocking.v_point_stride, points, channels)
             else:
-                transform_input(tiling.variant, source, whole_tile(row, tiling.n, blocking.v_point), channels)
+                transform_input(tiling.variant, source, whole_tile(row, tiling.n, blocking.v_point_stride), channels)
 
         for panel in range(first_panel, end_panel, M_PANELS):
             width = min(filters, min(panel + M_PANELS, end_panel) * PANEL) - panel * PANEL
@@ -181,7 +180,7 @@ def _convolve(
 
             first_filter = group * filters + panel * PANEL
             for t in range(tiles):
-                source = whole_tile(m + t * M_WIDTH, tiling.n, blocking.m_point)
+                source = whole_tile(m + t * M_WIDTH, tiling.n, blocking.m_point_stride)
                 target = image_tile(y + first_filter, y_shape, conv, tiling.m, first_tile + t, tiling.m // pool, 0)
                 _store_tile(source, target, spare, tiling, width, store_from(s, first_filter, 0), layout.maxpool)
 
@@ -236,7 +235,7 @@ def _prepare_weights(
         )
 
     if form == WeightForm.TRANSFORMED:
-        return u._replace(data=packed_weights(cache, ("winograd", tiling.variant), floats, transform))
+        return u._replace(data=packed_weights(cache, ("winograd", tiling.variant, conv.weights), floats, transform))
     quantized = _u_layout(conv, tiling, ceil_div(channels, 2) + 1)
 
     def quantize(data: Any) -> None:
@@ -245,7 +244,7 @@ def _prepare_weights(
         sizes = conv.groups * ceil_div(filters, PANEL), tiling.n**2, channels
         _quantize_weights(parts_for(floats), u._replace(data=unrounded), quantized._replace(data=data), *sizes)
 
-    key = "winograd", tiling.variant, "int16"
+    key = "winograd", tiling.variant, conv.weights, "int16"
     return quantized._replace(data=packed_weights(cache, key, conv.groups * quantized.group_stride, quantize))
 
 
@@ -257,7 +256,7 @@ def _streaming_taps(taps: Callable[[], Weights], conv: Conv, cache: WeightCache)
         plain: Any = taps()
         copy(plain.data, packed, View(0, PANEL, plain.channel_stride, plain.cell_stride), view(block), block)
 
-    packed = packed_weights(cache, ("taps",), block.size, pack)
+    packed = packed_weights(cache, ("taps", conv.weights), block.size, pack)
     return Weights(packed, 0, block.flat.c, PANEL, block.w * PANEL)
 
 
@@ -285,21 +284,21 @@ def convolve(p: Forward, taps: Callable[[], Weights], choice: Choice) -> None:
     tiles = ceil_div(tiling.tiles, blocks)
     if choice.form == WeightForm.INT16:
         products = Products(choice.form, int16_tiles, int16.quantize_rows, ceil_div(channels, 2))  # type: ignore[arg-type]
-        v_tile = odd_lines(products.depth + 1 + LANES // 2)
-        spare = max(channels + LINE, M_WIDTH)
+        v_tile_stride = odd_lines(products.depth + 1 + LANES // 2)  # the scale, and the overhang of the last store
+        spare_stride = max(channels + LINE, M_WIDTH)
     else:
         products = Products(choice.form, FLOAT32, 0, channels)
-        v_tile = odd_lines(channels) if channels % 256 == 0 else channels
-        spare = odd_lines(CHUNK * PANEL) if choice.form == WeightForm.ON_THE_FLY else M_WIDTH
+        v_tile_stride = odd_lines(channels) if channels % 256 == 0 else channels
+        spare_stride = odd_lines(CHUNK * PANEL) if choice.form == WeightForm.ON_THE_FLY else M_WIDTH
     blocking = Blocking(
         group_slabs=group_slabs,
         filter_slabs=filter_slabs,
-        v_point=odd_lines(tiles * v_tile),
-        v_tile=v_tile,
-        m_point=odd_lines(tiles * M_WIDTH),
-        chunk_point=spare,
+        v_point_stride=odd_lines(tiles * v_tile_stride),
+        v_tile_stride=v_tile_stride,
+        m_point_stride=odd_lines(tiles * M_WIDTH),
+        chunk_point_stride=spare_stride,
     )
-    scratch = tiling.n**2 * (blocking.v_point + blocking.m_point + spare) + LINE
+    scratch = tiling.n**2 * (blocking.v_point_stride + blocking.m_point_stride + spare_stride) + LINE
     tasks = blocks * group_slabs * filter_slabs
     _convolve(tasks, p.x, weights, p.y, conv, tiling, products, blocking, p.store, p.layout, scratch=scratch)
 
@@ -317,7 +316,7 @@ def suits(p: Forward) -> bool:
     return forward_choice(p).variant is not None
 
 
-def supports(p: Forward) -> bool:
+def takes_layout(p: Forward) -> bool:
     """Pooling needs tiles with even sides."""
     variant = forward_choice(p).variant
     return not p.layout.maxpool or (variant is not None and variant.m % 2 == 0)

@@ -17,6 +17,7 @@ from darknet_py.device.toom_cook import PRECISE
 TRANSFORM_COST = 12  # of a tile
 PACK_COST = 28  # of a weight that is written to memory anew in each pass
 ON_THE_FLY_COST = 7  # of a weight that goes only as far as the cache
+SUM_COST = 3  # of a weight's delta that is read and written
 CHUNK_OVERHEAD = 1.4  # of products that add to their results a chunk of channels at a time
 CACHE_FLOATS = 3 << 16  # of those results and that chunk. Past it they leave the cache, and take twice as long
 
@@ -72,6 +73,7 @@ def choose(conv: Conv, cached: bool, gradient: bool = False, use_int16: bool = F
         cost = points * product_cost(tiles, channels, filters, use_int16=False)
         choices.append(Choice(cost + packing + transforms, variant, WeightForm.TRANSFORMED))
 
+        # On the fly, for each pair of a channel and a filter:
         arithmetic = points * (CHUNK_OVERHEAD * tiles + ON_THE_FLY_COST * ceil_div(tiles, MAX_TILES))
         if points * (min(tiles, MAX_TILES) + CHUNK) * PANEL > CACHE_FLOATS:
             arithmetic *= 2
@@ -88,7 +90,7 @@ def choose(conv: Conv, cached: bool, gradient: bool = False, use_int16: bool = F
 def choose_for_updates(conv: Conv) -> Choice:
     """For the weights' delta, whose transformed sums stay in the cache."""
     weights = conv.input.c * conv.output.c // conv.groups**2
-    choices = [Choice(conv.window.size**2 * weights * (conv.output.pixels + 3), None)]
+    choices = [Choice(conv.window.size**2 * weights * (conv.output.pixels + SUM_COST), None)]
     for variant in _variants(conv, gradient=True):
         products = variant.n**2 * weights * (count_tiles(conv, variant.m) + TRANSFORM_COST)
         choices.append(Choice(products + _transforms_cost(conv, variant), variant))

@@ -30,11 +30,11 @@ class Slabs(NamedTuple):
     shares: int
     channel_slabs: int
     filter_slabs: int
-    # The strides of V, D and U in its scratch:
-    v_point: int
-    v_tile: int
-    d_point: int
-    u_point: int
+    # Its scratch holds V, then D, then U for each panel of filters.
+    v_point_stride: int
+    v_tile_stride: int
+    d_point_stride: int
+    u_point_stride: int
 
 
 @Kernel
@@ -54,8 +54,8 @@ def _updates(
     rows = min(end_line * LINE, channels) - first_channel  # of this task's U
 
     v = task.scratch
-    d = v + points * slabs.v_point
-    all_u = d + points * slabs.d_point
+    d = v + points * slabs.v_point_stride
+    all_u = d + points * slabs.d_point_stride
     tap_stride = channels * conv.output.c
     x = x + group * channels + first_channel
     sums = sums + share * size * size * tap_stride + first_channel * conv.output.c
@@ -67,22 +67,26 @@ def _updates(
         for t in range(tiles):
             step = tiling.m * conv.window.stride_x
             source = image_tile(x, conv.input, conv, tiling.m, start + t, step, conv.window.pad)
-            transform_input(tiling.variant, source, whole_tile(v + t * slabs.v_tile, tiling.n, slabs.v_point), rows)
+            transform_input(
+                tiling.variant, source, whole_tile(v + t * slabs.v_tile_stride, tiling.n, slabs.v_point_stride), rows
+            )
         for panel in range(first_panel, end_panel):
             first_filter = group * filters + panel * PANEL
             width = min(PANEL, filters - panel * PANEL)
-            u = all_u + (panel - first_panel) * points * slabs.u_point
+            u = all_u + (panel - first_panel) * points * slabs.u_point_stride
             for t in range(tiles):
                 source = image_tile(delta + first_filter, conv.output, conv, tiling.m, start + t, tiling.m, 0)
-                transform_delta(tiling.variant, source, whole_tile(d + t * PANEL, tiling.n, slabs.d_point), width)
+                transform_delta(
+                    tiling.variant, source, whole_tile(d + t * PANEL, tiling.n, slabs.d_point_stride), width
+                )
             for point in range(points):
-                a = Matrix(v + point * slabs.v_point, 1, slabs.v_tile)
-                b = Panel(d + point * slabs.d_point, PANEL, d + (point + 1) * slabs.d_point, PANEL)
-                c = u + point * slabs.u_point
-                multiply_panel(FLOAT32, a, b, c, PANEL, rows, width, Depth(tiles, 1, 0), raw_store(s, block))
+                a = Matrix(v + point * slabs.v_point_stride, 1, slabs.v_tile_stride)
+                b = Panel(d + point * slabs.d_point_stride, PANEL, d + (point + 1) * slabs.d_point_stride, PANEL)
+                c = u + point * slabs.u_point_stride
+                multiply_panel(FLOAT32, a, b, c, PANEL, rows, width, Depth(tiles, 1, 0), raw_store(s, block > 0))
             if block == blocks - 1:
                 for row in range(rows):
-                    source = whole_tile(u + row * PANEL, tiling.n, slabs.u_point)
+                    source = whole_tile(u + row * PANEL, tiling.n, slabs.u_point_stride)
                     target = whole_tile(sums + row * conv.output.c + first_filter, size, tap_stride)
                     transform_updates(tiling.variant, source, target, width, s)
 
@@ -119,12 +123,16 @@ def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
         shares=shares,
         channel_slabs=channel_slabs,
         filter_slabs=filter_slabs,
-        v_point=odd_lines(tiles * odd_lines(rows)),
-        v_tile=odd_lines(rows),
-        d_point=odd_lines(tiles * PANEL),
-        u_point=odd_lines(rows * PANEL),
+        v_point_stride=odd_lines(tiles * odd_lines(rows)),
+        v_tile_stride=odd_lines(rows),
+        d_point_stride=odd_lines(tiles * PANEL),
+        u_point_stride=odd_lines(rows * PANEL),
     )
-    scratch = tiling.n**2 * (slabs.v_point + slabs.d_point + ceil_div(panels, filter_slabs) * slabs.u_point) + LINE
+    scratch = (
+        tiling.n**2
+        * (slabs.v_point_stride + slabs.d_point_stride + ceil_div(panels, filter_slabs) * slabs.u_point_stride)
+        + LINE
+    )
     sums = workspace(shares * weight_updates.size) if shares > 1 else weight_updates
     _updates(shares * tasks, x, delta, sums, conv, tiling, slabs, make_store(accumulate=shares == 1), scratch=scratch)
     if shares > 1:
