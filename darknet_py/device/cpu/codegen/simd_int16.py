@@ -16,7 +16,8 @@ def emit_dot_pairs(b: ir.IRBuilder, x: ir.Value, y: ir.Value, total: ir.Value) -
     """To each int32 of the total, add the dot product of the two int16 in that word of x and of y."""
     pairs = b.bitcast(x, PAIRS), b.bitcast(y, PAIRS)
     if HAS_VNNI:  # by name, because LLVM would split it into the two instructions below
-        return call(b, f"llvm.x86.avx512.vpdpwssd.{32 * LANES}", INT_VEC, total, *pairs)
+        words = b.bitcast(x, INT_VEC), b.bitcast(y, INT_VEC)  # LLVM 20 takes only these, and later ones convert them
+        return call(b, f"llvm.x86.avx512.vpdpwssd.{32 * LANES}", INT_VEC, total, *words)
     name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
     return b.add(total, call(b, name, INT_VEC, *pairs))
 
