@@ -19,7 +19,7 @@ from pathlib import Path
 
 from darknet_py.errors import DarknetError, extra, install_command
 from darknet_py.network.ranks import join_ranks
-from darknet_py.training.loop import deferred_signals
+from darknet_py.training.signals import deferred_signals
 
 OUR_RANKS = "DARKNET_PY_LAUNCHED"  # set in their environment
 POLL = 0.1  # seconds

@@ -133,7 +133,7 @@ def separate(data: Dataset, train: Split) -> tuple[Split, Split | None]:
     return train.subset(~shared), valid
 
 
-def image_marks(split: Split | None) -> Host:
+def image_hashes(split: Split | None) -> Host:
     """A hash for each image, to know it again by: of its class, and a file's name and size or a record's place."""
     if split is None:
         return hashes([])

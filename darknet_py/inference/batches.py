@@ -163,5 +163,5 @@ def run_split(net: Network, split: Split, fit: Fit, read: Reader[T]) -> Iterator
     results = run_images(net, own.pictures(), own.size, fit, read)
     if ranks == 1:
         return readable(results)
-    shares = net.ranks.gather(list(results))
+    shares = net.ranks.all_gather(list(results))
     return readable(shares[i % ranks][i // ranks] for i in range(split.size))

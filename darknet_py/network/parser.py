@@ -116,14 +116,14 @@ def _place_in_arenas(net: Network, params: list[Param]) -> None:
 
 def build_network(
     net: Network, weights: PathLike | None, seed: int,
-    size: tuple[int, int] | None = None, batch: int | None = None, whole: bool = False,
+    size: tuple[int, int] | None = None, batch: int | None = None, ignore_dontload: bool = False,
 ) -> None:  # fmt: skip
-    """Give a parsed network its size and its weights. `whole` weights fill even the layers with `dontload`."""
+    """Give a parsed network its size and its weights. A run's own checkpoint needs `ignore_dontload`."""
     if seed < 0:
         raise DarknetError(f"the seed must be 0 or more, not {seed}")
     net.rng = np.random.default_rng(seed)
     params = [p for l in net.layers for p in l.params]
-    if whole:
+    if ignore_dontload:
         for p in params:
             p.loads = True
     set_size_and_batch(net, size, batch)

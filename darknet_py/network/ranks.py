@@ -16,19 +16,24 @@ class Ranks:
         self.rank: int = world.rank if world else 0
         self.count: int = world.size if world else 1
 
-    def gather(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         """Every rank's, to every rank."""
         return list(self.world.allgather(value)) if self.world else [value]
 
-    def first(self, value: T) -> T:
-        """Rank 0's."""
+    def broadcast(self, value: T) -> T:
+        """Rank 0's value, to every rank."""
         found: T = self.world.bcast(value) if self.world else value
         return found
 
-    def spread(self, array: Host) -> None:
-        """Overwrite with rank 0's."""
+    def broadcast_array(self, array: Host) -> None:
+        """Overwrite each rank's array with rank 0's."""
         if self.world:
             self.world.Bcast(array)
+
+    def barrier(self) -> None:
+        """Wait until every rank has got here."""
+        if self.world:
+            self.world.Barrier()
 
 
 ALONE = Ranks()

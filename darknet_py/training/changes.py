@@ -1,12 +1,14 @@
 """Which changes to its network and its data set a run can resume with."""
 
+from pathlib import Path
+
 import numpy as np
 
 from darknet_py.cfg import Section
 from darknet_py.errors import DarknetError, log
 from darknet_py.network import Network
 from darknet_py.training.checkpoint import Description
-from darknet_py.training.tasks.task import DataMarks
+from darknet_py.training.tasks.task import DataHashes
 
 # Keys of a layer that steer its training or its output's thresholds, and leave the meaning of its weights alone.
 TRAINING_KEYS = set(
@@ -38,18 +40,19 @@ def describe_network(net: Network) -> Description:
     ]
 
 
-def _refusal(problem: str, weights: object) -> DarknetError:
-    return DarknetError(f"{problem}, so the run cannot resume. Undo that, or start a new run from {weights}")
+def _refusal(problem: str, checkpoint: Path) -> DarknetError:
+    return DarknetError(f"{problem}, so the run cannot resume. Undo that, or start a new run from {checkpoint}")
 
 
-def check_network(net: Network, before: Description, weights: object) -> None:
+def check_network(net: Network, before: Description, checkpoint: Path) -> None:
+    """Refuse a change to what the weights mean, and log any other. `checkpoint` is only named in the refusal."""
     now = describe_network(net)
     if len(now) != len(before):
-        raise _refusal(f"{net.section.path} has {len(now) - 1} layers, and had {len(before) - 1}", weights)
+        raise _refusal(f"{net.section.path} has {len(now) - 1} layers, and had {len(before) - 1}", checkpoint)
     for section, (name, keys), (old_name, old_keys) in zip(_sections(net), now, before, strict=True):
         is_layer = section is not net.section
         if is_layer and name != old_name:
-            raise _refusal(f"{section.where()}: [{name}] was [{old_name}]", weights)
+            raise _refusal(f"{section.where()}: [{name}] was [{old_name}]", checkpoint)
         for key in sorted(keys.keys() | old_keys.keys()):
             if keys.get(key) == old_keys.get(key):
                 continue
@@ -58,18 +61,18 @@ def check_network(net: Network, before: Description, weights: object) -> None:
             )
             may_change = key in TRAINING_KEYS if is_layer else key not in INPUT_KEYS
             if not may_change:
-                raise _refusal(change, weights)
+                raise _refusal(change, checkpoint)
             log.info("%s.", change)
 
 
-def check_data(now: DataMarks, before: DataMarks, weights: object) -> None:
+def check_data(now: DataHashes, before: DataHashes, checkpoint: Path) -> None:
     """Images may come and go, and labels may be mended. Another data set is refused, and so is another split."""
     if np.isin(before.train, np.concatenate([now.train, now.valid])).mean() < 0.5:
-        raise _refusal("most of what was trained on is not in this data set", weights)
-    left = np.setdiff1d(before.train, now.train)
-    moved = np.intersect1d(left, np.setdiff1d(now.valid, before.valid))
+        raise _refusal("most of what was trained on is not in this data set", checkpoint)
+    no_longer_trained = np.setdiff1d(before.train, now.train)
+    moved = np.intersect1d(no_longer_trained, np.setdiff1d(now.valid, before.valid))
     if len(moved):
-        raise _refusal(f"{len(moved)} images that were trained on are now in the validation set", weights)
+        raise _refusal(f"{len(moved)} images that were trained on are now in the validation set", checkpoint)
     if not np.array_equal(now.train, before.train) or not np.array_equal(now.valid, before.valid):
         counts = len(now.train), len(now.valid), len(before.train), len(before.valid)
         log.info("The data set has changed: it has %d to train on and %d to validate, and had %d and %d.", *counts)

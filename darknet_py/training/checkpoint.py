@@ -25,12 +25,13 @@ from darknet_py.network.tracing import make_moments
 from darknet_py.network.weights import write_weights
 from darknet_py.training.folder import RunFolder
 from darknet_py.training.own_files import newest, staged
-from darknet_py.training.tasks.task import DataMarks
+from darknet_py.training.tasks.task import DataHashes
 from darknet_py.training.weight_average import named_averages
 
 VERSION = 2
 MAX_FACTS = 16 << 20  # bytes
-MAX_MARKS = 1 << 30  # bytes
+MAX_HASHES = 1 << 30  # bytes
+FORMAT_1_KEY = "split_by_position"  # what the JSON calls `Facts.format_1`
 COUNTERS = "seen", "updates", "adam_updates", "passes"
 DAMAGE = OSError, ValueError, LookupError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error
 
@@ -60,8 +61,8 @@ class Origin(NamedTuple):
 
     options: Options
     network: Description
-    marks: DataMarks
-    split_by_position: bool  # the run began in state format 1
+    hashes: DataHashes
+    format_1: bool  # the run began in state format 1
 
 
 class Facts(NamedTuple):
@@ -77,8 +78,8 @@ class Facts(NamedTuple):
     best: float | None  # merit so far
     options: Options
     network: Description
-    labels: int  # their mark
-    split_by_position: bool
+    labels: int  # their hash
+    format_1: bool
 
 
 class State(NamedTuple):
@@ -100,7 +101,7 @@ def optimizer_arrays(net: Network) -> Iterator[tuple[str, Tensor]]:
                 yield from ((f"{l.index}.{i}.{j}", tensor) for j, tensor in enumerate(tensors))
 
 
-def save_checkpoint(net: Network, run: RunFolder, origin: Origin, average: float, best: float | None) -> None:
+def save_checkpoint(net: Network, run: RunFolder, origin: Origin, average_loss: float, best: float | None) -> None:
     with run.own.writing(run.last) as weights:
         write_weights(net, weights, run.last)
         weights.flush()
@@ -110,18 +111,20 @@ def save_checkpoint(net: Network, run: RunFolder, origin: Origin, average: float
             method=net.solver.method.name,
             ranks=net.ranks.count,
             **{name: getattr(net, name) for name in COUNTERS},
-            average=average,
+            average=average_loss,
             best=best,
             options=origin.options,
             network=origin.network,
-            labels=origin.marks.labels,
-            split_by_position=origin.split_by_position,
+            labels=origin.hashes.labels,
+            format_1=origin.format_1,
         )
-        arrays: dict[str, Any] = {"train_marks": origin.marks.train, "valid_marks": origin.marks.valid}
+        arrays: dict[str, Any] = {"train_marks": origin.hashes.train, "valid_marks": origin.hashes.valid}
         if net.adam_updates:
             arrays |= {name: tensor.read() for name, tensor in optimizer_arrays(net)}
         arrays |= {name: tensor.read() for name, tensor in named_averages(net)}
-        text = json.dumps(facts._asdict() | {"options": origin.options._asdict()}, default=int)
+        values = facts._asdict() | {"options": origin.options._asdict()}
+        values[FORMAT_1_KEY] = values.pop("format_1")
+        text = json.dumps(values, default=int)
         with run.own.staging(run.state) as file:
             np.savez(file, facts=np.frombuffer(text.encode(), np.uint8), **arrays)
     run.own.commit(run.state)
@@ -152,7 +155,8 @@ def _read_facts(path: Path) -> Facts | None:
         if values["version"] > VERSION:
             raise DarknetError(f"{path} is from a later version of this program. Upgrade to resume it")
         if values["version"] == 1:
-            values |= {"network": [], "labels": 0, "split_by_position": True}
+            values |= {"network": [], "labels": 0, FORMAT_1_KEY: True}
+        values["format_1"] = values.pop(FORMAT_1_KEY)
         values["options"] = _typed(Options, Options()._asdict() | values["options"])
         values["network"] = [(name, dict(keys)) for name, keys in values["network"]]
         facts: Facts = _typed(Facts, values)
@@ -175,14 +179,14 @@ def _damaged(path: Path, error: Exception) -> DarknetError:
     return DarknetError(f"{path} is damaged ({error}). Delete it to resume from the weights alone")
 
 
-def read_marks(state: State) -> DataMarks:
+def read_hashes(state: State) -> DataHashes:
     try:
         with zipfile.ZipFile(state.path) as archive:
-            train = _read_array(archive, "train_marks", "<u8", MAX_MARKS).ravel()
-            valid = _read_array(archive, "valid_marks", "<u8", MAX_MARKS).ravel()
+            train = _read_array(archive, "train_marks", "<u8", MAX_HASHES).ravel()
+            valid = _read_array(archive, "valid_marks", "<u8", MAX_HASHES).ravel()
     except DAMAGE as error:
         raise _damaged(state.path, error) from None
-    return DataMarks(train, valid, state.facts.labels)
+    return DataHashes(train, valid, state.facts.labels)
 
 
 def load_state(net: Network, run: RunFolder) -> Facts | None:

@@ -117,8 +117,8 @@ class RunFolder:
             undo.pop_all()
         log.info("The files of an earlier run were moved to %s.", archive)
 
-    def start(self, sources: dict[Path, bytes], inputs: set[Path]) -> None:
-        """Move an earlier run out of the way, and write these files. `inputs` stay where they are."""
+    def start(self, sources: dict[Path, bytes], inputs: set[Path], cfg: Path) -> None:
+        """Move an earlier run out of the way, and write these files. `inputs` and the `cfg` to train stay."""
         with reporting(self.folder, "write to"):
             wanted = {}
             for path, data in sources.items():
@@ -127,7 +127,7 @@ class RunFolder:
                     wanted[path] = data
             self._refuse_foreign([*self.outputs, *wanted])
             earlier = {path for path in self.own.paths if path.resolve() not in inputs}
-            if self.cfg not in wanted:  # it may be the one that is trained now
+            if self.cfg not in wanted and self.cfg.resolve() == cfg.resolve():
                 earlier.discard(self.cfg)
             self._archive(earlier)
         self.own.assign((self.own.paths - earlier) | {self.log, self.chart})
@@ -139,7 +139,7 @@ class RunFolder:
     def resume(self, seen: int) -> None:
         """Read the log, up to the checkpoint, which has seen so many images."""
         self._refuse_foreign([self.chart, self.log])
-        self._read_log(seen)
+        self.rows = self._read_log(seen)
         if self.own.is_foreign(self.last):  # C Darknet's, whose run this goes on with
             weights = [path for path in (self.last, self.best, self.final) if self.own.is_foreign(path)]
             with reporting(self.folder, "write to"):
@@ -150,7 +150,16 @@ class RunFolder:
             self.own.assign([*self.own.paths, *weights])
         self._write_log()
 
-    def _read_log(self, seen: int) -> None:
+    def logged_updates(self, seen: int) -> int | None:
+        """The number of the update after which the run had seen so many images, if the log has it."""
+        with contextlib.suppress(DarknetError):  # a damaged log is refused only by a run that resumes
+            rows = self._read_log(seen)
+            if rows and rows[-1][SEEN] == seen:
+                return int(rows[-1][0])
+        return None
+
+    def _read_log(self, seen: int) -> list[list[float]]:
+        rows = []
         path = newest(self.log)
         lines = read_text(path).split("\n")[1:-1] if path.exists() else []  # a last one may be unfinished
         for number, line in enumerate(lines, 2):
@@ -160,7 +169,8 @@ class RunFolder:
                 raise DarknetError(f"{path}:{number}: expected numbers. Move this log away to resume") from None
             if len(row) < len(COLUMNS) or row[SEEN] > seen:
                 break
-            self.rows.append(row)
+            rows.append(row)
+        return rows
 
     def _csv(self, rows: list[list[float]], header: bool = False) -> bytes:
         text = io.StringIO()

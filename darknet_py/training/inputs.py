@@ -87,27 +87,30 @@ def _keep_preprocessing(net: Section, earlier_cfg: str) -> None:
 
 def _kept_cfg(run: RunFolder, ranks: Ranks) -> str:
     """The text of the cfg in the run's folder, which only rank 0 may be able to read."""
-    return ranks.first(read_text(run.cfg) if ranks.rank == 0 else "")
+    return ranks.broadcast(read_text(run.cfg) if ranks.rank == 0 else "")
 
 
-def resumed_inputs(cfg: PathLike, data: PathLike | None, options: Options, run: RunFolder, ranks: Ranks) -> RunInputs:
-    """A cfg that was fitted for the run is used as the run kept it. A solver is read again, but for its images'
-    preprocessing."""
+def resumed_inputs(
+    cfg: PathLike, weights: PathLike | None, data: PathLike | None, options: Options, run: RunFolder, ranks: Ranks
+) -> RunInputs:
+    """For training from the run's own checkpoint. A cfg that was fitted for the run is used as the run kept it. A
+    solver is read again, but for its images' preprocessing."""
     if options.fitted:
-        return made_inputs(_kept_cfg(run, ranks), None, data, run)
-    inputs = read_inputs(cfg, None, data, options, run)
-    if inputs.draft and ranks.first(run.cfg.is_file()):
+        return made_inputs(_kept_cfg(run, ranks), weights, data, run)
+    inputs = read_inputs(cfg, weights, data, options, run)
+    if inputs.draft and ranks.broadcast(run.cfg.is_file()):
         _keep_preprocessing(inputs.sections[0], _kept_cfg(run, ranks))
     return inputs
 
 
 @contextlib.contextmanager
-def first_weights(net: Network, inputs: RunInputs, run: RunFolder, resume: bool) -> Iterator[PathLike | None]:
+def first_weights(
+    net: Network,
+    inputs: RunInputs,
+) -> Iterator[PathLike | None]:
     """The file to load, or None for fresh weights. Only rank 0 loads one."""
     if net.ranks.rank > 0:
         yield None
-    elif resume:
-        yield run.last
     elif inputs.weights or not inputs.draft:
         yield inputs.weights
     else:

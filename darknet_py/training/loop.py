@@ -3,10 +3,7 @@
 import collections
 import contextlib
 import itertools
-import signal
-import threading
 import time
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -19,44 +16,12 @@ from darknet_py.training.checkpointer import Checkpointer
 from darknet_py.training.distributed.group import ProcessGroup
 from darknet_py.training.folder import RunFolder
 from darknet_py.training.own_files import newest
+from darknet_py.training.signals import deferred_signals
 from darknet_py.training.step import train_passes
 from darknet_py.training.tasks.task import Callback, Result, Task, Update
 
-
-def _stop_signals() -> Iterator[int]:
-    """Those that ask this process to stop."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        if signal.getsignal(number) not in (None, signal.SIG_IGN):
-            yield number
-    for name in ("SIGHUP", "SIGBREAK", "SIGUSR1"):  # a closed terminal, Ctrl-Break, and a scheduler's warning
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
-            yield getattr(signal, name)
-
-
-@contextlib.contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Yields the signals that have come. The first is passed on when the block ends, and a second acts at once."""
-    caught: list[int] = []
-    handlers = {}
-    if threading.current_thread() is threading.main_thread():
-        handlers = {number: signal.getsignal(number) for number in _stop_signals()}
-
-    def restore() -> None:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-
-    def defer(number: int, _: object) -> None:
-        caught.append(number)
-        restore()
-
-    for number in handlers:
-        signal.signal(number, defer)
-    try:
-        yield caught
-    finally:
-        restore()
-    if caught:
-        signal.raise_signal(caught[0])
+# The last number of a seed keeps the random streams of one update apart. The tasks use 1, 3 and 4 for their data.
+LAYER_STREAM = 2  # for dropout and the other layers that draw numbers
 
 
 class TimeLeft:
@@ -86,10 +51,10 @@ def run_updates(
     run: RunFolder,
     group: ProcessGroup,
     checkpointer: Checkpointer | None,
-    average: float,
+    average_loss: float,
     callback: Callback | None,
 ) -> Result:
-    """Only rank 0 has a checkpointer and a callback. `average` is that of the losses so far, or 0."""
+    """Only rank 0 has a checkpointer and a callback. `average_loss` is the moving average so far, or 0."""
     solver = net.solver
     passes_per_update = len(own_passes(net))
     interval = _validation_interval(net, task)
@@ -99,18 +64,18 @@ def run_updates(
     with deferred_signals() as signals, contextlib.closing(task.passes(net)) as samples:
         passes = picturing(samples, passes_per_update, net, run) if checkpointer else samples
         while net.updates < solver.max_batches and not stopping:
-            net.rng = np.random.default_rng([solver.seed, net.updates, 2])
+            net.rng = np.random.default_rng([solver.seed, net.updates, LAYER_STREAM])
             start = time.perf_counter()  # on Windows, `monotonic` ticks only every 16 ms
             total, rows = train_passes(net, itertools.islice(passes, passes_per_update), passes_per_update, images=True)
             seconds = time.perf_counter() - start
             seconds_left = time_left.after_update(solver.max_batches - net.updates)
             loss = total / rows
-            average = 0.9 * average + 0.1 * loss if average else loss  # as in Darknet
+            average_loss = 0.9 * average_loss + 0.1 * loss if average_loss else loss  # as in Darknet
             metrics = {}
             if net.updates == solver.max_batches or net.updates % interval == 0:
                 metrics = dict(zip(task.metrics, task.validate(net), strict=False))
             rate = learning_rate(solver, net.updates)
-            update = Update(net.updates, loss, average, rate, seconds, metrics, run.folder, seconds_left)
+            update = Update(net.updates, loss, average_loss, rate, seconds, metrics, run.folder, seconds_left)
             if callback and checkpointer:
                 try:
                     callback(net, update)
@@ -120,6 +85,6 @@ def run_updates(
             stopping = group.agree_to_stop(bool(signals))
             if checkpointer:
                 checkpointer.after(update, stopping)
-        net.ranks.first(None)  # no rank may end before the files are written
+        net.ranks.barrier()  # no rank may end before the files are written
     weights = run.final if net.updates == solver.max_batches else run.last
-    return Result(newest(weights), newest(run.best), net.updates, average, metrics, net.section.path)
+    return Result(newest(weights), newest(run.best), net.updates, average_loss, metrics, net.section.path)

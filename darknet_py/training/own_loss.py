@@ -15,7 +15,6 @@ from darknet_py.network.passes import BACKWARD, FORWARD, Mode, get_output, run, 
 from darknet_py.network.resize import resize_network
 from darknet_py.plan.execution import UPDATE, Plan
 from darknet_py.training.step import Transaction, begin_update, check_sequences, require_training
-from darknet_py.training.weight_average import average_weights
 
 
 def _check_losses(net: Network) -> None:
@@ -123,8 +122,7 @@ def update(net: Network) -> None:
         transaction = Transaction(net)
         try:
             begin_update(net, net.pending_rows)
-            transaction.commit(plan, UPDATE)
-            average_weights(net)
+            transaction.commit_update(plan, UPDATE)
         except BaseException:
             transaction.roll_back()
             raise

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from darknet_py.cfg import Section
-from darknet_py.conversion.named import model_to_fit
+from darknet_py.conversion.named import PRETRAINED, model_to_fit
 from darknet_py.data.examples import ExampleSet
 from darknet_py.data.names import names_text
 from darknet_py.errors import DarknetError, log
@@ -40,22 +40,28 @@ from darknet_py.training.overrides import (
 )
 from darknet_py.training.resume import (
     Progress,
+    Start,
     check_unchanged,
+    choose_start,
+    count_from_log,
+    is_format_1,
     is_own_checkpoint,
-    read_history,
+    is_unfinished,
+    read_earlier_training,
     resume_run,
     saved_options,
+    was_fitted,
 )
 from darknet_py.training.step import check_trainable
 from darknet_py.training.tasks.classifier import Autoencoding, Classification
 from darknet_py.training.tasks.detector import BoxTask
 from darknet_py.training.tasks.examples import ExampleTask
 from darknet_py.training.tasks.images import ImageTask
-from darknet_py.training.tasks.task import Callback, History, Result, Task
+from darknet_py.training.tasks.task import Callback, EarlierTraining, Result, Task
 from darknet_py.training.tasks.text import TextTask
 from darknet_py.training.template import fit_cfg
 
-TASKS: dict[Purpose, Callable[[Network, Any, History], Task]] = {
+TASKS: dict[Purpose, Callable[[Network, Any, EarlierTraining], Task]] = {
     "classifier": Classification,
     "detector": BoxTask,
     "autoencoder": Autoencoding,
@@ -97,10 +103,10 @@ def _parse_for_training(
     return net
 
 
-def _make_task(net: Network, inputs: RunInputs, history: History) -> Task:
+def _make_task(net: Network, inputs: RunInputs, earlier: EarlierTraining) -> Task:
     if isinstance(inputs.data, ExampleSet):
         return ExampleTask(net, inputs.data)
-    return TASKS[purpose(net)](net, inputs.data, history)
+    return TASKS[purpose(net)](net, inputs.data, earlier)
 
 
 def _set_length(net: Network, task: Task, epochs: float | None) -> None:
@@ -112,38 +118,33 @@ def _set_length(net: Network, task: Task, epochs: float | None) -> None:
     if solver.max_batches < 1:
         where = net.section.where("max_batches")
         raise DarknetError(f"{where}: max_batches must be at least 1. Set it, or give --max-batches or --epochs")
-    if solver.burn_in >= solver.max_batches:
-        log.info("The run ends within burn_in=%d, before the rate reaches learning_rate.", solver.burn_in)
 
 
-def _is_unfinished(net: Network, updates: int) -> bool:
-    """Whether so many updates are some of the schedule's, but not all."""
-    return 0 < updates < net.solver.max_batches
+def _set_counters(net: Network, keep: bool, keep_seen: bool, weights: PathLike | None) -> None:
+    """For a run that does not resume: `keep` those that the weights were loaded with, or start at 0."""
+    if keep:
+        log.info("%s has had %d updates, and goes on from there. -clear starts again at 0.", weights, net.updates)
+        return
+    if keep_seen and net.updates:
+        log.info("%s has had all %d updates already, so this is a new run from it.", weights, net.solver.max_batches)
+    net.seen = 0
+    net.updates = 0
+    net.passes = 0
 
 
-def _start_run(net: Network, task: Task, run: RunFolder, inputs: RunInputs, keep_seen: bool) -> None:
-    """Set the counters of a new run, and write its first files."""
-    if keep_seen and _is_unfinished(net, net.updates):
-        advice = "-clear starts again at 0."
-        log.info("%s has had %d updates, and goes on from there. %s", inputs.weights, net.updates, advice)
-    else:
-        if keep_seen and net.updates:
-            updates = net.solver.max_batches
-            log.info("%s has had all %d updates already, so this is a new run from it.", inputs.weights, updates)
-        net.seen = 0
-        net.updates = 0
-        net.passes = 0
+def _start_run(net: Network, task: Task, run: RunFolder, inputs: RunInputs) -> None:
+    """Move an earlier run away, and write the first files."""
     files = dict(inputs.files)
     if task.names:
         files[run.names] = names_text(task.names)
-    run.start(files, task.inputs)
+    run.start(files, task.inputs, net.section.path)
 
 
 def _broadcast_state(net: Network) -> None:
     """Send rank 0's counters, weights and optimiser state to every rank's device. Only rank 0 has read the run's
     files, so the others need not share its disk."""
     for name in COUNTERS:
-        setattr(net, name, net.ranks.first(getattr(net, name)))
+        setattr(net, name, net.ranks.broadcast(getattr(net, name)))
     if net.ranks.count == 1:
         return
     tensors = [p.values for l in net.layers for p in l.params]
@@ -151,10 +152,12 @@ def _broadcast_state(net: Network) -> None:
         tensors += [tensor for _, tensor in optimizer_arrays(net)]
     for tensor in tensors:
         with tensor.editing() as array:
-            net.ranks.spread(array)
+            net.ranks.broadcast_array(array)
 
 
 def _announce(net: Network, run: RunFolder) -> None:
+    if net.solver.burn_in >= net.solver.max_batches:
+        log.info("The run ends within burn_in=%d, before the rate reaches learning_rate.", net.solver.burn_in)
     where = net.dev.describe()
     if net.ranks.count > 1:
         where += f", in each of {net.ranks.count} ranks"
@@ -176,6 +179,7 @@ def train(
     """
     given = read_overrides(batch, max_batches, epochs, lr, set)
     model_name = None if resume else model_to_fit(cfg, weights)
+    is_published = model_to_fit(cfg, PRETRAINED) is not None
     cfg, weights = find_files(cfg, weights, resume)
     with process_group() as group, contextlib.ExitStack() as stack:
         ranks = group.ranks
@@ -183,55 +187,69 @@ def train(
 
         # The run's folder, and its options. Darknet's commands resume by naming the run's own checkpoint.
         run = run_folder(cfg, data, out)
-        from_checkpoint = resume or (keep_seen and is_own_checkpoint(weights, run))
+        if resume:
+            weights = run.last
+        from_checkpoint = ranks.broadcast(resume or (keep_seen and is_own_checkpoint(weights, run)))
         state = find_state(run) if is_leader and from_checkpoint else None
-        options = _given_options(data, size, seed, given, fitted=bool(model_name))
-        options = ranks.first(saved_options(state, options) if resume else options)
+        fitted = bool(model_name) or (from_checkpoint and is_published and was_fitted(state, run))
+        options = _given_options(data, size, seed, given, fitted)
+        options = ranks.broadcast(saved_options(state, options) if resume else options)
         data = data or options.data
 
         # The network's shapes, from a published model, from the run itself, or from a cfg or solver.
         if model_name:
             text, dataset = fit_cfg(model_name, data, options.size, given, freeze=None)
             inputs = made_inputs(text, weights, dataset, run)
-        elif resume:
-            inputs = resumed_inputs(cfg, data, options, run, ranks)
+        elif resume or options.fitted:
+            inputs = resumed_inputs(cfg, weights, data, options, run, ranks)
         else:
             inputs = read_inputs(cfg, weights, data, options, run)
         net = _parse_for_training(inputs.sections, options, group, gpu, device)
-        if state and not resume and not _is_unfinished(net, state.facts.updates):
-            state = None  # that run is over, and its weights start a new one
+
+        # The point that training starts from. That can depend on the schedule's length, and so on the data's size.
+        if epochs is not None and ranks.broadcast(state is not None and not resume):
+            split = EarlierTraining(format_1=ranks.broadcast(is_format_1(state)))
+            _set_length(net, _make_task(net, inputs, split), epochs)
+        start = ranks.broadcast(choose_start(net, state, resume, keep_seen))
 
         # The data. Most mistakes have shown by the end of this, before anything is allocated or written.
-        history = ranks.first(read_history(net, run, inputs.weights, state, resume) if is_leader else History())
-        task = _make_task(net, inputs, history)
+        earlier = read_earlier_training(net, run, inputs.weights, state, start) if is_leader else EarlierTraining()
+        earlier = ranks.broadcast(earlier)
+        task = _make_task(net, inputs, earlier)
         net.names = task.names
         run.columns += task.metrics
         _set_length(net, task, epochs)
         if epochs is not None:
             options = options._replace(max_batches=net.solver.max_batches)
         if is_leader:
-            origin = Origin(options, describe_network(net), task.marks(), history.format_1)
-            check_unchanged(net, origin, state, run)
+            origin = Origin(options, describe_network(net), task.hashes(), earlier.format_1)
+            if start is Start.RESUME:
+                check_unchanged(net, origin, state, run)
             stack.enter_context(run.claimed())
 
         # The network's memory and weights.
-        rows = max(len(rows) for rows in own_passes(net))
-        with first_weights(net, inputs, run, resume) as first:
-            build_network(net, first, net.solver.seed, options.size, rows, whole=from_checkpoint)
+        largest_pass = max(len(rows) for rows in own_passes(net))
+        with first_weights(net, inputs) as path:
+            build_network(net, path, net.solver.seed, options.size, largest_pass, ignore_dontload=from_checkpoint)
 
-        # The point that training starts from.
+        # The counters, the optimiser and the run's files.
         so_far = Progress()
-        if is_leader and (resume or (from_checkpoint and _is_unfinished(net, net.updates))):
-            so_far = resume_run(net, task, run)
-        elif is_leader:
-            _start_run(net, task, run, inputs, keep_seen)
-            save_checkpoint(net, run, origin, so_far.average, so_far.best)  # which shows that the disk has room
+        if is_leader:
+            if from_checkpoint and not state:
+                count_from_log(net, run)
+            goes_on = start is Start.FROM_WEIGHTS and is_unfinished(net, net.updates)
+            if start is Start.RESUME or (goes_on and from_checkpoint):
+                so_far = resume_run(net, task, run)
+            else:
+                _set_counters(net, goes_on, keep_seen, inputs.weights)
+                _start_run(net, task, run, inputs)
+                save_checkpoint(net, run, origin, so_far.average_loss, so_far.best)  # to show that the disk has room
         _broadcast_state(net)
-        average = ranks.first(so_far.average)
+        average_loss = ranks.broadcast(so_far.average_loss)
         _announce(net, run)
 
         if not is_leader:
-            return run_updates(net, task, run, group, None, average, None)
+            return run_updates(net, task, run, group, None, average_loss, None)
         checkpointer = Checkpointer(net, task, run, origin, so_far.best, progress)
         stack.callback(checkpointer.bar.close)
-        return run_updates(net, task, run, group, checkpointer, average, callback)
+        return run_updates(net, task, run, group, checkpointer, average_loss, callback)

@@ -30,9 +30,10 @@ from darknet_py.network.solver import step_numbers
 from darknet_py.plan.execution import UPDATE, Plan
 from darknet_py.plan.operations import EAGER
 from darknet_py.training.distributed.all_reduce import AllReduce
+from darknet_py.training.signals import deferred_signals
 from darknet_py.training.tasks.task import Sample
 from darknet_py.training.truth import check_truth
-from darknet_py.training.weight_average import average_weights
+from darknet_py.training.weight_average import average_weights, is_averaging
 
 
 def require_training(net: Network) -> None:
@@ -82,6 +83,15 @@ class Transaction:
         done.write(np.zeros(1, np.float32))
         self.done = done
         run(self.net, plan, *stages, DONE)
+
+    def commit_update(self, plan: Plan, *stages: str) -> None:
+        """As `commit`, for stages that change the weights, whose moving average must then follow."""
+        if not is_averaging(self.net):
+            self.commit(plan, *stages)
+            return
+        with deferred_signals():  # the average is no part of the program, so Ctrl-C has to wait for it
+            self.commit(plan, *stages)
+            average_weights(self.net)
 
     def roll_back(self) -> None:
         """Undo the call, unless the exception came after its program had run: then the call has happened whole."""
@@ -162,8 +172,8 @@ def _backward_with_ranks(net: Network, plan: Plan, own: Totals) -> Totals:
     all_reduce = AllReduce(net)
     run(net, plan, BACKWARD, after=all_reduce.after)
     all_reduce.finish()
-    losses, loss_rows, input_rows = zip(*net.ranks.gather(tuple(own)), strict=True)
-    net.passes = net.ranks.first(net.passes)
+    losses, loss_rows, input_rows = zip(*net.ranks.all_gather(tuple(own)), strict=True)
+    net.passes = net.ranks.broadcast(net.passes)
     return Totals(sum(losses), sum(loss_rows), sum(input_rows))
 
 
@@ -178,8 +188,7 @@ def _update(net: Network, passes: Iterable[Sample], count: int, images: bool, tr
         raise DarknetError(f"the loss became {totals.loss} in update {net.updates + 1}. {advice}")
     net.seen += totals.input_rows
     begin_update(net, totals.loss_rows + net.pending_rows)
-    transaction.commit(plan, *remaining)
-    average_weights(net)
+    transaction.commit_update(plan, *remaining)
     return totals
 
 

@@ -25,7 +25,7 @@ def _span(net: Network) -> range:
 
 def _averages(net: Network) -> dict[Param, Tensor]:
     """Of each array that learns, while they are being kept. One that is not there yet starts as its array."""
-    if net.updates not in _span(net):
+    if not is_averaging(net):
         return {}
     for p in (p for l in net.layers for p in l.params if p.updates.size and p not in net.averages):
         average = net.memory.tensor(p.values.shape)
@@ -41,11 +41,14 @@ def named_averages(net: Network) -> Iterator[tuple[str, Tensor]]:
         yield from ((f"{l.index}.{i}.average", averages[p]) for i, p in enumerate(l.params) if p in averages)
 
 
+def is_averaging(net: Network) -> bool:
+    """Whether the latest update that was counted is among those that are averaged."""
+    return net.updates in _span(net)
+
+
 def average_weights(net: Network) -> None:
-    """After an update."""
+    """After an update for which `is_averaging`."""
     span = _span(net)
-    if net.updates not in span:
-        return
     # Until there are enough weights for ema_alpha, they count alike. Otherwise the first would outweigh a short run.
     count = net.updates - span.start + 1
     share = max(1 - net.solver.ema_alpha, 1 / count)

@@ -22,6 +22,7 @@ from tests.support.published import NAME, publish
 @pytest.fixture
 def boxes(tmp_path, monkeypatch):
     """Red and green squares with their labels, and a published model in a folder."""
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DARKNET_PY_MODELS", str(publish(tmp_path / "models", monkeypatch, "http://127.0.0.1")))
     rng = np.random.default_rng(0)
     for split, count in ("train", 12), ("val", 4):
@@ -153,3 +154,23 @@ def test_a_new_class_layer_starts_with_even_odds(tiny, write, tmp_path):
         for weights in (tmp_path / "three.weights", None)
     )
     assert abs(tuned - 0.2).max() < 0.005 < abs(fresh - 0.2).max()
+
+
+@pytest.mark.parametrize(("resume", "has_state"), [(True, False), (False, False), (False, True)])
+def test_a_fitted_run_keeps_its_cfg_however_it_goes_on(resume, has_state, boxes):
+    first = dn.train(NAME, "pretrained", data=boxes, max_batches=2)
+    last = Path("backup", f"{NAME}_last.weights")
+    if not has_state:
+        last.with_suffix(".state").unlink()
+    how = {"resume": True} if resume else {"weights": last, "keep_seen": True}
+    assert dn.train(NAME, data=boxes, max_batches=3, **how).cfg == first.cfg
+    assert dn.train(NAME, resume=True, max_batches=4).cfg == first.cfg
+    assert len(rates(f"backup/{NAME}.csv")) == 4
+
+
+def test_a_fitted_cfg_is_archived_with_its_run(boxes):
+    fitted = dn.train(NAME, "pretrained", data=boxes, max_batches=1).cfg
+    assert dn.train(fitted, data=boxes, max_batches=1).cfg.exists()
+    (boxes / "classes.txt").write_text("\n".join("abcde"))  # as many as the model has
+    dn.train(NAME, data=boxes, max_batches=1)
+    assert not fitted.exists() and Path("backup", f"{NAME}_run2", fitted.name).exists()

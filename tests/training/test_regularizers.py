@@ -1,9 +1,12 @@
 """dropblock, focal_loss and ema_alpha."""
 
+import signal
+
 import numpy as np
 import pytest
 
 import darknet_py as dn
+from darknet_py.training import weight_average
 from tests.support.checks import close, stop_after
 
 
@@ -74,3 +77,34 @@ def test_the_average_survives_a_resume(tiny, colours, tmp_path):
     with stop_after(27) as callback:
         dn.train(tiny, data=colours, out=tmp_path / "parts", callback=callback)
     assert dn.train(tiny, out=tmp_path / "parts", resume=True).weights.read_bytes() == whole.weights.read_bytes()
+
+
+@pytest.mark.parametrize("own_loss", [False, True])
+def test_ctrl_c_does_not_part_an_update_from_its_average(own_loss, write, monkeypatch):
+    cfg = write("[net] inputs=3 max_batches=4 learning_rate=.1 ema_alpha=.8 [connected] output=2 [cost]")
+    x = np.random.default_rng(0).normal(size=(4, 3))
+
+    def step(net):
+        if own_loss:
+            dn.forward(net, x)
+            dn.backward(net, x[:, :2])
+            dn.update(net)
+        else:
+            dn.train_batch(net, x, x[:, :2])
+
+    whole = dn.load_network(cfg, train=True)
+    for _ in range(4):
+        step(whole)
+    averages = weight_average._averages
+
+    def interrupted_averages(net):
+        signal.raise_signal(signal.SIGINT)
+        return averages(net)
+
+    net = dn.load_network(cfg, train=True)
+    step(net)
+    monkeypatch.setattr(weight_average, "_averages", interrupted_averages)
+    for _ in range(3):
+        with pytest.raises(KeyboardInterrupt):
+            step(net)
+    assert (dn.get_weights(net, 0)["weights"] == dn.get_weights(whole, 0)["weights"]).all()

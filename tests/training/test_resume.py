@@ -1,15 +1,18 @@
 """What may change between a checkpoint and --resume, and what may not."""
 
+import contextlib
 import shutil
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
+import darknet_py as dn
 from tests.support.checks import logged
 from tests.support.datasets import put, put_image, put_images
 
 STORED = Path(__file__).parents[1] / "stored"
+LAST = Path("backup/tiny_last.weights")
 
 
 @pytest.fixture
@@ -109,3 +112,50 @@ def as_bitmaps(folder):
         with Image.open(path) as image:
             image.save(path.with_suffix(".bmp"))
         path.unlink()
+
+
+@pytest.fixture
+def go_on(tiny, colours, tmp_path, monkeypatch):
+    """Trains as Darknet's commands do, from the run's checkpoint if there is one. Returns the updates' numbers."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("darknet_py.training.checkpointer.draw_chart", lambda *_: None)
+
+    def train(stop=None, **options):
+        numbers = []
+
+        def callback(net, update):
+            numbers.append(update.number)
+            if update.number == stop:
+                raise BrokenPipeError
+
+        with contextlib.suppress(BrokenPipeError):
+            dn.train(tiny, LAST if LAST.exists() else None, data=colours, keep_seen=True, callback=callback, **options)
+        return numbers
+
+    return train
+
+
+@pytest.mark.parametrize("has_state", [True, False])
+@pytest.mark.parametrize(
+    ("stop", "batches", "expected"), [(3, (8, 4), [4, 5]), (5, (4, 8), [1, 2, 3, 4, 5])], ids=["unfinished", "finished"]
+)
+def test_another_batch_does_not_change_whether_a_run_is_finished(stop, batches, expected, has_state, go_on):
+    go_on(stop, max_batches=5, batch=batches[0])
+    if not has_state:
+        LAST.with_suffix(".state").unlink()
+    assert go_on(max_batches=5, batch=batches[1]) == expected
+    assert Path("backup/tiny_run1").exists() == (stop == 5)
+
+
+def test_epochs_say_whether_a_run_is_finished(go_on, tiny):
+    epochs = 5.5 * 8 / 27  # 6 updates
+    tiny.write_text(tiny.read_text().replace("max_batches=40", "max_batches=2"))
+    go_on(3, epochs=epochs)
+    text = tiny.read_text()
+    tiny.write_text(text.replace("leaky", "relu"))
+    with pytest.raises(dn.DarknetError, match="activation is relu, and was leaky"):
+        go_on(epochs=epochs)
+    tiny.write_text(text)
+    assert go_on(epochs=epochs) == [4, 5, 6]
+    tiny.write_text(text.replace("max_batches=2", "max_batches=99").replace("leaky", "relu"))
+    assert go_on(1, epochs=epochs) == [1]

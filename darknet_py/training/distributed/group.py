@@ -23,7 +23,7 @@ class ProcessGroup(logging.Filter):
         self.unsent_warnings: list[str] = []  # for rank 0 to give
         host = platform.node()
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-        places = ranks.gather((host, cores))
+        places = ranks.all_gather((host, cores))
         self.local_rank = [name for name, _ in places[: ranks.rank]].count(host)
         self.ranks_on_these_cores = places.count((host, cores))
 
@@ -42,7 +42,7 @@ class ProcessGroup(logging.Filter):
         """After each update: whether any rank wants to stop. It also hands the warnings to rank 0."""
         warnings = self.unsent_warnings
         self.unsent_warnings = []
-        answers = self.ranks.gather((wanted, warnings))
+        answers = self.ranks.all_gather((wanted, warnings))
         if self.ranks.rank == 0:
             for _, messages in answers:
                 for message in messages:

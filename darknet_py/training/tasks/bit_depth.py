@@ -31,7 +31,7 @@ def has_sixteen_bits(split: Split) -> bool:
 
 def fit_pixel_range(net: Network, split: Split) -> None:
     """A new run measures the range, unless its cfg states one. Its weights files carry it from then on."""
-    decoding = net.ranks.first(net.preprocessing.decoding)  # only rank 0 has read the weights
+    decoding = net.ranks.broadcast(net.preprocessing.decoding)  # only rank 0 has read the weights
     if not net.updates and not net.section.raw("pixel_range"):
         decoding = decoding._replace(pixel_range=measure_range(_sixteen_bit_sample(split, MEASURED)))
     if decoding.pixel_range:

@@ -14,22 +14,22 @@ from darknet_py.layers.softmax import SoftmaxLayer
 from darknet_py.layers.tree import tree_truth
 from darknet_py.network import Network
 from darknet_py.training.tasks.images import ImageTask
-from darknet_py.training.tasks.task import History, Passes, Sample
+from darknet_py.training.tasks.task import EarlierTraining, Passes, Sample
 
 
 class Classification(ImageTask):
     metrics: tuple[str, ...] = "top1", "top5"
 
-    def __init__(self, net: Network, data: Source, history: History) -> None:
+    def __init__(self, net: Network, data: Source, earlier: EarlierTraining) -> None:
         self.tree = None
         for l in net.layers:
             if isinstance(l, SoftmaxLayer):
                 if l.groups > 1:
                     raise l.section.error("groups", "needs several labels per image: use train_batch")
                 self.tree = l.tree
-        dataset = read_dataset(data, training=True, format_1=history.format_1)
+        dataset = read_dataset(data, training=True, format_1=earlier.format_1)
         check_room(net, dataset)
-        super().__init__(dataset, history)
+        super().__init__(dataset, earlier)
 
     def truth(self, net: Network, rows: list[int]) -> Host:
         """[rows][outputs], for these images of the training set."""
@@ -58,8 +58,8 @@ class Classification(ImageTask):
 class Autoencoding(ImageTask):
     metrics: tuple[str, ...] = ("mse",)
 
-    def __init__(self, net: Network, data: Source, history: History) -> None:
-        super().__init__(read_pictures(data, training=True, format_1=history.format_1), history)
+    def __init__(self, net: Network, data: Source, earlier: EarlierTraining) -> None:
+        super().__init__(read_pictures(data, training=True, format_1=earlier.format_1), earlier)
         if data is not None:  # the sample's names stay, to show `valid` that the weights are for it
             self.names = []
 

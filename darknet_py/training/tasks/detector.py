@@ -19,7 +19,7 @@ from darknet_py.network.budget import random_shape, total_stride
 from darknet_py.network.resize import resize_network
 from darknet_py.training.batch import schedule
 from darknet_py.training.tasks.images import ImageTask
-from darknet_py.training.tasks.task import History, Passes, Sample
+from darknet_py.training.tasks.task import EarlierTraining, Passes, Sample
 
 HOLD = 10  # updates at one random size
 SETTLE = 100  # the last updates, or the last tenth, are at the cfg's size, so that batch norm's statistics fit that
@@ -28,13 +28,13 @@ SETTLE = 100  # the last updates, or the last tenth, are at the cfg's size, so t
 class BoxTask(ImageTask):
     metrics: tuple[str, ...] = "map50", "map50_95"
 
-    def __init__(self, net: Network, data: Source, history: History) -> None:
-        dataset = read_box_dataset(data, training=True, format_1=history.format_1)
-        if history.is_resumed:
+    def __init__(self, net: Network, data: Source, earlier: EarlierTraining) -> None:
+        dataset = read_box_dataset(data, training=True, format_1=earlier.format_1)
+        if earlier.is_resumed:
             check_room(net, dataset)
         else:
             check_count(net, dataset)
-        super().__init__(dataset, history)
+        super().__init__(dataset, earlier)
 
     def passes(self, net: Network) -> Passes:
         self.shape = net.shape  # which random= changes, and validation goes back to

@@ -14,12 +14,12 @@ from darknet_py.layers.caffe.contrastive_loss import ContrastiveLossLayer
 from darknet_py.layers.caffe.normalized_loss import NormalizedLossLayer
 from darknet_py.network import Network
 from darknet_py.training.batch import schedule
-from darknet_py.training.tasks.task import DataMarks, Passes, Sample
+from darknet_py.training.tasks.task import DataHashes, Passes, Sample
 
 VALIDATION_ROWS = 256  # at a time
 
 
-def _row_marks(examples: Examples | None) -> Host:
+def _row_hashes(examples: Examples | None) -> Host:
     rows = examples.inputs.reshape(examples.size, -1) if examples else ()
     return np.sort(np.array([zlib.crc32(row.tobytes()) for row in rows], np.uint64))
 
@@ -101,8 +101,8 @@ class ExampleTask:
             count += len(scores)
         return [total / max(count, 1)]
 
-    def marks(self) -> DataMarks:
-        return DataMarks(_row_marks(self.train), _row_marks(self.valid), zlib.crc32(self.train.labels.tobytes()))
+    def hashes(self) -> DataHashes:
+        return DataHashes(_row_hashes(self.train), _row_hashes(self.valid), zlib.crc32(self.train.labels.tobytes()))
 
     def merit(self, score: float) -> float:
         return -score if self.metrics == ("mse",) else score

@@ -16,26 +16,26 @@ from darknet_py.data.mixing import Mixture, mix_images, mixes
 from darknet_py.data.names import match_names, same_classes, shown
 from darknet_py.data.prepare import DRAWS, augment, resample
 from darknet_py.data.reader import training_splits
-from darknet_py.data.splits import image_marks
+from darknet_py.data.splits import image_hashes
 from darknet_py.errors import DarknetError, log
 from darknet_py.inference.classifier import classifier_fit
 from darknet_py.network import Network
 from darknet_py.training.batch import schedule
 from darknet_py.training.tasks.bit_depth import fit_pixel_range, has_sixteen_bits
-from darknet_py.training.tasks.task import DataMarks, History
+from darknet_py.training.tasks.task import DataHashes, EarlierTraining
 
 T = TypeVar("T")
 
 
-def _in_known_order(dataset: Dataset, history: History) -> Dataset:
+def _in_known_order(dataset: Dataset, earlier: EarlierTraining) -> Dataset:
     """A resumed run keeps its class numbers. So do the weights of a new one, unless the data set has its own order."""
-    if not history.names or not dataset.names or not (history.is_resumed or dataset.sorted_names):
+    if not earlier.names or not dataset.names or not (earlier.is_resumed or dataset.sorted_names):
         return dataset
-    if same_classes(dataset.names, history.names):
-        return renumber(dataset, match_names(dataset.names, history.names), list(history.names))
-    if history.is_resumed:
+    if same_classes(dataset.names, earlier.names):
+        return renumber(dataset, match_names(dataset.names, earlier.names), list(earlier.names))
+    if earlier.is_resumed:
         raise DarknetError(
-            f"the run to resume had other classes: {shown(history.names)}. {dataset.path} has {shown(dataset.names)}. "
+            f"the run to resume had other classes: {shown(earlier.names)}. {dataset.path} has {shown(dataset.names)}. "
             "Give the same --data as before"
         )
     return dataset
@@ -44,21 +44,21 @@ def _in_known_order(dataset: Dataset, history: History) -> Dataset:
 class ImageTask:
     unit = "images"
 
-    def __init__(self, dataset: Dataset, history: History) -> None:
-        dataset = _in_known_order(dataset, history)
-        self.train, self.valid = training_splits(dataset, history.format_1)
+    def __init__(self, dataset: Dataset, earlier: EarlierTraining) -> None:
+        dataset = _in_known_order(dataset, earlier)
+        self.train, self.valid = training_splits(dataset, earlier.format_1)
         self.classes = dataset.classes
         self.names = dataset.names
         self.inputs = dataset.inputs
         self.validation_rows = self.valid.size if self.valid else 0
         self.broken: set[int] = set()  # the training images that could not be read
 
-    def marks(self) -> DataMarks:
+    def hashes(self) -> DataHashes:
         labels = 0
         for split in filter(None, (self.train, self.valid)):
             values = np.concatenate(list(split.labels)) if split.has_boxes else split.labels
             labels = zlib.crc32(values.astype("<f4").tobytes(), labels)
-        return DataMarks(image_marks(self.train), image_marks(self.valid), labels)
+        return DataHashes(image_hashes(self.train), image_hashes(self.valid), labels)
 
     def merit(self, score: float) -> float:
         return score

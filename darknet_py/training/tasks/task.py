@@ -21,7 +21,7 @@ class Sample(NamedTuple):
 Passes = Generator[Sample]
 
 
-class History(NamedTuple):
+class EarlierTraining(NamedTuple):
     """What earlier training has settled about the data."""
 
     names: tuple[str, ...] = ()  # of the classes, in the order that the run's first or last weights have them
@@ -29,7 +29,7 @@ class History(NamedTuple):
     format_1: bool = False  # the run began in state format 1, and keeps that format's split
 
 
-class DataMarks(NamedTuple):
+class DataHashes(NamedTuple):
     """Hashes by which a run knows its data set again, wherever its folder is."""
 
     train: Host  # a uint64 for each image, or block of a text
@@ -50,7 +50,7 @@ class Task(Protocol):
     def validate(self, net: Network) -> list[float]:
         """The metrics, or none if there is nothing to validate on."""
 
-    def marks(self) -> DataMarks: ...
+    def hashes(self) -> DataHashes: ...
 
     def merit(self, score: float) -> float:
         """The first metric, such that more is better."""

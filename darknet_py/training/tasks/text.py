@@ -12,14 +12,14 @@ from darknet_py.files import PathLike
 from darknet_py.inference.text import check_bytes, measure_cross_entropy, one_hot
 from darknet_py.network import Network
 from darknet_py.training.batch import schedule
-from darknet_py.training.tasks.task import DataMarks, History, Passes, Sample
+from darknet_py.training.tasks.task import DataHashes, EarlierTraining, Passes, Sample
 
 MAX_HELD_OUT = 100_000  # bytes
 MARK_BYTES = 4096  # in a block of the text
 
 
-def _block_marks(text: Host) -> Host:
-    """A text that grows at its end keeps the marks of its earlier blocks."""
+def _block_hashes(text: Host) -> Host:
+    """A text that grows at its end keeps the hashes of its earlier blocks."""
     starts = range(0, len(text), MARK_BYTES)
     return np.array([zlib.crc32(text[start : start + MARK_BYTES].tobytes()) for start in starts], np.uint64)
 
@@ -28,7 +28,7 @@ class TextTask:
     metrics: tuple[str, ...] = ("valid_loss",)
     unit = "bytes"
 
-    def __init__(self, net: Network, data: PathLike | None, history: History) -> None:
+    def __init__(self, net: Network, data: PathLike | None, earlier: EarlierTraining) -> None:
         text = read_bytes(data)
         check_bytes(net, text, data)
         self.names = sample_names() if data is None else []  # which show `valid` that the weights are for the sample
@@ -51,8 +51,8 @@ class TextTask:
     def validate(self, net: Network) -> list[float]:
         return [measure_cross_entropy(net, self.valid).loss] if len(self.valid) > 1 else []
 
-    def marks(self) -> DataMarks:
-        return DataMarks(_block_marks(self.train), _block_marks(self.valid), 0)
+    def hashes(self) -> DataHashes:
+        return DataHashes(_block_hashes(self.train), _block_hashes(self.valid), 0)
 
     def merit(self, score: float) -> float:
         return -score
