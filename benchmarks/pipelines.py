@@ -46,7 +46,7 @@ def training(cfg: str, batch: int, data: Path, truth: Any, folder: Path) -> None
     x, net.solver.subdivisions = np.random.default_rng(0).random((batch, 3, net.shape.h, net.shape.w), np.float32), 1
     ours = 1000 * statistics.mean(seconds[4:])
     report(
-        f"`train` {cfg} on JPEG files, batch {batch}",
+        f"`train` {Path(cfg).stem} on JPEG files, batch {batch}",
         ours,
         "our step on arrays",
         median(lambda: dn.train_batch(net, x, truth), 9),
@@ -121,7 +121,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         training("alexnet", 128, class_folders(images, folder / "classes"), np.eye(1000)[:128], folder)
-        training("yolov4-tiny", 8, args.data, pad_boxes(list(images.labels[:8])), folder)
+        fitted = folder / "fitted" / "yolov4-tiny.cfg"
+        fitted.parent.mkdir()
+        dn.new_cfg("yolov4-tiny", args.data, fitted)
+        training(str(fitted), 8, args.data, pad_boxes(list(images.labels[:8])), folder)
         dn.save_weights(dn.load_network("yolov4-tiny"), folder / "fresh.weights")
         for cfg, weights in [("yolov4-tiny", folder / "fresh.weights")] + [args.detector] * bool(args.detector):
             detection(cfg, Path(weights), files)

@@ -71,8 +71,8 @@ def fewest_subdivisions(batch: int, rows: int) -> int:
     return batch // next(size for size in range(most, 0, -1) if batch % size == 0)
 
 
-def _needed_bytes(net: Network) -> int:
-    """At the present size. It makes the plan, whose blocks are what the pool will hold, and allocates none of it."""
+def _needed_bytes(net: Network) -> tuple[int, int]:
+    """At the present size, outside the pool and in it. It makes the plan, and allocates none of it."""
     mode = Mode(net.train, preprocess=net.preprocessing.mixing is not None)
     if net.train:
         plan = training_plan(net, mode)
@@ -83,7 +83,7 @@ def _needed_bytes(net: Network) -> int:
     tensors |= {entry.packed for entry in plan.packed}
     lasting = sum(4 * padded_size(t.size) if t.slot else t.nbytes for t in tensors if not t.transient)
     staging = net.input.nbytes if net.gpu else 0  # the next batch, on its way in
-    return lasting + staging + sum(block.nbytes for block in plan.blocks)
+    return lasting + staging, sum(block.nbytes for block in plan.blocks)
 
 
 def predicted_bytes(net: Network, shape: Shape) -> int:
@@ -94,7 +94,7 @@ def predicted_bytes(net: Network, shape: Shape) -> int:
         for size in largest_shapes(net, shape):
             set_size(net, size, net.time_steps)
             needs.append(_needed_bytes(net))
-        return max(needs)
+        return sum(map(max, zip(*needs, strict=True)))  # the pool may stay as large as another size made it
 
     cache = net.executor.cache
     net.executor.cache = PackedWeights(net.memory)  # so that these plans' packed weights are forgotten with them

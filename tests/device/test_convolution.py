@@ -112,5 +112,5 @@ def test_one_image_keeps_many_threads_busy(name, monkeypatch):
 
 @pytest.mark.parametrize("size", [1, 3])
 def test_packed_weights_follow_a_resize_that_changes_how_groups_are_merged(size, write):
-    layers = f"[convolutional] filters=16 groups=4 size={size} pad=1 activation=linear [dropout]"
+    layers = f"[convolutional] filters=16 groups=4 size={size} pad=1 activation=linear [cost]"
     check_resize(write, layers, (1, 16, 1, 1), False, [(1, 2, 2), (1, 1, 1), (1, 9, 9), (1, 1, 1)])

@@ -311,8 +311,9 @@ programs.sources()["boxes"] = "#define static static __attribute__((noinline))\\
 checks.force_limits(pytest.MonkeyPatch(), **checks.LIMITS[sys.argv[1]], calibrates=False)
 [number] = [i for i, device in enumerate(platforms.list_devices()) if "Oclgrind" in device.name]
 rt = open_gpu(number)
-if sys.argv[1] == "cpu":  # the simulator is slow, and these differ from the GPU's run only in their vectors
-    del selftest.NETWORKS["activations"], selftest.NETWORKS["recurrent"], selftest.NETWORKS["sums"]
+del selftest.NETWORKS["activations"]  # the simulator is slow, and all activations touch the same memory
+if sys.argv[1] == "cpu":  # these differ from the GPU's run only in their vectors
+    del selftest.NETWORKS["recurrent"], selftest.NETWORKS["sums"]
 selftest.measure_speed = lambda rt: {"tile": "", "gflops": 1, "peak_gflops": 1}
 rt.elementwise("peak.spin", 3, rt.allocate((16,)), 3, 2, width=4)
 exit(main(["selftest", "--device", str(number)]))
