@@ -1,7 +1,9 @@
 """The command line. Results go to stdout and notices to stderr; a user's mistake gives exit status 2."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import logging
 import sys
 from collections.abc import Iterator
@@ -49,6 +51,8 @@ def _run(args: argparse.Namespace) -> int:
 
 def main(argv: list[str] | None = None) -> int:
     use_utf8()
+    if argv is None:  # the process ends with the command. Collecting numba's objects then would take a quarter second
+        atexit.register(gc.freeze)
     try:
         with _printing_notices():
             return _run(parse_arguments(sys.argv[1:] if argv is None else argv))
