@@ -92,14 +92,13 @@ class Plan:
             self.packed[entry] = None
             return entry.packed
 
-        def cache_for(weights: Tensor | list[Tensor]) -> Any:
-            if isinstance(weights, list):
-                return list(map(cache_for, weights))
+        def cache_for(weights: Tensor) -> Any:
             return functools.partial(find_packed, weights) if weights in worth_packing else None
 
         args = op.args
         if "cache" in args:
-            args = args | {"cache": cache_for(args["weights"])}
+            weights = args["weights"]  # a block has a list
+            args = args | {"cache": list(map(cache_for, weights)) if type(weights) is list else cache_for(weights)}
         dev = cache.memory.dev
         return dev.record(functools.partial(getattr(dev, op.kernel), *args.values()))
 

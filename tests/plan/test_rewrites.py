@@ -1,6 +1,8 @@
 """The passes over a plan change no result, do what they are for, and leave only what the plan uses allocated."""
 
+import gc
 import itertools
+import weakref
 
 import numpy as np
 import pytest
@@ -108,6 +110,18 @@ def test_routes_and_slices_copy_nothing(write, gpu):
     if "slices" not in net.dev.fusions():
         pytest.skip("this device's convolutions take no slices")
     assert [op.kernel for op in plan.stages["forward"]] == ["convolve"] * 3
+
+
+def test_a_resize_frees_the_old_plan_without_a_garbage_collection(write, gpu):
+    gc.disable()
+    try:
+        net, plan = planned(write, gpu, f"{CONV} filters=8 size=3")
+        old_plan = weakref.ref(plan)
+        del plan
+        dn.resize_network(net, 12, 12)
+        assert old_plan() is None
+    finally:
+        gc.enable()
 
 
 def test_inference_allocates_only_what_its_plan_uses(write, gpu, monkeypatch):
