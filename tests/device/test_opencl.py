@@ -320,6 +320,7 @@ exit(main(["selftest", "--device", str(number)]))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")
 @pytest.mark.parametrize("limits", ["gpu", "cpu"])
 def test_no_kernel_races_or_leaves_its_buffers(limits, tmp_path):
