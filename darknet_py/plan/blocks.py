@@ -45,8 +45,7 @@ def _writes_plainly(op: Op) -> bool:
 def _feeds_only_next(ops: list[Op], place: int, uses: Uses, pinned: Collection[Tensor]) -> bool:
     """Whether this operation's y is the x of the next one, and nothing else needs it."""
     y = ops[place].args["y"]
-    is_private = y.transient and y not in pinned and uses.users[y] == [place, place + 1]
-    return is_private and ops[place + 1].args.get("x") is y
+    return uses.only_reader(y, place, pinned) == place + 1 and ops[place + 1].args.get("x") is y
 
 
 def _scales_channels(op: Op) -> bool:

@@ -91,12 +91,6 @@ def _with_maxpool(conv: Op, op: Op) -> Epilogue[Tensor] | None:
 EPILOGUES: tuple[Callable[[Op, Op], Epilogue[Tensor] | None], ...] = (_with_residual, _with_maxpool)
 
 
-def _only_reader(uses: Uses, tensor: Tensor, writer: int) -> int | None:
-    """The place of the one other operation that uses the tensor which is written at place `writer`."""
-    first, *others = uses.users[tensor]
-    return others[0] if first == writer and len(others) == 1 else None
-
-
 def fuse_epilogues(ops: list[Op], pinned: Collection[Tensor]) -> list[Op]:
     """A convolution that only a shortcut or a 2x2 maxpool reads does that reader's work too.
 
@@ -107,9 +101,8 @@ def fuse_epilogues(ops: list[Op], pinned: Collection[Tensor]) -> list[Op]:
     for place, conv in enumerate(ops):
         if conv.kernel != "convolve":
             continue
-        y = conv.args["y"]
-        reader_place = _only_reader(uses, y, place)
-        if reader_place is None or not y.transient or y in pinned:
+        reader_place = uses.only_reader(conv.args["y"], place, pinned)
+        if reader_place is None:
             continue
         reader = ops[reader_place]
         already_fused = result[reader_place] is not reader  # with the convolution of the shortcut's other input

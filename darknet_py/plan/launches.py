@@ -227,11 +227,9 @@ def fuse_pooled_inputs(ops: list[Op], pinned: Collection[Tensor]) -> list[Op]:
     """A 2x2 maxpool that only the next convolution reads becomes part of that, as after the routes of YOLOv4-tiny."""
     uses = Uses(ops)
     result: list[Op] = []
-    for op in ops:
-        if result and _pools_for(result[-1], op):
-            pooled = op.args["x"]
-            if pooled.transient and pooled not in pinned and len(uses.users[pooled]) == 2:
-                op = Op("maxpool_and_convolve", op.args | {"x": result.pop().args["x"]}, op.layer)
+    for place, op in enumerate(ops):
+        if result and _pools_for(result[-1], op) and uses.only_reader(op.args["x"], place - 1, pinned) == place:
+            op = Op("maxpool_and_convolve", op.args | {"x": result.pop().args["x"]}, op.layer)
         result.append(op)
     return result
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Annotated, Any, NamedTuple, get_origin
 
 import numpy as np
@@ -92,6 +92,13 @@ class Uses:
                 self.users[tensor].append(place)
             for tensor in op.written:
                 self.writers[tensor].append(place)
+
+    def only_reader(self, tensor: Tensor, writer: int, pinned: Collection[Tensor]) -> int | None:
+        """The place of the one operation that needs the tensor written at place `writer`. A rewrite that merges the
+        two may drop the tensor."""
+        first, *others = self.users[tensor]
+        is_private = tensor.transient and tensor not in pinned and first == writer and len(others) == 1
+        return others[0] if is_private else None
 
     def written_after(self, tensor: Tensor, place: int) -> bool:
         return bool(self.writers[tensor]) and self.writers[tensor][-1] > place

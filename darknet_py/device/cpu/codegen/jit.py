@@ -17,6 +17,7 @@ import llvmlite.binding
 import numba
 from llvmlite import ir
 from numba import types
+from numba.extending import register_jitable
 
 from darknet_py.arrays import A
 from darknet_py.device.jit_cache import compile_cached
@@ -131,6 +132,12 @@ def inline(function: F) -> F:
     """A helper that is compiled into each of its callers. Python cannot call it."""
     compiled: F = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
     return compiled
+
+
+def jitable(function: F) -> F:
+    """A helper that both Python and native code call, so that a launcher and its kernel agree on a size."""
+    registered: F = register_jitable(**OPTIONS)(function)
+    return registered
 
 
 def _entry(words: Words, head: Words) -> None:

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_cast, models, register_model
 
-from darknet_py.device.cpu.codegen.jit import FEATURES, NATIVE, Emitter, Floats, Ints, emits, inline
+from darknet_py.device.cpu.codegen.jit import FEATURES, NATIVE, Emitter, Floats, Ints, emits, inline, jitable
 from darknet_py.device.numba_private import SAFE_CONVERSION, call, cast, define, is_nonzero, offset, read, write
 
 LANES = 16 if "+avx512f" in FEATURES else 8 if "+avx" in FEATURES else 4
@@ -23,6 +23,12 @@ F32, I16, I32, I64 = ir.FloatType(), ir.IntType(16), ir.IntType(32), ir.IntType(
 VEC, INT_VEC, MASK = (ir.VectorType(lane, LANES) for lane in (F32, I32, ir.IntType(1)))
 ROUNDER = 1.5 * 2**23 + 127  # adding this rounds to a whole number, and leaves that plus 127 in the lowest bits
 FUSE = ["contract"]  # lets LLVM turn a * b + c into one instruction
+
+
+@jitable
+def odd_lines(floats: int) -> int:
+    """A stride, rounded up to an odd number of cache lines. Rows a power of two apart would share a few cache sets."""
+    return ((floats + LINE - 1) // LINE | 1) * LINE
 
 
 class Mask: ...

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 from darknet_py.arrays import ceil_div
 from darknet_py.device import Conv, Epilogue, Slices, WeightCache
 from darknet_py.device.cpu.codegen.jit import Floats, inline
-from darknet_py.device.cpu.codegen.simd import LANES, LINE, load, splat, store
+from darknet_py.device.cpu.codegen.simd import LANES, LINE, store
 from darknet_py.device.cpu.conv import depthwise
 from darknet_py.device.cpu.conv.depthwise import depthwise_row
 from darknet_py.device.cpu.conv.epilogue import Store, activate_block, make_store
 from darknet_py.device.cpu.conv.gemm import GEMM_SCRATCH, Columns, Upcoming, call_gemm
 from darknet_py.device.cpu.conv.microkernel import Matrix
 from darknet_py.device.cpu.conv.operands import NO_OPERAND, Operand, packed_operand, prefers_int16
+from darknet_py.device.cpu.ops.pooling import sum_pixels
 from darknet_py.device.cpu.runtime.launch import Kernel, Offset, Task, span
 from darknet_py.device.threads import get_threads
 
@@ -45,10 +46,7 @@ def _multiply(
 @inline
 def _row_mean(row: Floats, mean: Floats, pixels: int, channels: int) -> None:
     for c in range(0, channels, LANES):
-        total = splat(0.0)
-        for i in range(pixels):
-            total += load(row + i * channels + c)
-        store(mean + c, total / pixels, channels - c)
+        store(mean + c, sum_pixels(row + c, pixels, channels) / pixels, channels - c)
 
 
 @Kernel

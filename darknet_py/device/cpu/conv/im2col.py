@@ -2,7 +2,7 @@
 
 from darknet_py.device import Conv
 from darknet_py.device.cpu.codegen.jit import Floats, inline, routine
-from darknet_py.device.cpu.codegen.simd import LANES, LINE, load, store
+from darknet_py.device.cpu.codegen.simd import LANES, load, odd_lines, store
 
 GATHER, CLEAR, SCATTER = range(3)
 
@@ -14,8 +14,8 @@ def patch_floats(conv: Conv) -> int:
 
 @inline
 def patch_stride(conv: Conv) -> int:
-    """Between rows: room for a last vector to spill, and an odd number of lines so that rows use all cache sets."""
-    return ((patch_floats(conv) + LANES + LINE - 1) // LINE | 1) * LINE
+    """Between rows, with room for a last vector to spill."""
+    return odd_lines(patch_floats(conv) + LANES)
 
 
 @inline

@@ -240,7 +240,7 @@ def _share_out(conv: Conv, columns: int, least_pixels: int) -> tuple[int, int]:
 def _weights(weights: Any, conv: Conv, cache: WeightCache | None, transposed: bool, int16: bool) -> tuple[Operand, int]:
     """The operand, and the pixels to multiply by it at a time."""
     pixels = conv.output.pixels
-    int16 = int16 and prefers_int16(conv, transposed)
+    int16 = int16 and prefers_int16(conv)
     too_large = _is_connected(conv) and (pixels == 1 or (conv.weights.size > HUGE and not int16))
     used_too_little = cache is None and pixels <= BLOCK * get_threads()
     if too_large or used_too_little:

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from darknet_py.arrays import Host, ceil_div
-from darknet_py.device.cpu.codegen.jit import FEATURES, Floats, address_getter, inline, routine
+from darknet_py.device.cpu.codegen.jit import FEATURES, Floats, address_getter, inline, jitable, routine
 from darknet_py.device.cpu.codegen.simd import (
     LANES,
     LINE,
     Vec,
     first_lanes,
     load,
+    odd_lines,
     splat,
     sqrt,
     store,
@@ -62,16 +63,16 @@ AVAILABLE = "+avx2" in FEATURES  # NEON has no product of pairs
 _int16_kernel = address_getter(int16_tiles)
 
 
-@inline
+@jitable
 def words(depth: int) -> int:
     """The 32-bit words that hold so many int16. The scale lies in the word after them."""
     return (depth + 1) // 2
 
 
-@inline
+@jitable
 def row_words(depth: int) -> int:
-    """Room for a quantised row, its scale and the overhang of its last store, in an odd number of cache lines."""
-    return ((words(depth) + 1 + LANES // 2 + LINE - 1) // LINE | 1) * LINE
+    """Room for a quantised row, its scale and the overhang of its last store."""
+    return odd_lines(words(depth) + 1 + LANES // 2)
 
 
 @inline
@@ -206,7 +207,7 @@ def _pack(
 def packed_floats(depth: int, columns: int) -> int:
     """Of one group."""
     blocks = ceil_div(depth, INT16_BLOCK_DEPTH)
-    return blocks * (ceil_div(ceil_div(depth, blocks), 2) + 1) * packed_width(columns)
+    return blocks * (words(ceil_div(depth, blocks)) + 1) * packed_width(columns)
 
 
 def pack(b: Any, packed: Host, depth: int, columns: int, groups: int, group_stride: int) -> None:

@@ -45,8 +45,8 @@ def _sizes(conv: Conv, transposed: bool) -> tuple[int, int]:
     return (filters, patch) if transposed else (patch, filters)
 
 
-def prefers_int16(conv: Conv, transposed: bool = False) -> bool:
-    sizes = conv.output.pixels, *_sizes(conv, transposed)
+def prefers_int16(conv: Conv) -> bool:
+    sizes = conv.output.pixels, *_sizes(conv, transposed=False)
     return product_cost(*sizes, use_int16=True) < product_cost(*sizes, use_int16=False)
 
 
@@ -71,11 +71,8 @@ def packed_operand(
     def fill(packed: Any) -> None:
         pack(plain.matrix, packed, depth, columns, conv.groups, plain.group_stride)
 
-    key = (
-        "transposed panels" if transposed else "panels",
-        conv.groups,
-        use_int16,
-    )  # groups are merged at some sizes only
+    kind = "transposed panels" if transposed else "panels"
+    key = kind, conv.groups, use_int16  # groups are merged at some sizes only
     packed = packed_weights(cache, key, conv.groups * group_floats, fill)
     return _operand(routine, packed, gemm.packed_width(columns), 1, group_floats)
 

@@ -16,15 +16,15 @@ from typing import Any, NamedTuple
 from darknet_py.arrays import Host, Shape, ceil_div
 from darknet_py.device import Conv, View, WeightCache, view
 from darknet_py.device.cpu.codegen.jit import Floats, indirect, inline
-from darknet_py.device.cpu.codegen.simd import LANES, LINE
+from darknet_py.device.cpu.codegen.simd import LANES, LINE, odd_lines
 from darknet_py.device.cpu.conv import int16
 from darknet_py.device.cpu.conv.epilogue import Store, activate_block, make_store, raw_store, store_from
-from darknet_py.device.cpu.conv.int16 import quantize_panel
+from darknet_py.device.cpu.conv.int16 import quantize_panel, words
 from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Depth, Matrix, Panel, int16_tiles, multiply_panel
 from darknet_py.device.cpu.conv.problem import Forward, Layout, dense
 from darknet_py.device.cpu.conv.transforms import Cells, Tile, transform_input, transform_output, transform_weights
 from darknet_py.device.cpu.conv.winograd_choice import CHUNK, MAX_TILES, Choice, WeightForm, choose
-from darknet_py.device.cpu.conv.winograd_tiles import Tiling, image_tile, make_tiling, odd_lines, whole_tile
+from darknet_py.device.cpu.conv.winograd_tiles import Tiling, image_tile, make_tiling, whole_tile
 from darknet_py.device.cpu.ops.blas import copy, transpose
 from darknet_py.device.cpu.ops.pooling import maxpool_2x2
 from darknet_py.device.cpu.runtime.launch import Kernel, Offset, Task, packed_weights, parts_for, span, workspace
@@ -236,7 +236,7 @@ def _prepare_weights(
 
     if form == WeightForm.TRANSFORMED:
         return u._replace(data=packed_weights(cache, ("winograd", tiling.variant, conv.weights), floats, transform))
-    quantized = _u_layout(conv, tiling, ceil_div(channels, 2) + 1)
+    quantized = _u_layout(conv, tiling, words(channels) + 1)
 
     def quantize(data: Any) -> None:
         unrounded: Any = workspace(floats)
@@ -283,8 +283,8 @@ def convolve(p: Forward, taps: Callable[[], Weights], choice: Choice) -> None:
     blocks, group_slabs, filter_slabs = _share_out(conv, tiling, choice.form)
     tiles = ceil_div(tiling.tiles, blocks)
     if choice.form == WeightForm.INT16:
-        products = Products(choice.form, int16_tiles, int16.quantize_rows, ceil_div(channels, 2))  # type: ignore[arg-type]
-        v_tile_stride = odd_lines(products.depth + 1 + LANES // 2)  # the scale, and the overhang of the last store
+        products = Products(choice.form, int16_tiles, int16.quantize_rows, words(channels))  # type: ignore[arg-type]
+        v_tile_stride = int16.row_words(channels)
         spare_stride = max(channels + LINE, M_WIDTH)
     else:
         products = Products(choice.form, FLOAT32, 0, channels)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from darknet_py.arrays import Shape
 from darknet_py.device import Conv
 from darknet_py.device.cpu.codegen.jit import Floats, inline
-from darknet_py.device.cpu.codegen.simd import LINE
 from darknet_py.device.cpu.conv.transforms import VARIANTS, Tile, Variant
 from darknet_py.device.cpu.conv.winograd_choice import count_tiles
 
@@ -21,11 +20,6 @@ class Tiling(NamedTuple):
 
 def make_tiling(conv: Conv, variant: Variant) -> Tiling:
     return Tiling(VARIANTS.index(variant), variant.m, variant.n, count_tiles(conv, variant.m))
-
-
-def odd_lines(floats: int) -> int:
-    """Rounded up to an odd number of cache lines. A power of two apart, a tile's points would share a cache set."""
-    return ((floats + LINE - 1) // LINE | 1) * LINE
 
 
 @inline

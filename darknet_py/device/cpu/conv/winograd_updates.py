@@ -10,12 +10,12 @@ from typing import NamedTuple
 from darknet_py.arrays import Host, ceil_div
 from darknet_py.device import Conv
 from darknet_py.device.cpu.codegen.jit import Floats
-from darknet_py.device.cpu.codegen.simd import LINE
+from darknet_py.device.cpu.codegen.simd import LINE, odd_lines
 from darknet_py.device.cpu.conv.epilogue import Store, make_store, raw_store
 from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Depth, Matrix, Panel, multiply_panel
 from darknet_py.device.cpu.conv.transforms import transform_delta, transform_input, transform_updates
 from darknet_py.device.cpu.conv.winograd_choice import choose_for_updates
-from darknet_py.device.cpu.conv.winograd_tiles import Tiling, image_tile, make_tiling, odd_lines, whole_tile
+from darknet_py.device.cpu.conv.winograd_tiles import Tiling, image_tile, make_tiling, whole_tile
 from darknet_py.device.cpu.ops.blas import sum_parts
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, span, workspace
 from darknet_py.device.threads import get_threads

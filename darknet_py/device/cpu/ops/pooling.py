@@ -5,7 +5,7 @@ import math
 from darknet_py.arrays import Host, Shape
 from darknet_py.device import Window
 from darknet_py.device.cpu.codegen.jit import Floats, Ints, inline
-from darknet_py.device.cpu.codegen.simd import LANES, LINE, as_ints, load, splat, store, store_ints, where
+from darknet_py.device.cpu.codegen.simd import LANES, LINE, Vec, as_ints, load, splat, store, store_ints, where
 from darknet_py.device.cpu.ops.blas import clear_floats
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span
 from darknet_py.device.threads import get_threads
@@ -110,6 +110,15 @@ def maxpool_backward(
     _maxpool_backward(parts, delta, indexes, x_delta, input, output, window, add, scratch=window.size**2)
 
 
+@inline
+def sum_pixels(x: Floats, pixels: int, pitch: int) -> Vec:
+    """Of one vector of channels, along a row."""
+    total = splat(0.0)
+    for i in range(pixels):
+        total += load(x + i * pitch)
+    return total
+
+
 @Kernel
 def _avgpool(task: Task, x: Floats, y: Floats, shape: Shape) -> None:
     first, last = span(shape.n, task.part, task.parts)
@@ -117,9 +126,7 @@ def _avgpool(task: Task, x: Floats, y: Floats, shape: Shape) -> None:
         clear_floats(y + n * shape.c, shape.c)
         for row in range(n * shape.h, (n + 1) * shape.h):  # a sum of row sums rounds less than one long sum
             for c in range(0, shape.c, LANES):
-                total = splat(0.0)
-                for column in range(shape.w):
-                    total += load(x + (row * shape.w + column) * shape.c + c)
+                total = sum_pixels(x + row * shape.w * shape.c + c, shape.w, shape.c)
                 store(y + n * shape.c + c, load(y + n * shape.c + c) + total / (shape.h * shape.w), shape.c - c)
 
 
