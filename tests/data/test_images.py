@@ -57,6 +57,22 @@ def test_flip_rotation_and_crop():
     )
 
 
+@given(st.integers(0, 10**6), st.integers(1, 4), st.sampled_from([np.uint8, np.uint16]))
+def test_any_affine_map_against_the_bilinear_formula(seed, channels, dtype):
+    rng = np.random.default_rng(seed)
+    h, w = rng.integers(2, 40, 2)
+    image = rng.integers(np.iinfo(dtype).max, size=(h, w, channels)).astype(dtype)
+    m = rng.normal(size=(2, 3)) * [0.6, 0.6, 5]
+    out = np.empty((9, 70, channels), np.float32)
+    warp(image, out, tuple(m.ravel()), 0.25)
+    y, x = np.mgrid[:9, :70]
+    sx, sy = np.tensordot(m, [x, y, np.ones_like(x)], 1)[..., None]
+    tent_x, tent_y = (np.maximum(0, 1 - abs(at - np.arange(size))) for at, size in ((sx, w), (sy, h)))
+    expected = np.einsum("yxh,yxw,hwc->yxc", tent_y, tent_x, image / np.iinfo(dtype).max)
+    inside = (sx >= 0) & (sx <= w - 1) & (sy >= 0) & (sy <= h - 1)
+    np.testing.assert_allclose(out, np.where(inside, expected, 0.25), atol=1e-5)
+
+
 @given(st.floats(-0.5, 0.5), st.floats(0.5, 2), st.floats(0.5, 2))
 def test_colour_against_colorsys(hue, saturation, exposure):
     warp(PIXELS, out := np.empty((9, 9, 3), np.float32), (1, 0, 0, 0, 1, 0), 0, Colour(hue, saturation, exposure))
