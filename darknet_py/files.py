@@ -94,16 +94,17 @@ def search_folders(naming_file: Path) -> list[str]:
 
 
 def _plain(name: str) -> str:
-    return os.path.expanduser(name.strip('"').replace("\\", "/").replace("\0", ""))
+    name = name.strip('"').replace("\\", "/").replace("\0", "")
+    return os.path.expanduser(name) if name.startswith("~") else name
 
 
 def find_file(name: str, folders: list[str], suits: Callable[[str], bool] = os.path.exists) -> str | None:
     name = _plain(name)
     if os.path.isabs(name):
-        folders = folders[:1]
+        folders = [""]
     for respell in (str, any_case):  # as written in every folder, before any other spelling
         for folder in folders:
-            path = respell(os.path.join(folder, name))
+            path = respell(os.path.join(folder, name) if folder else name)
             if suits(path):
                 return path
     return None

@@ -1,6 +1,5 @@
 """The class of a listed image that has no label but its path, as in Darknet."""
 
-import functools
 import os
 import re
 
@@ -11,7 +10,6 @@ from darknet_py.files import folded
 Words = tuple[str, ...]
 
 
-@functools.lru_cache(1 << 16)
 def _words(text: str) -> Words:
     return tuple(re.findall(r"\d+|[^\W\d_]+", folded(text))) or (text,)
 
@@ -28,6 +26,7 @@ class PathClasses:
                 f"{source} has names that differ only in case or punctuation, so paths cannot tell them apart"
             )
         self.longest = max(map(len, self.classes))
+        self.folders: dict[str, tuple[int | None, int | None]] = {}  # by path: what `_in_folder` found
 
     def _in_name(self, name: str) -> set[int]:
         """A class within a longer one does not count: hot_dog_1.jpg shows no dog."""
@@ -44,17 +43,21 @@ class PathClasses:
                 found.add(self.classes[words[start:end]])
         return found
 
+    def _in_folder(self, folder: str) -> tuple[int | None, int | None]:
+        """The class that the folder itself names, and that of the nearest folder on its path that names one."""
+        names = folder.split("/")[::-1]
+        numbers = [self.classes.get(_words(name)) for name in names]
+        own = None if is_split_name(names[0]) else numbers[0]
+        return own, next((number for number in numbers if number is not None), None)
+
     def _matches(self, file: str) -> set[int]:
-        *folders, name = file.replace(os.sep, "/").split("/")
-        if folders and _words(folders[-1]) in self.classes and not is_split_name(folders[-1]):
-            return {self.classes[_words(folders[-1])]}
-        in_name = self._in_name(name)
-        if in_name:
-            return in_name
-        for folder in reversed(folders):
-            if _words(folder) in self.classes:
-                return {self.classes[_words(folder)]}
-        return set()
+        folder, _, name = file.replace(os.sep, "/").rpartition("/")
+        if folder not in self.folders:
+            self.folders[folder] = self._in_folder(folder) if folder else (None, None)
+        own, nearest = self.folders[folder]
+        if own is not None:
+            return {own}
+        return self._in_name(name) or (set() if nearest is None else {nearest})
 
     def number(self, file: str) -> int:
         """Raises ValueError unless the path names exactly one class."""
