@@ -17,8 +17,11 @@ def _stop_signals() -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Yields the signals that have come. The first is passed on when the block ends, and a second acts at once."""
+def deferred_signals(every: bool = False) -> Iterator[list[int]]:
+    """Yields the signals that have come, which are passed on when the block ends.
+
+    A second one acts at once, unless `every` one is to wait. That is for a block which is short and cannot hang.
+    """
     caught: list[int] = []
     handlers = {}
     if threading.current_thread() is threading.main_thread():
@@ -30,7 +33,8 @@ def deferred_signals() -> Iterator[list[int]]:
 
     def defer(number: int, _: object) -> None:
         caught.append(number)
-        restore()
+        if not every:
+            restore()
 
     for number in handlers:
         signal.signal(number, defer)
@@ -38,5 +42,5 @@ def deferred_signals() -> Iterator[list[int]]:
         yield caught
     finally:
         restore()
-    if caught:
-        signal.raise_signal(caught[0])
+    for number in caught:
+        signal.raise_signal(number)

@@ -75,10 +75,17 @@ class Transaction:
             tensors = [p.updates for p in params if p.updates.size] + [p.values for p in params if p.rolls]
             self.saved = {tensor: tensor.read().copy() for tensor in tensors}
 
+    def _run_eager_backward(self, plan: Plan, stages: tuple[str, ...]) -> tuple[str, ...]:
+        """An eager layer cuts a backward pass into several programs, so it runs first. Returns the other stages."""
+        if BACKWARD not in stages or not any(op.kernel == EAGER for op in plan.stages[BACKWARD]):
+            return stages
+        self.save_gradients()
+        run(self.net, plan, BACKWARD)
+        return tuple(stage for stage in stages if stage != BACKWARD)
+
     def commit(self, plan: Plan, *stages: str) -> None:
         """Run these stages. The counters must have their new values already."""
-        if BACKWARD in stages and any(op.kernel == EAGER for op in plan.stages[BACKWARD]):
-            self.save_gradients()  # an eager layer cuts the pass into several programs
+        stages = self._run_eager_backward(plan, stages)
         done = self.net.pass_inputs.done
         done.write(np.zeros(1, np.float32))
         self.done = done
@@ -89,7 +96,8 @@ class Transaction:
         if not is_averaging(self.net):
             self.commit(plan, *stages)
             return
-        with deferred_signals():  # the average is no part of the program, so Ctrl-C has to wait for it
+        stages = self._run_eager_backward(plan, stages)  # which is the user's code, and must stay interruptible
+        with deferred_signals(every=True):  # the average is no part of the program, so Ctrl-C has to wait for it
             self.commit(plan, *stages)
             average_weights(self.net)
 

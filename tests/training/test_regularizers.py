@@ -79,8 +79,9 @@ def test_the_average_survives_a_resume(tiny, colours, tmp_path):
     assert dn.train(tiny, out=tmp_path / "parts", resume=True).weights.read_bytes() == whole.weights.read_bytes()
 
 
+@pytest.mark.parametrize("presses", [1, 3])
 @pytest.mark.parametrize("own_loss", [False, True])
-def test_ctrl_c_does_not_part_an_update_from_its_average(own_loss, write, monkeypatch):
+def test_ctrl_c_does_not_part_an_update_from_its_average(own_loss, presses, write, monkeypatch):
     cfg = write("[net] inputs=3 max_batches=4 learning_rate=.1 ema_alpha=.8 [connected] output=2 [cost]")
     x = np.random.default_rng(0).normal(size=(4, 3))
 
@@ -98,7 +99,8 @@ def test_ctrl_c_does_not_part_an_update_from_its_average(own_loss, write, monkey
     averages = weight_average._averages
 
     def interrupted_averages(net):
-        signal.raise_signal(signal.SIGINT)
+        for _ in range(presses):
+            signal.raise_signal(signal.SIGINT)
         return averages(net)
 
     net = dn.load_network(cfg, train=True)
