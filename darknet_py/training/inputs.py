@@ -85,7 +85,7 @@ def _keep_preprocessing(net: Section, earlier_cfg: str) -> None:
                 net.options[key] = earlier.options[key]
 
 
-def _kept_cfg(run: RunFolder, ranks: Ranks) -> str:
+def kept_cfg(run: RunFolder, ranks: Ranks) -> str:
     """The text of the cfg in the run's folder, which only rank 0 may be able to read."""
     return ranks.broadcast(read_text(run.cfg) if ranks.rank == 0 else "")
 
@@ -93,13 +93,10 @@ def _kept_cfg(run: RunFolder, ranks: Ranks) -> str:
 def resumed_inputs(
     cfg: PathLike, weights: PathLike | None, data: PathLike | None, options: Options, run: RunFolder, ranks: Ranks
 ) -> RunInputs:
-    """For training from the run's own checkpoint. A cfg that was fitted for the run is used as the run kept it. A
-    solver is read again, but for its images' preprocessing."""
-    if options.fitted:
-        return made_inputs(_kept_cfg(run, ranks), weights, data, run)
+    """For training from the run's own checkpoint. A solver is read again, but for its images' preprocessing."""
     inputs = read_inputs(cfg, weights, data, options, run)
     if inputs.draft and ranks.broadcast(run.cfg.is_file()):
-        _keep_preprocessing(inputs.sections[0], _kept_cfg(run, ranks))
+        _keep_preprocessing(inputs.sections[0], kept_cfg(run, ranks))
     return inputs
 
 

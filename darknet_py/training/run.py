@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from darknet_py.cfg import Section
@@ -24,6 +25,7 @@ from darknet_py.training.inputs import (
     RunInputs,
     find_files,
     first_weights,
+    kept_cfg,
     made_inputs,
     read_inputs,
     resumed_inputs,
@@ -69,9 +71,7 @@ TASKS: dict[Purpose, Callable[[Network, Any, EarlierTraining], Task]] = {
 }
 
 
-def _given_options(
-    data: PathLike | None, size: tuple[int, int] | None, seed: int | None, given: Overrides, fitted: bool
-) -> Options:
+def _given_options(data: PathLike | None, size: tuple[int, int] | None, seed: int | None, given: Overrides) -> Options:
     return Options(
         data=os.path.abspath(data) if data else None,
         max_batches=given.max_batches,
@@ -80,7 +80,6 @@ def _given_options(
         height=int(size[1]) if size else None,
         seed=seed,
         settings=write_settings(given.settings),
-        fitted=fitted or None,
     )
 
 
@@ -191,16 +190,21 @@ def train(
             weights = run.last
         from_checkpoint = ranks.broadcast(resume or (keep_seen and is_own_checkpoint(weights, run)))
         state = find_state(run) if is_leader and from_checkpoint else None
-        fitted = bool(model_name) or (from_checkpoint and is_published and was_fitted(state, run))
-        options = _given_options(data, size, seed, given, fitted)
-        options = ranks.broadcast(saved_options(state, options) if resume else options)
+        names_run_cfg = ranks.broadcast(from_checkpoint and is_published and was_fitted(state, run))
+        fitted = bool(model_name) or names_run_cfg or run.cfg.resolve() == Path(cfg).resolve()
+        options = _given_options(data, size, seed, given)
+        if resume:
+            options = saved_options(state, options)
+        options = ranks.broadcast(options._replace(fitted=fitted or None))
         data = data or options.data
 
         # The network's shapes, from a published model, from the run itself, or from a cfg or solver.
         if model_name:
             text, dataset = fit_cfg(model_name, data, options.size, given, freeze=None)
             inputs = made_inputs(text, weights, dataset, run)
-        elif resume or options.fitted:
+        elif names_run_cfg:
+            inputs = made_inputs(kept_cfg(run, ranks), weights, data, run)
+        elif resume:
             inputs = resumed_inputs(cfg, weights, data, options, run, ranks)
         else:
             inputs = read_inputs(cfg, weights, data, options, run)

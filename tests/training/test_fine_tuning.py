@@ -174,3 +174,21 @@ def test_a_fitted_cfg_is_archived_with_its_run(boxes):
     (boxes / "classes.txt").write_text("\n".join("abcde"))  # as many as the model has
     dn.train(NAME, data=boxes, max_batches=1)
     assert not fitted.exists() and Path("backup", f"{NAME}_run2", fitted.name).exists()
+
+
+@pytest.mark.parametrize("how", ["darknet", "resume", "new run"])
+def test_a_fitted_run_that_went_on_by_its_cfg_resumes_by_name(how, boxes):
+    cfg = dn.train(NAME, "pretrained", data=boxes, max_batches=2).cfg
+    weights = None if how == "resume" else Path("backup", f"{NAME}_last.weights")
+    dn.train(cfg, weights, data=boxes, max_batches=3, resume=how == "resume", keep_seen=how == "darknet")
+    assert dn.train(NAME, resume=True, max_batches=4).cfg == cfg
+    assert len(rates(f"backup/{NAME}.csv")) == 4
+
+
+def test_a_fitted_run_resumes_with_an_edited_copy_of_its_cfg(boxes):
+    cfg = dn.train(NAME, "pretrained", data=boxes, max_batches=2).cfg
+    copy = Path(cfg.name)
+    copy.write_text(cfg.read_text().replace("[net]", "[net]\nangle=3", 1))
+    angles = []
+    dn.train(copy, resume=True, max_batches=3, callback=lambda net, _: angles.append(net.augmentation.angle))
+    assert angles == [3]
