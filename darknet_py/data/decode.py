@@ -31,6 +31,8 @@ UPRIGHT = {  # for each EXIF orientation
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"  # the signature, and the start of the first chunk
+PNG_DEPTH = 24  # the offset of the byte that holds the bits per sample
 SWAPPED_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}  # big, little and native
 
 
@@ -145,6 +147,19 @@ def decode_image(source: Encoded | Image.Image, channels: int, name: object) -> 
             return _pixels(source, channels)
         with _opening(source) as file:
             return _first_frame(file, channels)
+
+
+def has_sixteen_bits(source: Encoded) -> bool:
+    """By the header alone. A file that cannot be read has not."""
+    try:
+        with _opening(source) as file:
+            start = file.read(PNG_DEPTH + 1)
+            if start.startswith(PNG_START):  # a data set may have a million, and Pillow takes several times as long
+                return start[PNG_DEPTH] == 16
+            image = Image.open(file, formats=_formats())
+            return image.mode.startswith("I") or bool(_low_byte_tiles(image))
+    except Exception:  # decoding it will say what is wrong
+        return False
 
 
 def count_frames(path: str) -> int:

@@ -15,8 +15,8 @@ from darknet_py.files import reporting
 
 Picture = Encoded | Image.Image | Host
 HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
-SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"}
-SUFFIXES |= {".ppm", ".pgm", ".pbm", ".pnm"}
+EIGHT_BIT_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp", ".avif"}
+SUFFIXES = EIGHT_BIT_SUFFIXES | {".png", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm"}
 if HAS_HEIF:
     SUFFIXES |= HEIF_SUFFIXES
 # Pictures that cannot be read. A folder's other files are passed over in silence, and these are named.

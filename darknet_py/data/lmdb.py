@@ -8,7 +8,7 @@ import numpy as np
 
 from darknet_py.data.caffe_proto import parse_binary
 from darknet_py.data.dataset import MAX_CLASSES, Dataset, Split, whole_split
-from darknet_py.data.decode import decode_image
+from darknet_py.data.decode import decode_image, has_sixteen_bits
 from darknet_py.data.images import Picture
 from darknet_py.data.pixels import fit_channels
 from darknet_py.data.settings import blue_first
@@ -23,6 +23,7 @@ class Records:
         self.lmdb = extra("lmdb", "caffe")
         self.keys: list[bytes] = []
         labels = []
+        sixteen_bits = []
         try:
             self.database = self.lmdb.open(str(path), readonly=True, lock=False, readahead=False)
             pages = self.database.info()["last_pgno"] + 1
@@ -31,10 +32,13 @@ class Records:
             with self.database.begin() as transaction:
                 for key, value in transaction.cursor():
                     self.keys.append(key)
-                    labels.append(self._datum(key, value).label)
+                    datum = self._datum(key, value)
+                    labels.append(datum.label)
+                    sixteen_bits.append(datum.encoded and has_sixteen_bits(datum.data))
         except self.lmdb.Error as error:
             raise DarknetError(f"cannot read {path}: {error}") from None
         self.labels = np.array(labels, np.int32)
+        self.sixteen_bits = np.array(sixteen_bits, bool)
         if not labels or not 0 <= min(labels) <= max(labels) < MAX_CLASSES:
             raise DarknetError(f"{path} must hold images, with labels from 0 to {MAX_CLASSES - 1}")
 

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import darknet_py as dn
-from darknet_py.data.decode import HAS_HEIF
+from darknet_py.data.decode import HAS_HEIF, has_sixteen_bits
 from darknet_py.data.images import open_image
 from darknet_py.data.pixels import Decoding, fit_channels, measure_range
+from darknet_py.training.tasks import bit_depth
 from tests.support.media import png_chunk, quarter, quarter_of, records, write_detector
 
 RNG = np.random.default_rng(0)
@@ -112,6 +113,7 @@ def test_all_sixteen_bits_reach_the_network(suffix, channels, compression, write
     blue_first = pixels[:, :, [2, 1, 0, 3][:channels]] if channels > 1 else pixels
     path = str(tmp_path / f"a.{suffix}")
     cv2.imwrite(path, blue_first, [cv2.IMWRITE_TIFF_COMPRESSION, compression] if suffix == "tif" else [])
+    assert has_sixteen_bits(path) and not has_sixteen_bits(cv2.imencode(f".{suffix}", np.uint8(pixels))[1].tobytes())
     for keys in ("", "interpolation=bicubic"):
         net = dn.load_network(write(f"[net] width=8 height=6 channels={channels} {keys} [avgpool]"))
         for x in dn.prepare(net, [path, pixels]):
@@ -169,6 +171,30 @@ def test_training_on_either_device_sees_the_lowest_bit(run, write, gpu):
     result = dn.train(cfg, "zero.weights", data="deep", gpu=gpu)
     assert result.loss == pytest.approx(4 * (100 / 65535) ** 2, rel=1e-3)
     assert result.weights.stat().st_size == 28
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "pgm"])
+def test_a_few_sixteen_bit_images_among_many_give_the_range(suffix, run, write):
+    for name in "ab":
+        Path("mixed", name).mkdir(parents=True)
+        for i in range(150):
+            Image.new("L", (2, 2), i).save(f"mixed/{name}/{i:03}.png")
+    for i in range(3):
+        Image.fromarray(np.uint16([[7000, 7800]])).save(f"mixed/a/050-{i}.{suffix}")
+    cfg = write(SMALL)
+    weights = dn.train(cfg, data="mixed", max_batches=1).weights
+    deep, plain = dn.prepare(dn.load_network(cfg, weights), [np.uint16([[7400]]), np.uint8([[51]])])
+    assert deep.mean() == pytest.approx(0.5, abs=1e-3) and plain.mean() == pytest.approx(0.2)
+
+
+def test_the_range_covers_a_rare_class(run, write, monkeypatch):
+    monkeypatch.setattr(bit_depth, "MEASURED", 2)
+    write_thermal("thermal")
+    Path("thermal/fire").mkdir()
+    Image.fromarray(np.uint16([[9000]])).save("thermal/fire/0.png")
+    cfg = write(SMALL.replace("filters=2", "filters=3"))
+    weights = dn.train(cfg, data="thermal", max_batches=1).weights
+    assert 0.8 < dn.prepare(dn.load_network(cfg, weights), "thermal/fire/0.png").max() < 1
 
 
 def test_a_stopped_run_keeps_its_range_and_one_without_gets_none(run, write):

@@ -21,7 +21,7 @@ from darknet_py.errors import DarknetError, log
 from darknet_py.inference.classifier import classifier_fit
 from darknet_py.network import Network
 from darknet_py.training.batch import schedule
-from darknet_py.training.tasks.bit_depth import fit_pixel_range, has_sixteen_bits
+from darknet_py.training.tasks.bit_depth import fit_pixel_range, sixteen_bit_images
 from darknet_py.training.tasks.task import DataHashes, EarlierTraining
 
 T = TypeVar("T")
@@ -65,10 +65,10 @@ class ImageTask:
 
     def load(self, net: Network, batches: Iterable[Batch[T]]) -> Generator[tuple[Host, list[T]]]:
         """A GPU takes 8-bit images as bytes, which upload four times as fast as floats."""
-        sixteen_bits = has_sixteen_bits(self.train)
-        if sixteen_bits:
-            fit_pixel_range(net, self.train)
-        fits_bytes = not sixteen_bits and net.preprocessing.mean_image is None
+        sixteen_bit = sixteen_bit_images(self.train)
+        if sixteen_bit.size:
+            fit_pixel_range(net, sixteen_bit)
+        fits_bytes = not sixteen_bit.size and net.preprocessing.mean_image is None
         return load_ahead(batches, as_bytes=net.gpu and fits_bytes)
 
     def readable_image(self, net: Network, first: int) -> tuple[int, Host]:
