@@ -62,7 +62,7 @@ def test_any_affine_map_against_the_bilinear_formula(seed, channels, dtype):
     rng = np.random.default_rng(seed)
     h, w = rng.integers(2, 40, 2)
     image = rng.integers(np.iinfo(dtype).max, size=(h, w, channels)).astype(dtype)
-    m = rng.normal(size=(2, 3)) * [0.6, 0.6, 5]
+    m = np.round(rng.normal(size=(2, 3)) * [0.6, 0.6, 5] * 1024) / 1024  # so that no point is only just outside
     out = np.empty((9, 70, channels), np.float32)
     warp(image, out, tuple(m.ravel()), 0.25)
     y, x = np.mgrid[:9, :70]
