@@ -38,7 +38,7 @@ class GemmTile(NamedTuple):
 Efficiencies = dict[GemmTile, float]  # the share of the device's peak that each tile should reach on a large product
 
 SMALL = GemmTile(32, 32, 16, 4, 1, 4, 1)
-TINY = GemmTile(16, 16, 16, 4, 1, 4, 1)  # some drivers allow a kernel under 64 work-items
+TINY = GemmTile(16, 16, 8, 4, 1, 4, 1)  # some drivers allow a kernel under 64 work-items
 ONE_ROW = GemmTile(1, 256, 8, 1, 1, 4, 0)
 # For few rows or columns, and for drivers with small work-groups.
 NARROW: Efficiencies = {
@@ -65,7 +65,7 @@ LARGE: Efficiencies = {
 INTEL: Efficiencies = {
     GemmTile(32, 64, 8, 4, 2, 4, 0, 8): 0.54,
     GemmTile(128, 64, 16, 8, 1, 4, 1): 0.56,
-    GemmTile(64, 64, 8, 8, 1, 4, 1): 0.52,
+    GemmTile(64, 64, 8, 8, 1, 4, 2): 0.52,
     GemmTile(64, 32, 16, 4, 1, 4, 1): 0.42,
     GemmTile(32, 32, 8, 4, 1, 4, 1): 0.36,
     GemmTile(4, 256, 4, 4, 1, 4, 0): 0.08,
@@ -92,7 +92,7 @@ TILES: dict[str, Efficiencies] = {
 # These spill on Intel unless they can load four channels at a time.
 NEED_WHOLE_VECTORS = (
     GemmTile(128, 64, 16, 8, 1, 4, 1),
-    GemmTile(64, 64, 8, 8, 1, 4, 1),
+    GemmTile(64, 64, 8, 8, 1, 4, 2),
     GemmTile(64, 32, 16, 4, 1, 4, 1),
 )
 DEEPEST = 16  # a multiple of every tile's depth
