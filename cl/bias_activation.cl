@@ -16,14 +16,13 @@ kernel void activate(
     VECTOR(y + channel_at(y_at, pixel, c)) = BIAS_ACTIVATE(VECTOR(x + channel_at(x_at, pixel, c)), c);
 }
 
-// `activate`, after which each channel becomes scale * (the result, or if it `bypasses`, x) + shift. That is a YOLO
-// head's forward pass. rules is [bypasses, scale, shift][channels].
+// `activate`, and then apply_rules of epilogue.cl.
 kernel void activate_channels(IN x, BIAS_ACTIVATION_PARAMETERS, IN rules, OUT y, int pixels, int channels)
 {
     ELEMENTWISE(i, pixels * channels);
     const int c = i % channels;
-    const floatv value = SELECT(VECTOR(rules + c) != 0.0f, VECTOR(x + i), BIAS_ACTIVATE(VECTOR(x + i), c));
-    VECTOR(y + i) = VECTOR(rules + channels + c) * value + VECTOR(rules + 2 * channels + c);
+    const floatv value = VECTOR(x + i);
+    VECTOR(y + i) = apply_rules(value, BIAS_ACTIVATE(value, c), rules + c, channels);
 }
 
 // delta *= the slope. The two sums are of delta and of delta * (x - mean).

@@ -48,6 +48,16 @@ static int im2col(Conv conv, int pitch, int3 pixel, int3 cell)
     return exists ? pixel_of(conv.input, pixel.s0, y, x) * pitch + cell.s2 : -1;
 }
 
+// Where a work-item's rows of C lie in a view, from `row` on.
+static void find_rows(int offsets[ITEM_ROWS], View view, int row, int2 radix, int channel)
+{
+    int3 at = digits(row, radix);
+    UNROLLED(i, ITEM_ROWS) {
+        offsets[i] = offset_in(view, at.s0, at.s1, at.s2, channel);
+        at = advance(at, (int3)(0, 0, 1), radix);
+    }
+}
+
 // When there are too few tiles to fill the device, the depth is cut into splits, each `span` long and with a C of its
 // own (split-K). Work-groups are numbered by column of tiles, then row, then group, then split. A long product is
 // launched in pieces, of which this one starts at `first_tile`. `zeros` stands for the padding.
@@ -187,12 +197,8 @@ void gemm(
 #endif
 
     const int2 row_radix = UPDATES ? cell_radix : pixel_radix;
-    int3 at = digits(row, row_radix);
     int c_rows[ITEM_ROWS];
-    UNROLLED(i, ITEM_ROWS) {
-        c_rows[i] = offset_in(target, at.s0, at.s1, at.s2, split * rows * conv.output.c + group * c_group);
-        at = advance(at, (int3)(0, 0, 1), row_radix);
-    }
+    find_rows(c_rows, target, row, row_radix, split * rows * conv.output.c + group * c_group);
     #define EACH_SUM_INSIDE EACH_SUM if (row + i < rows && COLUMN(j) < columns)
     if (!UPDATES && activation)
         EACH_SUM sums[i][j] = BIAS_ACTIVATE(sums[i][j], group * columns + min(COLUMN(j), last_vector));
@@ -200,4 +206,12 @@ void gemm(
         EACH_SUM_INSIDE sums[i][j] =
             add_residual(sums[i][j], residual + c_rows[i] + COLUMN(j), columns - COLUMN(j), residual_activation);
     EACH_SUM_INSIDE store(sums[i][j], c + c_rows[i] + COLUMN(j), columns - COLUMN(j));
+#if SECOND_OUTPUT
+    EACH_SUM sums[i][j] = SECOND_VALUE(sums[i][j], min(COLUMN(j), last_vector));
+    find_rows(c_rows, second_view, row, row_radix, 0);
+    for (int copy = 0; copy < second_count; copy++) {
+        const int start = second_starts[copy];
+        EACH_SUM_INSIDE store(sums[i][j], second + (start + c_rows[i] + COLUMN(j)), columns - COLUMN(j));
+    }
+#endif
 }

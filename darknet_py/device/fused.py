@@ -53,6 +53,14 @@ class FusedKernels(Protocol[A]):
     ) -> None:  # fmt: skip
         """convolve, of the 2x2 maxpool of x, which is a whole array with twice the sides of conv.input."""
 
+    def convolve_with_second_output(
+        self, x: A, weights: A, y: Out[A], conv: Conv, epilogue: Epilogue[A] | None, slices: Slices | None,
+        cache: WeightCache | None, second: Out[A], targets: Sequence[View],
+        f: BiasActivation[A] | None = None, rules: Sequence[Host] = (),
+    ) -> None:  # fmt: skip
+        """convolve, 1x1 and with one group. Its result also goes to each of the `targets` of `second`, which differ
+        only in their starts. With an `f`, it goes through activate_channels on the way there."""
+
     def copy_steps(
         self, x: A, y: Out[A], sources: Sequence[View], targets: Sequence[View], block: Shape,
         scale: float, first_keep: float, later_keep: float,

@@ -28,6 +28,7 @@ from darknet_py.plan.fusion import drop_copies, fuse_activations, fuse_epilogues
 from darknet_py.plan.in_place import join_in_place, join_training_in_place
 from darknet_py.plan.launches import fuse_pooled_inputs, merge_launches
 from darknet_py.plan.operations import EAGER, Op, Tracer
+from darknet_py.plan.second_outputs import fuse_second_outputs
 
 # The stages of a plan, besides CONSTANTS and UPDATE:
 FORWARD = "forward"
@@ -130,7 +131,7 @@ def _make_inference_plan(net: Network, wanted: Sequence[int], mode: Mode) -> Pla
     if "slices" in fusions:
         ops = join_in_place(ops, pinned)
     if "launches" in fusions:
-        ops = merge_launches(fuse_pooled_inputs(ops, pinned))
+        ops = fuse_second_outputs(merge_launches(fuse_pooled_inputs(ops, pinned)))
     if "blocks" in fusions:
         ops = fuse_blocks(fuse_excitations(ops, pinned), pinned, cast(FusesBlocks, net.dev).is_worth_fusing)
     if "int16" in fusions and net.precision == 16:

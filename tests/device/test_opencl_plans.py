@@ -2,6 +2,7 @@
 
 import copy
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,11 +10,12 @@ import pytest
 import darknet_py as dn
 from darknet_py.cfg import read_cfg
 from darknet_py.conversion.named import find_cfg
-from darknet_py.device.opencl import buffers
+from darknet_py.device.opencl import buffers, convolution, costs
 from darknet_py.device.opencl.kernels import OpenCL
-from darknet_py.device.opencl.runtime import BuiltKernel
+from darknet_py.device.opencl.platforms import Limits
 from darknet_py.network import budget, passes
 from darknet_py.network.parser import _place_in_arenas, parse_network
+from darknet_py.plan import second_outputs
 from tests.support.checks import LIMITS, close, force_limits
 
 pytestmark = pytest.mark.usefixtures("opencl")
@@ -27,24 +29,66 @@ ROUTES = {
     "[route] layers=-2,-1 [route] layers=-1 [route] layers=-1 groups=2 group_id=0",
     "shortcut": f"[conv] filters=4 {BN} [conv] filters=4 {BN} [shortcut] from=0 [route] layers=-1,1 [reorg3d] stride=2",
 }
+# With the number of convolutions that should get one.
+SECOND_OUTPUTS = {
+    "head": ("[conv] filters=21 activation=linear [yolo] classes=2 num=3 scale_x_y=1.1", 1),
+    "head after a ramp": (f"[conv] filters=16 {BN} [yolo] classes=3 num=2", 1),
+    "upsampled": (f"[conv] filters=16 {BN} [upsample] stride=3", 1),
+    # The second convolution reads the route that its upsampling writes.
+    "upsampled into a route": (f"[conv] filters=3 {BN} [upsample] [conv] filters=16 stride=2 [upsample] "
+                               "[route] layers=1,3", 1),
+    "in two routes": (f"[conv] filters=3 {BN} [conv] filters=32 {BN} [conv] filters=16 {BN} [route] layers=0,2 "
+                      f"[conv] filters=16 {BN} [route] layers=2,4", 1),
+    "scaled": (f"[conv] filters=16 {BN} [upsample] scale=2", 0),
+    "summed": (f"[conv] filters=16 {BN} [upsample] stride=-2", 0),
+}  # fmt: skip
+TWO_CORES = Limits("CPU", width=16, units=2, items=4096, local=1 << 20, buffer=8 << 30, memory=16 << 30)
 
 
-@pytest.mark.parametrize("limits", ["gpu", "nvidia", "intel"])
-def test_yolov4_tiny_takes_few_launches(limits, monkeypatch):
-    force_limits(monkeypatch, **LIMITS[limits], memory=8 << 30, calibrates=False)
-    monkeypatch.setattr(OpenCL, "build_kernel", lambda rt, file, name, _: BuiltKernel(name, None, None, 256, False))
-    monkeypatch.setattr(OpenCL, "clear", lambda rt, buffer: None)
+def operations(plan):
+    """Those that every pass runs."""
+    return [op for name, stage in plan.stages.items() if name != "constants" for op in stage]
 
-    def count(plan):
-        ops = [op for name, stage in plan.stages.items() if name != "constants" for op in stage]
-        return sum(len(plan.recordings[op].launches) for op in ops)
 
-    net = parse_network(read_cfg(find_cfg("yolov4-tiny")), False, True)
-    assert count(passes.inference_plan(net, tuple(l.index for l in net.heads), passes.Mode(False))) <= 47
-    net = parse_network(read_cfg(find_cfg("yolov4-tiny")), True, True)
+def count_launches(plan):
+    return sum(len(plan.recordings[op].launches) for op in operations(plan))
+
+
+@pytest.mark.parametrize("device", ["kbl", "tgllp", "dg2", "sm_75", "sm_86", "sm_90", "gfx900", "gfx1030", "cpu"])
+def test_yolov4_tiny_takes_few_launches(device, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    from offline_compile import TARGETS, StandIn
+
+    limits = TWO_CORES if device == "cpu" else TARGETS[device].limits
+
+    def yolov4_tiny(train):
+        net = parse_network(read_cfg(find_cfg("yolov4-tiny")), train, gpu=True)
+        net.memory.dev = StandIn(limits)
+        return net
+
+    net = yolov4_tiny(train=False)
+    plan = passes.inference_plan(net, tuple(l.index for l in net.heads), passes.Mode(train=False))
+    assert count_launches(plan) <= 45
+    net = yolov4_tiny(train=True)
     _place_in_arenas(net, [p for l in net.layers for p in l.params])
-    plan = passes.training_plan(net, passes.Mode(True))
-    assert count(plan) < 300 and len(plan.stages["update"]) == 1
+    plan = passes.training_plan(net, passes.Mode(train=True))
+    assert count_launches(plan) <= 300
+    assert len(plan.stages["update"]) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("limits", "splits"), [("own", 1), ("gpu", 1), ("gpu", 2)])
+@pytest.mark.parametrize("name", SECOND_OUTPUTS)
+def test_second_outputs_are_as_the_cpus(name, limits, splits, write, monkeypatch):
+    force_limits(monkeypatch, **LIMITS[limits])
+    monkeypatch.setattr(convolution, "choices", lambda *a: [c._replace(splits=splits) for c in costs.choices(*a)])
+    layers, fused = SECOND_OUTPUTS[name]
+    cfg = write(f"[net] batch=2 width=7 height=5 channels=32 {layers}")
+    x = np.random.default_rng(0).normal(size=(2, 32, 5, 7))
+    net = dn.load_network(cfg, gpu=True)
+    close(dn.network_predict(net, x)[0], dn.network_predict(dn.load_network(cfg), x)[0], 1e-5)
+    [plan] = net.executor.plans.values()
+    assert sum(op.kernel == second_outputs.FUSED for op in operations(plan)) == fused
 
 
 @pytest.mark.parametrize("name", ROUTES)

@@ -85,8 +85,9 @@ class Buffers:
             return buffer.get_sub_region(4 * start, 4 * floats + CACHE_LINE)
 
     def constant(self, values: Host) -> Gpu:
+        """It too has room for a vector past the end."""
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-        return Buffer(self.queue.context, flags, hostbuf=np.ascontiguousarray(values))
+        return Buffer(self.queue.context, flags, hostbuf=values.tobytes() + bytes(CACHE_LINE))
 
     def reuse(self, name: str, floats: int) -> Gpu:
         """A buffer of the device's own, which grows as needed and starts as zeros."""

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from darknet_py.arrays import Gpu, Shape, ceil_div
-from darknet_py.device import POINT, POOL_2X2, Conv, Epilogue, Slices, View, WeightCache, Window, view
+from darknet_py.arrays import Gpu, Host, Shape, ceil_div
+from darknet_py.device import POINT, POOL_2X2, BiasActivation, Conv, Epilogue, Slices, View, WeightCache, Window, view
 from darknet_py.device.fused import ChannelSlice
 from darknet_py.device.opencl.costs import ConvChoice, choices, gemm_of, ranked_tiles
 from darknet_py.device.opencl.gemm import implicit_gemm, multiply, sum_parts
@@ -14,12 +14,13 @@ from darknet_py.device.opencl.problems import (
     NO_EPILOGUE,
     Output,
     Problem,
+    SecondOutput,
     as_slice,
     matrix_product,
     plain_output,
     slice_view,
 )
-from darknet_py.device.opencl.programs import TRANSPOSE_SIDE, activation_defines
+from darknet_py.device.opencl.programs import TRANSPOSE_SIDE
 from darknet_py.device.opencl.runtime import Runtime
 from darknet_py.device.opencl.tiles import Efficiencies, GemmTile, default_tiles
 from darknet_py.device.opencl.tuned import key, read_choices
@@ -123,6 +124,15 @@ class Convolutions(Runtime):
         else:
             self.forward(conv, x, weights, _output(y, conv, epilogue, slices), cache)
 
+    def convolve_with_second_output(
+        self, x: Any, weights: Gpu, y: Gpu, conv: Conv, epilogue: Any, slices: Slices | None, cache: WeightCache | None,
+        second: Gpu, targets: Sequence[View], f: BiasActivation[Gpu] | None = None, rules: Sequence[Host] = (),
+    ) -> None:  # fmt: skip
+        if slices:
+            x = ChannelSlice(x, slices.x_start, slices.x_pitch)
+        output = _output(y, conv, epilogue or NO_EPILOGUE, slices)
+        self.forward(conv, x, weights, output._replace(second=SecondOutput(second, targets, f, rules)), cache)
+
     def maxpool_and_convolve(
         self, x: Gpu, weights: Gpu, y: Gpu, conv: Conv,
         epilogue: Any = None, slices: Slices | None = None, cache: WeightCache | None = None,
@@ -147,8 +157,7 @@ class Convolutions(Runtime):
             x = as_slice(x, conv.input.c)
             arguments = x.array, x[1:], weights, y.array, conv, *y.arguments
             width = self.width(conv.input.c, *x[1:], *y.view)
-            defines = activation_defines(y.activation)
-            self.elementwise("depthwise.depthwise", conv.output.size, *arguments, width=width, defines=defines)
+            self.elementwise("depthwise.depthwise", conv.output.size, *arguments, width=width, defines=y.defines)
         else:
             problem = Problem(conv, updates=False)
             self.run(problem, x, weights, y, *self.choose(problem), cache)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from darknet_py.arrays import Gpu, Shape, ceil_div
 from darknet_py.device.fused import ChannelSlice
 from darknet_py.device.opencl.problems import Output, Problem, plain_output
-from darknet_py.device.opencl.programs import Defines, activation_defines
+from darknet_py.device.opencl.programs import Defines
 from darknet_py.device.opencl.runtime import BuiltKernel, Runtime
 from darknet_py.device.opencl.tiles import DEEPEST, GemmTile
 from darknet_py.errors import DarknetError
@@ -52,20 +52,20 @@ def implicit_gemm(problem: Problem, x: ChannelSlice[Any], operand: ChannelSlice[
 def sum_parts(rt: Runtime, partial: Gpu, parts: int, block: Shape, y: Output) -> None:
     """Sums across work-groups run in two stages and in a fixed order, without atomics, so results repeat exactly."""
     arguments = partial, y.array, parts, block, *y.arguments
-    width = rt.width(block.c, *y.view)
-    rt.reduction("blas.sum_parts", block.size, parts, *arguments, width=width, defines=activation_defines(y.activation))
+    width = rt.width(block.c, *y.offsets)
+    rt.reduction("blas.sum_parts", block.size, parts, *arguments, width=width, defines=y.defines)
 
 
 def gemm_kernel(rt: Runtime, gemm: Gemm, tile: GemmTile) -> BuiltKernel:
     problem = gemm.problem
-    aligned = math.gcd(problem.sizes[1], *gemm.b_strides, *gemm.c.view, gemm.c_group) % tile.width == 0
+    aligned = math.gcd(problem.sizes[1], *gemm.b_strides, *gemm.c.offsets, gemm.c_group) % tile.width == 0
     gathers_vectors = tile.stages and math.gcd(problem.conv.weights.w, *gemm.a_strides) % 4 == 0
     defines: Defines = (
         *((name.upper(), value) for name, value in tile._asdict().items()),
         ("UPDATES", int(problem.updates)),
         ("ALIGNED", int(aligned)),
         ("GATHER", 4 if gathers_vectors else 1),
-        *activation_defines(gemm.c.activation),
+        *gemm.c.defines,
     )
     return rt.kernel("gemm.gemm", tile.width, defines)
 
@@ -89,9 +89,14 @@ def _first_usable(rt: Runtime, gemm: Gemm, tiles: Sequence[GemmTile]) -> tuple[G
     return spilling[0]  # then the driver probably counts all variables as private memory
 
 
-def span_of(problem: Problem, splits: int) -> int:
-    """The depth of each split. It is the same for all tiles, so that the tile does not change the rounding."""
-    return ceil_div(problem.sizes[2], splits * DEEPEST) * DEEPEST
+def split_depth(problem: Problem, splits: int) -> tuple[int, int]:
+    """The depth of each part, and how many parts there are, which rounding may make fewer than `splits`.
+
+    They are the same for all tiles, so that the tile does not change the result.
+    """
+    depth = problem.sizes[2]
+    span = ceil_div(depth, splits * DEEPEST) * DEEPEST
+    return span, ceil_div(depth, span)
 
 
 def launch_gemm(rt: Runtime, gemm: Gemm, tiles: Sequence[GemmTile], span: int) -> None:
@@ -113,8 +118,7 @@ def launch_gemm(rt: Runtime, gemm: Gemm, tiles: Sequence[GemmTile], span: int) -
 def multiply(rt: Runtime, gemm: Gemm, tiles: Sequence[GemmTile], splits: int) -> None:
     """An implicit GEMM, with the sum of its splits."""
     result = gemm.problem.result
-    span = span_of(gemm.problem, splits)
-    parts = ceil_div(gemm.problem.sizes[2], span)
+    span, parts = split_depth(gemm.problem, splits)
     if parts == 1:
         launch_gemm(rt, gemm, tiles, span)
         return

@@ -1,10 +1,14 @@
 """A pass of a convolution as a GEMM, and where its arrays lie."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from darknet_py.arrays import Shape
-from darknet_py.device import POINT, Activation, Conv, Epilogue, View, view
+import numpy as np
+
+from darknet_py.arrays import Host, Shape
+from darknet_py.device import POINT, Activation, BiasActivation, Conv, Epilogue, View, view
 from darknet_py.device.fused import ChannelSlice
+from darknet_py.device.opencl.programs import Defines, activation_defines
 
 NO_EPILOGUE: Epilogue[Any] = Epilogue()
 
@@ -44,22 +48,53 @@ def slice_view(x: ChannelSlice[Any], shape: Shape) -> View:
     return view(shape._replace(c=x.pitch), x.start)
 
 
+class SecondOutput(NamedTuple):
+    """See `convolve_with_second_output` in device/fused.py."""
+
+    array: Any
+    targets: Sequence[View]
+    f: BiasActivation[Any] | None
+    rules: Sequence[Host]
+
+    @property
+    def defines(self) -> Defines:
+        return ("SECOND_OUTPUT", 1), ("SECOND_ACTIVATION", int(self.f.activation) if self.f else 0)
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """SECOND_PARAMETERS of cl/epilogue.cl."""
+        starts = np.array([target.start for target in self.targets], np.int32)
+        places = self.array, self.targets[0]._replace(start=0), starts, len(starts)
+        if self.f is None:
+            return *places, None, None, None, None, 0
+        return *places, self.f.mean, self.f.gain, self.f.bias, np.array(self.rules, np.float32), len(self.rules[0])
+
+
 class Output(NamedTuple):
     """Where a result goes, and what is done to it on the way."""
 
     array: Any
     view: View  # of the array, and of the epilogue's residual
     epilogue: Epilogue[Any] = NO_EPILOGUE
+    second: SecondOutput | None = None  # only for the implicit GEMM
 
     @property
-    def activation(self) -> int:
-        return self.epilogue.f.activation if self.epilogue.f else 0
+    def offsets(self) -> tuple[int, ...]:
+        """The starts and strides of its stores. A vector's width must divide them all."""
+        views = [self.view, *self.second.targets] if self.second else [self.view]
+        return tuple(number for at in views for number in at)
+
+    @property
+    def defines(self) -> Defines:
+        defines = activation_defines(self.epilogue.f.activation if self.epilogue.f else 0)
+        return defines + self.second.defines if self.second else defines
 
     @property
     def arguments(self) -> tuple[Any, ...]:
         """EPILOGUE_PARAMETERS of cl/epilogue.cl."""
         f = self.epilogue.f or (None, None, None, 0)
-        return self.view, *f, self.epilogue.residual, self.epilogue.residual_activation
+        second = self.second.arguments if self.second else ()
+        return self.view, *f, self.epilogue.residual, self.epilogue.residual_activation, *second
 
 
 def plain_output(y: Any, shape: Shape, add: bool = False) -> Output:

@@ -29,6 +29,7 @@ DEFAULTS: Defines = (
     ("TRANSPOSE_SIDE", TRANSPOSE_SIDE),
     ("ALIGNED", 1),
     ("ACTIVATION", 0),
+    ("SECOND_OUTPUT", 0),
 )
 _building = threading.RLock()
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from darknet_py.arrays import Shape, ceil_div
 from darknet_py.device import Activation, Epilogue, View, WeightCache
 from darknet_py.device.opencl.costs import MERGED_PARTS, count_tiles, tiles_at_once, transformed
-from darknet_py.device.opencl.gemm import Gemm, GroupStrides, launch_gemm, span_of, sum_parts
+from darknet_py.device.opencl.gemm import Gemm, GroupStrides, launch_gemm, split_depth, sum_parts
 from darknet_py.device.opencl.problems import Output, Problem, as_slice, plain_output, slice_view
-from darknet_py.device.opencl.programs import Defines, activation_defines
+from darknet_py.device.opencl.programs import Defines
 from darknet_py.device.opencl.runtime import Runtime
 from darknet_py.device.opencl.tiles import GemmTile
 from darknet_py.device.toom_cook import toom_cook
@@ -78,6 +78,8 @@ class Winograd:
         self.m = m
         self.taps = self.conv.window.size
         self.points = (m + self.taps - 1) ** 2
+        self.chunk_tiles = tiles_at_once(rt.limits, problem, m, rt.workspace_images)
+        self.largest = transformed(problem, m, self.chunk_tiles)  # of the chunks' GEMMs
         # With [point][tile][channel], each GEMM reads one dense block, which a GPU needs. With [tile][point][channel],
         # a transform writes one, which suits a CPU's caches, and the groups of a grouped convolution lie evenly.
         self.points_first = rt.limits.kind == "GPU" and self.conv.groups == 1
@@ -140,7 +142,7 @@ class Winograd:
         defines = (
             *_matrix("BACK", self.m, self.taps, WEIGHTS if self.problem.updates else OUTPUT),
             ("SPLIT", int(parts > 1)),
-            *activation_defines(y.activation),
+            *y.defines,
         )
         arguments = points, y.array, tiling, parts, size, *y.arguments
         width = self._width(tiling, *y.view)
@@ -148,13 +150,12 @@ class Winograd:
         self.rt.elementwise("winograd.winograd_result", count, *arguments, width=width, defines=defines)
 
     def _chunks(self) -> list[tuple[TileRange, TileRange]]:
-        """Of the input and of the output. The first is the largest."""
+        """Of the input and of the output."""
         conv = self.conv
         total = count_tiles(self.problem, self.m)
-        most = tiles_at_once(self.rt.limits, self.problem, self.m, self.rt.workspace_images)
         chunks = []
-        for first in range(0, total, most):
-            tiles = min(most, total - first)
+        for first in range(0, total, self.chunk_tiles):
+            tiles = min(self.chunk_tiles, total - first)
             inputs = self._tiling(conv.input, first, tiles, conv.window.pad, conv.window.pad_x)
             chunks.append((inputs, self._tiling(conv.output, first, tiles)))
         return chunks
@@ -164,22 +165,19 @@ class Winograd:
         cache: WeightCache | None,
     ) -> None:  # fmt: skip
         rt = self.rt
-        chunks = self._chunks()
-        largest = transformed(self.problem, self.m, chunks[0][0].tiles)
-        span = span_of(largest, splits)
-        parts = ceil_div(largest.sizes[2], span)
-        x_points = rt.workspace(largest.conv.input.size)
-        y_points = rt.workspace(parts * largest.result.size)
+        span, parts = split_depth(self.largest, splits)
+        x_points = rt.workspace(self.largest.conv.input.size)
+        y_points = rt.workspace(parts * self.largest.result.size)
 
         def pack(points: Any) -> None:
             self._transform(None, ToPoints(weights, points, self.weights_tiling))
 
-        weight_points = cache(("winograd", self.m), largest.operand.size, pack) if cache else None
+        weight_points = cache(("winograd", self.m), self.largest.operand.size, pack) if cache else None
         unpacked = None  # weights that are transformed along with the first chunk
         if weight_points is None:
-            weight_points = rt.workspace(largest.operand.size)
+            weight_points = rt.workspace(self.largest.operand.size)
             unpacked = ToPoints(weights, weight_points, self.weights_tiling)
-        for inputs, outputs in chunks:
+        for inputs, outputs in self._chunks():
             self._transform(ToPoints(x, x_points, inputs), unpacked)
             unpacked = None
             gemm = Gemm(
@@ -198,15 +196,12 @@ class Winograd:
         self, x: Untransformed, delta: Untransformed, y: Output, tiles: Sequence[GemmTile], splits: int
     ) -> None:
         rt = self.rt
-        chunks = self._chunks()
-        largest = transformed(self.problem, self.m, chunks[0][0].tiles)
-        span = span_of(largest, splits)
-        parts = ceil_div(largest.sizes[2], span)
-        x_points = rt.workspace(largest.conv.input.size)
-        delta_points = rt.workspace(largest.operand.size)
-        weight_points = rt.workspace(parts * largest.result.size)
+        span, parts = split_depth(self.largest, splits)
+        x_points = rt.workspace(self.largest.conv.input.size)
+        delta_points = rt.workspace(self.largest.operand.size)
+        weight_points = rt.workspace(parts * self.largest.result.size)
         result = Output(weight_points, View(pixel=self.weights_tiling.tile_stride))
-        for inputs, outputs in chunks:
+        for inputs, outputs in self._chunks():
             self._transform(ToPoints(x, x_points, inputs), ToPoints(delta, delta_points, outputs))
             gemm = Gemm(
                 problem=transformed(self.problem, self.m, inputs.tiles),
