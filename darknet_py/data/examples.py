@@ -50,7 +50,7 @@ def _read_hdf5_array(path: Path, name: str) -> Host:
             _check_room(path, 4 * math.prod(stored.shape))
             with np.errstate(over="ignore"):
                 array = np.asarray(stored, np.float32)
-    except (OSError, KeyError, RuntimeError) as error:
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:  # all that h5py makes of HDF5's errors
         raise DarknetError(f"cannot read {path} as HDF5: {error}") from None
     if not array.size or not np.isfinite(array).all():
         raise DarknetError(f"{path}: {name!r} is empty, or holds NaN or infinity")

@@ -33,6 +33,7 @@ STREAM_OPTIONS = {
 URL = re.compile(r"(https?|rtsps?|rtmps?|rtp|tcp|udp)://", re.IGNORECASE)
 TIMEOUT = 15.0  # seconds that a stream may be silent
 DEFAULT_RATE = 25  # frames a second, where a source states none
+LEAST_RATE = Fraction(1, 1001)  # an encoder wants a small denominator. Slower frames keep their own times
 MAX_FAILURES = 100  # in a row, after which the rest of a file is given up
 
 
@@ -185,7 +186,7 @@ def open_video(source: Source) -> Iterator[Video]:
         if not container.streams.video:
             raise DarknetError(f"{name} has no video in it")
         stream = container.streams.video[0]
-        rate = Fraction(stream.average_rate or DEFAULT_RATE).limit_denominator(1001)
+        rate = max(Fraction(stream.average_rate or DEFAULT_RATE), LEAST_RATE).limit_denominator(LEAST_RATE.denominator)
         if is_file(source) or container.duration:
             yield Video(_recorded_frames(av, stream, name, rate), rate, live=False)
         else:

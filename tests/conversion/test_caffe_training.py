@@ -12,6 +12,7 @@ from PIL import Image
 
 import darknet_py as dn
 from darknet_py.data.caffe_proto import new_message
+from darknet_py.data.examples import read_hdf5
 from tests.support.caffe_models import blob, conv, layer, save_arrays, save_lmdb
 from tests.support.checks import ROOT, SHARED, close, logged
 
@@ -44,6 +45,15 @@ def save_hdf5(name, **arrays):
 def hdf5_layers(tops="data label"):
     options = 'include {{ phase: {} }} hdf5_data_param {{ source: "{}.txt" batch_size: 20 }}'
     return "".join(layer("HDF5Data", options.format(name.upper(), name), "", tops) for name in ("train", "test"))
+
+
+def test_hdf5_floats_that_numpy_cannot_hold_are_refused(tmp_path):
+    kind = h5py.h5t.IEEE_F32LE.copy()
+    kind.set_ebias(1 << 20)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        h5py.h5d.create(file.id, b"data", kind, h5py.h5s.create_simple((2,)))
+    with pytest.raises(dn.DarknetError, match=r"cannot read .* as HDF5"):
+        read_hdf5(tmp_path / "a.h5", "data", "label")
 
 
 def test_an_image_list(run, colours):
