@@ -1,20 +1,54 @@
 """Non-maximum suppression as OpenCV does it. A box is left, top, width and height."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from darknet_py.arrays import Host
+from darknet_py.device.jit_cache import compile_cached
 from darknet_py.errors import DarknetError
 
 Indexes = Host | tuple[()]  # OpenCV's bindings give an empty tuple for an empty list
 
 
-def _overlaps(box: Host, others: Host) -> Host:
-    """Intersection over union. To OpenCV, two empty boxes are the same box."""
-    sides = np.minimum(box[:2] + box[2:], others[:, :2] + others[:, 2:]) - np.maximum(box[:2], others[:, :2])
-    shared = sides.clip(0).prod(1)
-    areas = box[2] * box[3] + others[:, 2] * others[:, 3]
-    return np.asarray(np.divide(shared, areas - shared, out=np.ones(len(others)), where=areas > 0), np.float32)
+def _suppress(boxes: Host, classes: Host, limit: np.float32, eta: np.float32) -> Host:
+    """Compiled by numba. The boxes come best first, and their classes count from 0. Returns which boxes stay."""
+    stays = np.zeros(len(boxes), np.bool_)
+    # The kept boxes of a class form a chain, from the latest back to the first.
+    latest = np.full(len(boxes), -1)  # by class
+    previous = np.full(len(boxes), -1)  # by box
+    for i in range(len(boxes)):
+        left, top, width, height = boxes[i]
+        other = latest[classes[i]]
+        while other >= 0:
+            shared_width = min(left + width, boxes[other, 0] + boxes[other, 2]) - max(left, boxes[other, 0])
+            shared_height = min(top + height, boxes[other, 1] + boxes[other, 3]) - max(top, boxes[other, 1])
+            shared = max(shared_width, 0.0) * max(shared_height, 0.0)
+            areas = width * height + boxes[other, 2] * boxes[other, 3]
+            overlap = shared / (areas - shared) if areas > 0 else 1.0  # to OpenCV, two empty boxes are the same box
+            if not np.float32(overlap) <= limit:
+                break
+            other = previous[other]
+        if other < 0:
+            stays[i] = True
+            previous[i] = latest[classes[i]]
+            latest[classes[i]] = i
+            if eta < 1 and limit > 0.5:
+                limit *= eta
+    return stays
+
+
+@functools.cache
+def _compiled() -> Callable[..., Host]:
+    from numba import njit, types  # slow to import
+
+    signature = types.float64[:, ::1], types.intp[::1], types.float32, types.float32
+    compiled: Callable[..., Host] = compile_cached(
+        functools.partial(njit, signature, nogil=True, error_model="numpy"), _suppress
+    )
+    return compiled
 
 
 def NMSBoxesBatched(
@@ -31,20 +65,13 @@ def NMSBoxesBatched(
     if boxes.size != 4 * len(confidences) or len(classes) != len(confidences):
         raise DarknetError(f"each of the {len(confidences)} scores needs a box of 4 numbers, and one class")
     boxes = boxes.reshape(-1, 4)
-    waiting = np.argsort(-confidences, kind="stable")
-    waiting = waiting[confidences[waiting] > np.float32(score_threshold)][: top_k if top_k > 0 else None]
-    worst = np.zeros(len(boxes), np.float32)  # each box's largest overlap with a kept one
-    limit = np.float32(nms_threshold)
-    kept = []
-    while len(waiting):
-        best, waiting = waiting[0], waiting[1:]
-        kept.append(best)
-        if eta < 1 and limit > 0.5:
-            limit *= np.float32(eta)
-        rivals = waiting[classes[waiting] == classes[best]]
-        worst[rivals] = np.maximum(worst[rivals], _overlaps(boxes[best], boxes[rivals]))
-        waiting = waiting[worst[waiting] <= limit]
-    return np.array(kept, np.int32) if kept else ()
+    order = np.argsort(-confidences, kind="stable")
+    order = order[confidences[order] > np.float32(score_threshold)][: top_k if top_k > 0 else None]
+    if not len(order):
+        return ()
+    _, numbers = np.unique(classes[order], return_inverse=True)
+    stays = _compiled()(np.ascontiguousarray(boxes[order]), numbers, nms_threshold, eta)
+    return np.asarray(order[stays], np.int32)
 
 
 def NMSBoxes(
