@@ -73,6 +73,11 @@ def _on_grey(colour: Host, alpha: Host) -> Host:
         return colour
     if not alpha.any() and (colour != colour[0, 0]).any():  # RGBX, as screen grabs have: the fourth byte is padding
         return colour
+    if colour.dtype == np.uint8:  # Pillow gives the same values several times faster, and without wider copies
+        image = to_pillow(colour)
+        ground = Image.new(image.mode, image.size, (128,) * colour.shape[2])
+        ground.paste(image, mask=to_pillow(alpha))
+        return np.atleast_3d(np.asarray(ground))
     alpha = alpha.astype(np.uint32)
     grey = 128 * (opaque // 255)
     blend: Host = (colour * alpha + grey * (opaque - alpha) + opaque // 2) // opaque

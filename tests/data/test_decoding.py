@@ -266,3 +266,11 @@ def test_heic_is_read_with_its_plug_in(run):
     pytest.importorskip("pillow_heif").from_pillow(Image.fromarray(quarter(2))).save("IMG_2.HEIC")
     (record,) = records(run("detect", *write_detector("."), ".", "--json"))
     assert [quarter_of(d["box"]) for d in record["detections"]] == [2]
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_every_value_under_every_alpha_is_rounded_to_the_nearest(channels):
+    value, alpha = np.mgrid[:256, :256]
+    pixels = np.dstack([value] * channels + [alpha]).astype(np.uint8)
+    expected = np.rint((value * alpha + 128 * (255 - alpha)) / 255)
+    np.testing.assert_array_equal(fit_channels(pixels, channels), np.dstack([expected] * channels))
