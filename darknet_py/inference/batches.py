@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from darknet_py.arrays import Host
+from darknet_py.arrays import Host, Shape
 from darknet_py.data.dataset import Split
 from darknet_py.data.images import Picture, is_one_picture, open_image, read_pixels
 from darknet_py.data.loader import AHEAD, Batch, load_ahead
@@ -29,6 +29,13 @@ class Shown(NamedTuple):
     placement: Placement
 
 
+class Fitted(NamedTuple):
+    """An image that is at the network's size already."""
+
+    values: Host  # (h, w, c), as `_show` leaves them
+    shown: Shown
+
+
 Reader = Callable[[Sequence[Host], Host, Shown], T]  # takes an image's outputs and input, as (h, w, c) views
 
 
@@ -38,8 +45,11 @@ def _place(net: Network, image: Host, out: Host, fit: Fit) -> Placement:
     return prepare(image, out, fit)
 
 
-def _show(net: Network, picture: Picture, out: Host, fit: Fit) -> Shown:
+def _show(net: Network, picture: Picture | Fitted, out: Host, fit: Fit) -> Shown:
     """Fill `out`, (h, w, c), with values from 0 to 1, less any mean image."""
+    if isinstance(picture, Fitted):
+        out[...] = picture.values
+        return picture.shown
     image = open_image(picture, out.shape[2], net.preprocessing.decoding)
     height, width, _ = image.shape
     placement = _place(net, image, out, fit)
@@ -83,7 +93,7 @@ def _until_failure(items: Iterable[T], failures: list[Exception]) -> Generator[T
 
 
 def run_images(
-    net: Network, pictures: Iterable[Picture], count: int, fit: Fit, read: Reader[T], video: bool = False
+    net: Network, pictures: Iterable[Picture | Fitted], count: int, fit: Fit, read: Reader[T], video: bool = False
 ) -> Generator[T | DarknetError]:
     """What `read` makes of each of about `count` images, or why it could not be opened.
 
@@ -95,7 +105,7 @@ def run_images(
     source_failures, read_failures = list[Exception](), list[Exception]()
     source = _until_failure(pictures, source_failures)
 
-    def batch(chunk: list[Picture]) -> Batch[Shown | DarknetError]:
+    def batch(chunk: list[Picture | Fitted]) -> Batch[Shown | DarknetError]:
         def fill(i: int, out: Host) -> Shown | DarknetError:
             try:
                 return _show(net, chunk[i], out, fit)
@@ -120,11 +130,17 @@ def run_images(
         raise source_failures[0]
 
 
-def _snapshot(picture: Picture) -> Picture:
-    """What a picture shows now. A camera's driver refills its array, and Pillow moves one image through a GIF."""
+def _snapshot(net: Network, picture: Picture, shape: Shape, fit: Fit) -> Picture | Fitted:
+    """What a picture shows now. A camera's driver refills its array, and Pillow moves one image through a GIF.
+
+    Three batches are held at a time, so a picture that is larger than the network's input is resized at once.
+    """
     if isinstance(picture, str | os.PathLike | bytes):
         return picture
     pixels = read_pixels(picture)
+    values = np.empty(shape[1:], np.float32)
+    if pixels.nbytes > values.nbytes:
+        return Fitted(values, _show(net, pixels, values, fit))
     return pixels.copy() if isinstance(picture, np.ndarray) else pixels
 
 
@@ -137,7 +153,9 @@ def run_many(
     if batch is not None and batch < 1:
         raise DarknetError(f"batch must be at least 1, not {batch}")
     count = batch or operator.length_hint(images, 1)
-    for result in run_images(net, map(_snapshot, images), count, fit, read, video):
+    shape = net.shape
+    snapshots = (_snapshot(net, image, shape, fit) for image in images)
+    for result in run_images(net, snapshots, count, fit, read, video):
         if isinstance(result, DarknetError):
             raise result
         yield result

@@ -1,6 +1,7 @@
 """`prepare`, `classify_many`, `detect_many`, and the options of `detect`."""
 
 import io
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -111,3 +112,16 @@ def test_classes_agnostic_suppression_and_clipping(tmp_path):
     assert dn.detect(net, quarter(0))[0].box == pytest.approx((0, 0, 40, 40))
     assert dn.detect(net, quarter(3))[0].box == pytest.approx((24, 24, 40, 40))
     assert dn.detect(net, quarter(0), clip=False)[0].box == pytest.approx((-8, -8, 48, 48))
+
+
+def test_a_batch_of_large_frames_holds_no_copies_of_them(tmp_path):
+    net = load_detector(tmp_path)
+    frames = [quarter(i, side=1024) for i in range(4)] * 8
+    alone = [dn.detect(net, frame)[0].box for frame in frames[:4]]
+    list(dn.detect_many(net, [quarter(0)] * len(frames)))  # so that compiling is not counted
+    tracemalloc.start()
+    boxes = [objects[0].box for objects in dn.detect_many(net, frames)]
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    np.testing.assert_allclose(boxes, alone * 8, atol=1e-2)
+    assert peak < frames[0].nbytes
