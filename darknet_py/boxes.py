@@ -72,10 +72,23 @@ def corners(boxes: Host) -> tuple[Host, Host]:
     return boxes[..., :2] - boxes[..., 2:4] / 2, boxes[..., :2] + boxes[..., 2:4] / 2
 
 
+def intersection_table(a: Host, b: Host) -> Host:
+    """The areas that boxes share, as [len(a)][len(b)]."""
+    a_low, a_high = corners(a)
+    b_low, b_high = corners(b)
+
+    def shared_side(axis: int) -> Host:
+        """NumPy is several times slower on both axes at once, since its inner loop then has two steps."""
+        side: Host = np.minimum.outer(a_high[:, axis], b_high[:, axis])
+        side -= np.maximum.outer(a_low[:, axis], b_low[:, axis])
+        return np.asarray(np.maximum(side, 0, out=side))
+
+    return np.asarray(shared_side(0) * shared_side(1))
+
+
 def iou_table(a: Host, b: Host) -> Host:
     """Intersection over union, as [len(a)][len(b)]."""
-    (a_low, a_high), (b_low, b_high) = corners(a[:, None]), corners(b)
-    shared = (np.minimum(a_high, b_high) - np.maximum(a_low, b_low)).clip(0).prod(2)
+    shared = intersection_table(a, b)
     return np.asarray(shared / np.maximum(a[:, None, 2] * a[:, None, 3] + b[:, 2] * b[:, 3] - shared, 1e-30))
 
 

@@ -45,9 +45,9 @@ def mean_precision(args: Namespace) -> None:
     print(f" detections_count = {len(hits)}, unique_truth_count = {truths}  ")
     aps = []
     for i, count in enumerate(matches.truths[: options.integer("classes", len(matches.truths), minimum=1)]):
-        own = matches.classes == i
+        own = matches.by_class[i]
         aps.append(average_precision(hits[own], count, args.points))
-        false, true = np.bincount(hits[own & confident], minlength=2)
+        false, true = np.bincount(hits[own[confident[own]]], minlength=2)
         print(f"class_id = {i}, name = {class_name(net, i)}, ap = {aps[-1]:.2%}   \t (TP = {true}, FP = {false}) ")
     false, true = np.bincount(hits[confident], minlength=2)
     precision = true / max(true + false, 1)

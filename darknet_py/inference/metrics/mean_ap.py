@@ -1,12 +1,12 @@
 """Scoring a detector: average precision, by COCO's rules or by Darknet's."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from darknet_py.arrays import Host
-from darknet_py.boxes import corners, iou_table
+from darknet_py.boxes import intersection_table, iou_table
 from darknet_py.data.dataset import CLASS, CROWD, Split
 from darknet_py.inference.batches import run_split
 from darknet_py.inference.detector import NMS, Found, detector_fit, finder
@@ -18,6 +18,7 @@ LOWEST = 0.005  # score that counts
 COCO_IOUS = tuple(np.linspace(0.5, 0.95, 10))
 COCO_RECALLS = 101
 NO_TRUTH = -1
+MAX_PAIRS = 1 << 15  # of a detection and a truth, whose overlaps are worked out at once
 
 
 class Matches(NamedTuple):
@@ -29,10 +30,11 @@ class Matches(NamedTuple):
     overlaps: Host  # [detection][IoU threshold]: with the truth that it found, or 0 if it found none
     ignored: Host  # [detection][IoU threshold]: it lies on a crowd or a difficult object, and is neither true nor false
     truths: Host  # how many each class has
+    by_class: list[Host]  # the rows of each class's detections
 
     def hits(self, number: int, level: int = 0) -> Host:
         """Whether each of the class's detections is true, of those that count at one IoU threshold."""
-        rows = np.flatnonzero(self.classes == number)
+        rows = self.by_class[number]
         rows = rows[~self.ignored[rows, level]]
         return np.asarray(self.overlaps[rows, level] > 0)
 
@@ -56,14 +58,36 @@ class MeanAP(NamedTuple):
 
 def _share_inside(boxes: Host, regions: Host) -> Host:
     """[box][region]: how much of the box lies in the region. It is COCO's overlap with a crowd."""
-    low, high = corners(boxes[:, None])
-    region_low, region_high = corners(regions)
-    shared = (np.minimum(high, region_high) - np.maximum(low, region_low)).clip(0).prod(2)
-    return np.asarray(shared / np.maximum(boxes[:, 2:4].prod(1, keepdims=True), 1e-30))
+    areas = boxes[:, 2:4].prod(1, keepdims=True)
+    return np.asarray(intersection_table(boxes, regions) / np.maximum(areas, 1e-30))
 
 
-def _same_class(table: Host, found: Found, truths: Host) -> Host:
-    return np.where(found.classes[:, None] == truths[:, CLASS], table, 0)
+def _overlapping(found: Found, truths: Host, overlap: Callable[[Host, Host], Host], least: float) -> tuple[Host, Host]:
+    """The rows of the detections that overlap a truth of their class by `least` or more, and their overlaps as
+    [row][truth]. A crowded image has thousands of detections and of truths, and few pairs that count."""
+    rows = [np.zeros(0, int)]
+    tables = [np.zeros((0, len(truths)))]
+    if not len(truths):
+        return rows[0], tables[0]
+    has_truths = np.zeros(int(max(truths[:, CLASS].max(), found.classes.max(initial=0))) + 1, bool)  # for each class
+    has_truths[truths[:, CLASS].astype(int)] = True
+    candidates = np.flatnonzero(has_truths[found.classes])
+    step = max(1, MAX_PAIRS // len(truths))
+    for start in range(0, len(candidates), step):
+        part = candidates[start : start + step]
+        table = np.where(found.classes[part, None] == truths[:, CLASS], overlap(found.boxes[part], truths), 0)
+        counts = table.max(1) >= least
+        rows.append(part[counts])
+        tables.append(table[counts])
+    return np.concatenate(rows), np.concatenate(tables)
+
+
+def _best_overlaps(found: Found, truths: Host, overlap: Callable[[Host, Host], Host], least: float) -> Host:
+    """For each detection, or 0 if it is below `least`."""
+    rows, table = _overlapping(found, truths, overlap, least)
+    best = np.zeros(len(found.boxes))
+    best[rows] = table.max(1, initial=0)
+    return best
 
 
 def assign(table: Host, ious: Sequence[float], second_choice: bool) -> Host:
@@ -87,17 +111,19 @@ def assign(table: Host, ious: Sequence[float], second_choice: bool) -> Host:
 def match(found: Found, truths: Host, ignored: Host, ious: Sequence[float], second_choice: bool) -> ImageMatches:
     """As in VOC, a detection is ignored if what it overlaps most is a difficult object. As in COCO, so is one that
     finds no truth and lies in a crowd. Only boxes of its own class count."""
-    table = _same_class(iou_table(found.boxes, truths), found, truths)
-    crowds = ignored[ignored[:, CROWD] == 1]
-    difficult = ignored[ignored[:, CROWD] == 0]
-    in_crowd = _same_class(_share_inside(found.boxes, crowds), found, crowds).max(1, initial=0)
-    on_difficult = _same_class(iou_table(found.boxes, difficult), found, difficult).max(1, initial=0)
-    prefers_difficult = on_difficult > table.max(1, initial=0)
-    table[prefers_difficult] = 0
-    taken = assign(table, ious, second_choice)
+    least = min(ious)
+    in_crowd = _best_overlaps(found, ignored[ignored[:, CROWD] == 1], _share_inside, least)
+    on_difficult = _best_overlaps(found, ignored[ignored[:, CROWD] == 0], iou_table, least)
+    near, table = _overlapping(found, truths, iou_table, least)
+    prefers_difficult = on_difficult > 0
+    prefers_difficult[near] = on_difficult[near] > table.max(1, initial=0)
+    table[prefers_difficult[near]] = 0
+    chosen = assign(table, ious, second_choice)
+    taken = np.full((len(found.boxes), len(ious)), NO_TRUTH)
+    taken[near] = chosen
     overlaps = np.zeros(taken.shape, np.float32)
-    rows, levels = np.nonzero(taken != NO_TRUTH)
-    overlaps[rows, levels] = table[rows, taken[rows, levels]]
+    rows, levels = np.nonzero(chosen != NO_TRUTH)
+    overlaps[near[rows], levels] = table[rows, chosen[rows, levels]]
     excuse = np.maximum(in_crowd, np.where(prefers_difficult, on_difficult, 0))
     return ImageMatches(taken, overlaps, (taken == NO_TRUTH) & (excuse[:, None] >= ious))
 
@@ -119,7 +145,10 @@ def match_all(
     classes, scores, overlaps, ignored = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(-scores, kind="stable")
     order = order[~ignored[order].all(1)]
-    return Matches(len(parts), classes[order], scores[order], overlaps[order], ignored[order], truths)
+    classes = classes[order]
+    class_ends = np.cumsum(np.bincount(classes, minlength=count))
+    by_class = np.split(np.argsort(classes, kind="stable"), class_ends[:-1])
+    return Matches(len(parts), classes, scores[order], overlaps[order], ignored[order], truths, by_class)
 
 
 def match_split(net: Network, split: Split, ious: Sequence[float], second_choice: bool = True) -> Matches:
