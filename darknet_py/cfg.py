@@ -162,6 +162,8 @@ def read_sections(path: Path, text: str | None = None) -> list[Section]:
 def read_cfg(cfg: PathLike) -> list[Section]:
     """[net] and then the layers, from a path or the name of a shipped cfg."""
     path = Path(cfg)
+    if path.suffix.lower() in (".weights", ".caffemodel"):
+        raise DarknetError(f"{cfg} holds only weights. Give the network's cfg first, and then its weights")
     names = {path.stem: path for path in sorted(shipped("cfg").glob("*.cfg"))}
     if not path.is_file():
         if str(cfg) not in names and not path.exists():

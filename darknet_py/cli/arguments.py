@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from darknet_py.cli import (
@@ -23,6 +24,10 @@ from darknet_py.cli import (
 from darknet_py.cli.darknet_forms import is_darknet_form, parse_darknet_form
 from darknet_py.cli.launch import device_list
 from darknet_py.cli.models import imply_pretrained
+from darknet_py.conversion.named import names_weights
+from darknet_py.data import images, video
+from darknet_py.data.images import suffix_of
+from darknet_py.errors import DarknetError
 from darknet_py.inference.detector import NMS, THRESH
 from darknet_py.network import PRECISIONS
 
@@ -73,7 +78,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--mean": {"metavar": "M", "type": _mean, "help": "Caffe: a .binaryproto or .npy, or values such as 104,117,123"},
     "--scale": {"metavar": "S", "type": float, "help": "Caffe: multiplies the pixels after the mean is taken away"},
     "--rgb": {"action": "store_true", "help": "Caffe: the model takes red first, and not blue"},
-    "--data": {"metavar": "D", "help": "a folder of images, a .data file or a text (default: the sample)"},
+    "--data": {"metavar": "D", "help": "a folder, a data.yaml, a .data file or a text (default: the sample)"},
     "--out": {"metavar": "DIR", "help": "the folder to write into"},
     "--out:cfg": {"metavar": "CFG", "required": True, "help": "the file to write"},
     "--freeze": {"metavar": "N", "type": _positive, "help": "keep the first N layers from learning"},
@@ -146,10 +151,16 @@ VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
 }
 
 
-def parse_arguments(argv: list[str]) -> argparse.Namespace:
-    argv = imply_pretrained(argv)
-    if is_darknet_form(argv):
-        return parse_darknet_form(argv)
+def _check_weights(args: argparse.Namespace) -> None:
+    """A forgotten file moves the first source into the place of the weights."""
+    weights = getattr(args, "weights", None)
+    if not weights or names_weights(weights):
+        return
+    if suffix_of(weights) in images.SUFFIXES | video.SUFFIXES or ("sources" in args and Path(weights).is_dir()):
+        raise DarknetError(f"a cfg and its weights must both come before {weights}, as in: CFG WEIGHTS {weights}")
+
+
+def _parse_verb(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "darknet-py",
         description="Train and run Darknet networks on a CPU or OpenCL GPU.",
@@ -164,3 +175,10 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         if argv[:1] == [name]:
             return verb.parse_intermixed_args(argv[1:])  # options may stand between the files
     return parser.parse_args(argv)
+
+
+def parse_arguments(argv: list[str]) -> argparse.Namespace:
+    argv = imply_pretrained(argv)
+    args = parse_darknet_form(argv) if is_darknet_form(argv) else _parse_verb(argv)
+    _check_weights(args)
+    return args

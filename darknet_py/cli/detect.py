@@ -131,6 +131,10 @@ def detect(args: Namespace) -> None:
     if (args.labels or args.crops) and not args.out:
         raise DarknetError("--labels and --crops need --out, the folder to write them into")
     out = Path(args.out) if args.out else None
+    if out and out.suffix.lower() in images.SUFFIXES | video.SUFFIXES and not out.is_dir():
+        raise DarknetError(
+            f"--out takes a folder, not a file such as {out}. Each result there is named after its source"
+        )
     sources = expand(args.sources, args.camera, out)
     net = open_network(args)
     read = finder(net, args.thresh, args.nms, args.classes, args.agnostic_nms)

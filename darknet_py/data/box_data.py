@@ -25,6 +25,7 @@ from darknet_py.data.label_files import LabelFinder, labels_by_name, names_file_
 from darknet_py.data.labels import Findings, have_keypoints, read_label_file
 from darknet_py.data.layout.parts import Layout, Part
 from darknet_py.data.names import UNKNOWN, ClassNumbers, match_names, read_names, refuse_case_slips
+from darknet_py.data.outputs import is_drawing
 from darknet_py.data.voc import read_voc_file
 from darknet_py.errors import DarknetError, log
 
@@ -169,7 +170,19 @@ def _is_xml(label: str) -> bool:
     return label.lower().endswith(".xml")
 
 
+def _refuse_drawings(found: Labelled) -> None:
+    """`detect --labels` writes its label files beside its drawings. One image of each folder shows such a folder."""
+    examples = {os.path.dirname(file): file for file, boxes in zip(found.files, found.boxes, strict=True) if len(boxes)}
+    for file in examples.values():
+        if is_drawing(file):
+            raise DarknetError(
+                f"{file} has detections drawn on it, which a network would learn to look for. "
+                "Copy the label files to the original images, and give that folder"
+            )
+
+
 def _check_boxes(found: Labelled, which: str, path: Path) -> None:
+    _refuse_drawings(found)
     if found.files and len(found.bare) == len(found.files):
         raise DarknetError(
             f"{path} has no label files for its {which}images: no .txt or .xml beside {found.bare[0]}, nor in a labels "

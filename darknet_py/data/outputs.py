@@ -19,6 +19,8 @@ from darknet_py.files import replacing, reporting, set_aside
 
 SIGNATURE = b"written by darknet_py"
 JPEG_ENDING = b"\xff\xfe" + struct.pack(">H", 2 + len(SIGNATURE)) + SIGNATURE + JPEG_END  # a comment segment
+DRAWN = b"boxes drawn by darknet_py"  # the comment of a JPEG file that has detections drawn on it
+HEADER_BYTES = 128  # which hold that comment
 MP4_ENDING = struct.pack(">I", 8 + len(SIGNATURE)) + b"free" + SIGNATURE  # a box that players skip
 
 
@@ -37,6 +39,14 @@ def is_ours(path: Path) -> bool:
             checksum = _checksum_file(path).read_bytes()
             file.seek(0)
             return hashlib.file_digest(file, "sha256").hexdigest().encode() == checksum
+    except OSError:
+        return False
+
+
+def is_drawing(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return DRAWN in file.read(HEADER_BYTES)
     except OSError:
         return False
 

@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from darknet_py.arrays import Host
 from darknet_py.data.images import Picture, read_pixels
+from darknet_py.data.outputs import DRAWN
 from darknet_py.data.pixels import Decoding, fit_channels, measure_range, to_pillow
 from darknet_py.inference.detector import Detection
 
@@ -104,6 +105,8 @@ def draw_detections(picture: Picture, found: Sequence[Detection]) -> Image.Image
         line = max(1, min(max(2, size // 6), (right - left) // 12, (bottom - top) // 12))
         draw.rectangle((left, top, right - 1, bottom - 1), outline=class_colour(d.class_id), width=line)
     _draw_labels(image, found, boxes, size)
+    if found:
+        image.info["comment"] = DRAWN  # which Pillow writes into a JPEG file
     return image
 
 

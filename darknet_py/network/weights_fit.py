@@ -76,7 +76,8 @@ def misfit(net: Network, path: Path, sizes: list[int], length: int) -> DarknetEr
         channels = f"They are for {COLOURS} channels, not channels={net.shape.c}"
         return DarknetError(f"{problem}. {channels}, and can only start a training run")
     if fit and fit.skipped:
-        return DarknetError(f"{problem}. They are for another number of classes, and can only start a training run")
+        problem += ". They are for another number of classes, and can only start a training run"
+        return DarknetError(f"{problem}. To run them, give the cfg that they were trained with")
     if length > sum(sizes):
         return DarknetError(f"{problem}. They belong to another cfg")
     l = net.layers[sum(end <= length for end in itertools.accumulate(sizes))]

@@ -8,8 +8,9 @@ import pytest
 from PIL import Image
 
 import darknet_py as dn
+from darknet_py import DarknetError
 from darknet_py.data.outputs import file_name_for
-from darknet_py.data.reader import backup_folder
+from darknet_py.data.reader import backup_folder, read_box_dataset
 from tests.support.media import quarter, quarters_found, records, write_detector, write_video
 
 MODEL = "det.cfg det.weights"
@@ -161,3 +162,25 @@ def test_labels_do_not_hide_small_boxes():
     labels = drawn.any(2) & ~outlines
     assert drawn.any(2)[outlines].all() and labels.sum() > 8 * 1000  # about that many pixels each
     assert max(labels[y : y + 10, x : x + 10].mean() for x, y in corners) <= 0.2
+
+
+def test_the_labels_of_detect_train_with_the_photos_and_not_with_the_drawings(run):
+    Path("originals").mkdir()
+    for i in range(4):
+        Image.fromarray(quarter(i)).save(f"originals/{i}.jpg")
+    run("detect", *MODEL.split(), "originals", "--out", "drawn", "--labels")
+    with pytest.raises(DarknetError, match="has detections drawn on it"):
+        read_box_dataset("drawn", training=True)
+    for label in Path("drawn").glob("*.txt"):
+        label.rename(Path("originals", label.name))
+    assert len(read_box_dataset("originals", training=True).train.class_numbers()) == 4
+
+
+def test_misplaced_arguments_are_named(run):
+    cfg, weights = MODEL.split()
+    Image.fromarray(quarter(0)).save("a.jpg")
+    for words in [cfg, "a.jpg"], [weights, "a.jpg", "--json"], [cfg, ".", "--json"]:
+        assert "a cfg and its weights must both come before" in run("detect", *words, status=2).err
+    assert "holds only weights" in run("detect", weights, cfg, "a.jpg", status=2).err
+    assert "--out takes a folder" in run("detect", *MODEL.split(), "a.jpg", "--out", "b.jpg", status=2).err
+    assert not Path("b.jpg").exists()
