@@ -14,7 +14,7 @@ from darknet_py.conversion.published import MODELS, fetch
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, shipped
 from darknet_py.network import PRECISIONS, Network, parser
-from darknet_py.network.class_names import load_names
+from darknet_py.network.class_names import load_names, state_beside
 from darknet_py.network.fresh import note_fresh_weights
 from darknet_py.scalars import plain_numbers
 
@@ -143,4 +143,5 @@ def load_network(
     parser.build_network(net, files.weights, seed, size)
     net.precision = precision
     load_names(net, files.weights, names, files.names)
+    net.run_state = state_beside(Path(files.weights)) if files.weights else None
     return net

@@ -18,7 +18,15 @@ from darknet_py.data.layout.parts import Kind, Layout
 from darknet_py.data.lmdb import is_lmdb, read_lmdbs
 from darknet_py.data.names import read_names, shown
 from darknet_py.data.scenes import scenes
-from darknet_py.data.splits import HELD_OUT, hold_out_by_hash, hold_out_by_position, separate
+from darknet_py.data.splits import (
+    HELD_OUT,
+    hold_out_by_hash,
+    hold_out_by_position,
+    image_hashes,
+    is_same_data,
+    separate,
+)
+from darknet_py.data.state_arrays import trained_hashes
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike, read_text, shipped
 
@@ -124,12 +132,28 @@ def training_splits(data: Dataset, format_1: bool = False) -> tuple[Split, Split
 
 
 def validation_split(data: Dataset) -> Split:
+    """Without a validation set, all the images."""
     _show_sources(data)
+    split = data.valid or data.train
+    assert split
+    return split
+
+
+def untrained(data: Dataset, split: Split, state: Path | None) -> Split:
+    """What to score of `validation_split`, given with the run's class numbers. If the data set has no validation set,
+    and the run of this `state` trained on it, those are the images that the run has not seen."""
     if data.valid:
-        return data.valid
-    assert data.train
+        return split
+    trained = trained_hashes(state) if state and split.files() else None  # a record's hash is only its place
+    if trained is not None:
+        hashes = image_hashes(split)
+        unseen = ~np.isin(hashes, trained)
+        if unseen.any() and is_same_data(trained, hashes):
+            message = "%s has no validation set. The %d of its %d images that were not trained on are scored."
+            log.info(message, data.path, unseen.sum(), split.size)
+            return split.subset(unseen)
     log.info("%s has no validation set, so all of its images are scored, even any that were trained on.", data.path)
-    return data.train
+    return split
 
 
 def backup_folder(data: PathLike | None) -> Path | None:

@@ -144,3 +144,8 @@ def image_hashes(split: Split | None) -> Host:
         keys = [f"{folded(os.path.basename(file))} {_file_size(file)}" for file in files]
     classes = [0] * split.size if split.has_boxes else split.labels.tolist()
     return hashes([f"{key} {number}" for key, number in zip(keys, classes, strict=True)])
+
+
+def is_same_data(trained: Host, now: Host) -> bool:
+    """Whether a data set still has most of the images that a run trained on. Both are `image_hashes`."""
+    return 2 * int(np.isin(trained, now).sum()) >= len(trained)

@@ -3,6 +3,7 @@
 import copy
 import threading
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -64,6 +65,7 @@ class Network:
     heads: list[HeadLayer] = field(default_factory=list)
     stateful: list[RecurrentLayer] = field(default_factory=list)  # those that carry a state from pass to pass
     names: list[str] = field(default_factory=list)  # of the classes, where known
+    run_state: Path | None = None  # where the run that wrote its weights file would have left its state
     averages: dict[Param, Tensor] = field(default_factory=dict)  # of the weights, with ema_alpha
 
     input: Tensor = field(init=False)

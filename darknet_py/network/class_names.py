@@ -39,9 +39,17 @@ def _read_for(net: Network, path: Path) -> list[str]:
     return names
 
 
+def _run_name(weights: Path) -> str:
+    return re.sub(r"_(last|best|final|\d+)$", "", weights.stem)
+
+
+def state_beside(weights: Path) -> Path:
+    return weights.absolute().with_name(f"{_run_name(weights)}_last.state")
+
+
 def names_beside(weights: Path, cfg: Path) -> Path | None:
     """The file that a run left with these weights, or that shares their name or the cfg's."""
-    stems = weights.stem, re.sub(r"_(last|best|final|\d+)$", "", weights.stem), cfg.stem
+    stems = weights.stem, _run_name(weights), cfg.stem
     paths = [weights.with_name(f"{stem}.names") for stem in stems]
     return next((path for path in paths if path.is_file()), None)
 

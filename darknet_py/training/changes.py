@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.cfg import Section
+from darknet_py.data.splits import is_same_data
 from darknet_py.errors import DarknetError, log
 from darknet_py.network import Network
 from darknet_py.training.checkpoint import Description
@@ -67,7 +68,7 @@ def check_network(net: Network, before: Description, checkpoint: Path) -> None:
 
 def check_data(now: DataHashes, before: DataHashes, checkpoint: Path) -> None:
     """Images may come and go, and labels may be mended. Another data set is refused, and so is another split."""
-    if np.isin(before.train, np.concatenate([now.train, now.valid])).mean() < 0.5:
+    if not is_same_data(before.train, np.concatenate([now.train, now.valid])):
         raise _refusal("most of what was trained on is not in this data set", checkpoint)
     no_longer_trained = np.setdiff1d(before.train, now.train)
     moved = np.intersect1d(no_longer_trained, np.setdiff1d(now.valid, before.valid))

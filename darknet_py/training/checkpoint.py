@@ -8,14 +8,13 @@ name until its weights are in place, so that one of the two always belongs to th
 import hashlib
 import json
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_py.arrays import Host
+from darknet_py.data.state_arrays import DAMAGE, read_array, read_image_hashes
 from darknet_py.device import Method
 from darknet_py.device.tensor import Tensor
 from darknet_py.errors import DarknetError, log
@@ -30,10 +29,8 @@ from darknet_py.training.weight_average import named_averages
 
 VERSION = 2
 MAX_FACTS = 16 << 20  # bytes
-MAX_HASHES = 1 << 30  # bytes
 FORMAT_1_KEY = "split_by_position"  # what the JSON calls `Facts.format_1`
 COUNTERS = "seen", "updates", "adam_updates", "passes"
-DAMAGE = OSError, ValueError, LookupError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error
 
 
 class Options(NamedTuple):
@@ -130,16 +127,6 @@ def save_checkpoint(net: Network, run: RunFolder, origin: Origin, average_loss: 
     run.own.commit(run.state)
 
 
-def _read_array(archive: zipfile.ZipFile, name: str, kind: str, most_bytes: int) -> Host:
-    """The header is checked first: NumPy would allocate whatever it claims."""
-    with archive.open(f"{name}.npy") as file:
-        np.lib.format.read_magic(file)
-        shape, _, found = np.lib.format.read_array_header_1_0(file)
-        if found != np.dtype(kind) or np.prod(shape, dtype=float) * found.itemsize > most_bytes:
-            raise ValueError(f"{name} has the wrong size")
-        return np.frombuffer(file.read(most_bytes + 1), found).reshape(shape)
-
-
 def _typed(record: Any, values: dict[str, Any]) -> Any:
     """The record, if JSON's values are of the types that it declares."""
     for key, kind in record.__annotations__.items():
@@ -151,7 +138,7 @@ def _typed(record: Any, values: dict[str, Any]) -> Any:
 def _read_facts(path: Path) -> Facts | None:
     try:
         with zipfile.ZipFile(path) as archive:
-            values = json.loads(_read_array(archive, "facts", "u1", MAX_FACTS).tobytes())
+            values = json.loads(read_array(archive, "facts", "u1", MAX_FACTS).tobytes())
         if values["version"] > VERSION:
             raise DarknetError(f"{path} is from a later version of this program. Upgrade to resume it")
         if values["version"] == 1:
@@ -168,7 +155,7 @@ def _read_facts(path: Path) -> Facts | None:
 def find_state(run: RunFolder) -> State | None:
     """The state that belongs to the run's last weights."""
     if not run.last.is_file():
-        raise DarknetError(f"there is no run to resume: {run.last} is missing")
+        raise DarknetError(f"there is no run to resume: {run.last} is missing. Give the run's folder as --out")
     with reporting(run.last):
         digest = _digest(newest(run.last))
     states = ((path, _read_facts(path)) for path in (staged(run.state), run.state))
@@ -182,8 +169,8 @@ def _damaged(path: Path, error: Exception) -> DarknetError:
 def read_hashes(state: State) -> DataHashes:
     try:
         with zipfile.ZipFile(state.path) as archive:
-            train = _read_array(archive, "train_marks", "<u8", MAX_HASHES).ravel()
-            valid = _read_array(archive, "valid_marks", "<u8", MAX_HASHES).ravel()
+            train = read_image_hashes(archive, "train")
+            valid = read_image_hashes(archive, "valid")
     except DAMAGE as error:
         raise _damaged(state.path, error) from None
     return DataHashes(train, valid, state.facts.labels)
@@ -208,12 +195,12 @@ def load_state(net: Network, run: RunFolder) -> Facts | None:
         with zipfile.ZipFile(path) as archive:
             for name, array in optimizer_arrays(net) if net.adam_updates else ():
                 if f"{name}.npy" in archive.NameToInfo:  # or else the layer was frozen
-                    array[...] = _read_array(archive, name, "<f4", array.nbytes).reshape(array.shape)
+                    array[...] = read_array(archive, name, "<f4", array.nbytes).reshape(array.shape)
                 if net.solver.method == Method.SGD and facts.ranks != net.ranks.count:
                     array *= facts.ranks / net.ranks.count  # each rank has a share of the momentum
             for name, array in named_averages(net):
                 if f"{name}.npy" in archive.NameToInfo:
-                    array[...] = _read_array(archive, name, "<f4", array.nbytes).reshape(array.shape)
+                    array[...] = read_array(archive, name, "<f4", array.nbytes).reshape(array.shape)
     except DAMAGE as error:
         raise _damaged(run.state, error) from None
     return facts

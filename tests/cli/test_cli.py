@@ -39,6 +39,7 @@ def test_train_classify_and_valid(run, tiny, colours, gpu):
     first = dn.classify(dn.load_network(tiny, result["weights"], size=(21, 13)), answers[0]["file"], 2)
     assert [p.score for p in first] == pytest.approx([p["score"] for p in answers[0]["predictions"]], abs=1e-5)
     shutil.rmtree(colours / "blue")  # the other classes keep their numbers
+    Path("backup/tiny_last.state").unlink()  # so that the trained images are scored too
     assert records(run("valid", tiny, result["weights"], "--data", colours, "--json", *flag)) == [
         {"images": 20, "top1": 1, "top5": 1}
     ]

@@ -7,7 +7,7 @@ import numpy as np
 
 from darknet_py.data.dataset import Dataset, Split, renumber
 from darknet_py.data.names import UNKNOWN, match_names, shown
-from darknet_py.data.reader import sample_names, sample_names_file, validation_split
+from darknet_py.data.reader import sample_names, sample_names_file, untrained, validation_split
 from darknet_py.errors import DarknetError, log
 from darknet_py.network import Network, class_layers, output_layers
 from darknet_py.network.class_names import class_count, count_statement
@@ -91,11 +91,11 @@ def scored_split(net: Network, data: Dataset) -> tuple[Split, list[str]]:
     split = validation_split(data)
     if not (net.names and data.names):
         _check_unnamed(net, data)
-        return split, net.names or data.names
+        return untrained(data, split, net.run_state), net.names or data.names
     scored = renumber(Dataset(data.path, None, split, data.classes), _numbers_by_name(net, data, split), net.names)
     check_room(net, scored)
     assert scored.valid
-    return scored.valid, net.names
+    return untrained(data, scored.valid, net.run_state), net.names
 
 
 def name_of(names: list[str], number: int) -> str:

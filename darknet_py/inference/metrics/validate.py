@@ -8,7 +8,14 @@ import numpy as np
 
 from darknet_py.arrays import Host
 from darknet_py.data.dataset import Split
-from darknet_py.data.reader import read_box_dataset, read_bytes, read_dataset, read_pictures, validation_split
+from darknet_py.data.reader import (
+    read_box_dataset,
+    read_bytes,
+    read_dataset,
+    read_pictures,
+    untrained,
+    validation_split,
+)
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike
 from darknet_py.inference.batches import Shown, run_split
@@ -73,7 +80,8 @@ def evaluate(net: Network, data: PathLike | None, out: PathLike | None = None) -
                     return report_detector(net, split, names, folder), names
                 return mean_ap(match_split(net, split, COCO_IOUS), names), names
             case "autoencoder":
-                return measure_mse(net, validation_split(read_pictures(data, training=False))), []
+                pictures = read_pictures(data, training=False)
+                return measure_mse(net, untrained(pictures, validation_split(pictures), net.run_state)), []
             case "text model":
                 text = read_bytes(data)
                 check_bytes(net, text, data)
