@@ -72,12 +72,6 @@ def call_address(b: ir.IRBuilder, address: ir.Value, *args: ir.Value) -> None:
     b.call(pointer_from(b, address, ir.FunctionType(ir.VoidType(), [arg.type for arg in args])), args)
 
 
-def function_address(b: ir.IRBuilder, name: str) -> Any:
-    """Of a named native function that takes two pointers and returns nothing."""
-    declared = ir.FunctionType(ir.VoidType(), [ir.IntType(8).as_pointer()] * 2)
-    return b.ptrtoint(cgutils.get_or_insert_function(b.module, declared, name), ir.IntType(64))
-
-
 def variable(b: ir.IRBuilder, value: ir.Value) -> Any:
     """A slot on the stack that starts with this value, for `b.load` and `b.store`. LLVM keeps it in a register."""
     return cgutils.alloca_once_value(b, value)

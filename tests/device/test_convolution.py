@@ -12,7 +12,7 @@ from darknet_py.device.cpu.conv import depthwise, implicit_gemm, space_to_depth,
 from darknet_py.device.cpu.conv.dispatch import algorithm_for
 from darknet_py.device.cpu.conv.problem import Forward, dense
 from darknet_py.device.cpu.conv.transforms import VARIANTS
-from darknet_py.device.cpu.conv.winograd_choice import Choice, WeightForm
+from darknet_py.device.cpu.conv.winograd_choice import Choice
 from darknet_py.device.cpu.runtime.launch import Kernel
 from tests.support.checks import check_resize, close
 from tests.support.convolutions import check, make_conv
@@ -55,11 +55,11 @@ def test_the_cases_reach_every_algorithm():
         assert chosen.count(algorithm) >= 2, algorithm
 
 
-@pytest.mark.parametrize("form", [WeightForm.TRANSFORMED, WeightForm.ON_THE_FLY], ids=lambda form: form.name)
+@pytest.mark.parametrize("on_the_fly", [False, True])
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: str(tuple(variant)))
-def test_cpu_winograd(variant, form, monkeypatch):
+def test_cpu_winograd(variant, on_the_fly, monkeypatch):
     """Whatever the model of costs would choose on this CPU."""
-    monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, variant, form))
+    monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, variant, on_the_fly=on_the_fly))
     monkeypatch.setattr("darknet_py.device.cpu.conv.winograd_updates.choose_for_updates", lambda _: Choice(0, variant))
     for channels, filters, groups in ((70, 128, 1), (38, 150, 2)):
         check(cpu, make_conv(2, 17, 15, channels, filters, variant.r, variant.stride, 1, groups))

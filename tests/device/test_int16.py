@@ -9,38 +9,23 @@ from PIL import Image
 import darknet_py as dn
 from darknet_py.device import cpu
 from darknet_py.device.cpu.conv import implicit_gemm, int16, winograd
-from darknet_py.device.cpu.conv.winograd_choice import INT16_VARIANTS, Choice, WeightForm
-from tests.support import reference
+from darknet_py.device.cpu.conv.winograd_choice import INT16_VARIANTS, Choice
 from tests.support.checks import on_device, open_both
-from tests.support.convolutions import fresh_cache, make_conv
+from tests.support.convolutions import (
+    INPUTS,
+    convolution_error,
+    fresh_cache,
+    make_conv,
+    relative_error,
+    uneven_channels,
+)
 
 pytestmark = pytest.mark.skipif(not int16.AVAILABLE, reason="this CPU multiplies no pairs of int16")
-INPUTS = {
-    "normal": lambda rng, shape: rng.normal(size=shape),
-    "bytes": lambda rng, shape: rng.integers(256, size=shape),
-    "zeros": lambda rng, shape: np.zeros(shape),
-    "outliers": lambda rng, shape: rng.normal(size=shape) * np.where(rng.random(shape) < 1e-3, 1e4, 1),
-    "tiny": lambda rng, shape: rng.normal(size=shape) * 1e-22,
-    "huge": lambda rng, shape: rng.normal(size=shape) * 1e22,
-}
-
-
-def relative_error(ours, theirs):
-    return np.linalg.norm(ours - theirs) / max(np.linalg.norm(theirs), 1e-300)
-
-
-def convolution_error(conv, x, weights):
-    x, weights = x.astype(np.float32), weights.astype(np.float32)
-    y = on_device(cpu, np.full(conv.output, np.nan, np.float32))
-    cpu.convolve_fused(on_device(cpu, x), on_device(cpu, weights), y, conv, cache=fresh_cache(cpu), int16=True)
-    planes, filters = x.transpose(0, 3, 1, 2).astype(float), weights.transpose(3, 2, 0, 1)
-    expected = reference.convolve(planes, filters, conv.window[1:3], conv.window.pad, 1, conv.groups)
-    return relative_error(y.transpose(0, 3, 1, 2), expected)
 
 
 def check(conv, kind, limit):
     rng = np.random.default_rng(0)
-    error = convolution_error(conv, INPUTS[kind](rng, conv.input), rng.normal(size=conv.weights))
+    error = convolution_error(conv, INPUTS[kind](rng, conv.input), rng.normal(size=conv.weights), int16=True)
     assert error < limit
     if kind == "normal":
         assert error > 5e-6, "that was float32"
@@ -48,7 +33,7 @@ def check(conv, kind, limit):
 
 @pytest.fixture
 def only_gemm(monkeypatch):
-    monkeypatch.setattr(implicit_gemm, "prefers_int16", lambda *_: True)
+    monkeypatch.setattr(implicit_gemm, "best_format", lambda *_: int16.FORMAT)
     monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, None))
 
 
@@ -71,9 +56,16 @@ def test_matrix_products(case, kind, only_gemm):
 @pytest.mark.parametrize("kind", INPUTS)
 @pytest.mark.parametrize("variant", INT16_VARIANTS, ids=lambda variant: str(tuple(variant)))
 def test_winograd(variant, kind, monkeypatch):
-    monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, variant, WeightForm.INT16))
+    monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, variant, int16.FORMAT))
     for channels, filters, groups in ((257, 70, 1), (38, 20, 2)):
         check(make_conv(2, 13, 11, channels, filters, variant.r, variant.stride, 1, groups), kind, 2e-3)
+
+
+@pytest.mark.parametrize("variant", [None, INT16_VARIANTS[1]])
+def test_large_inputs_with_small_weights_do_not_drown_the_rest(variant, only_gemm, monkeypatch):
+    monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, variant, int16.FORMAT))
+    conv = make_conv(1, 9, 9, 50, 70, 3, 1, 1, 2)
+    assert convolution_error(conv, *uneven_channels(conv), int16=True) < 2e-3
 
 
 @pytest.mark.parametrize("depth", [1, 2, 3, 511, 512, 4096])
@@ -81,7 +73,7 @@ def test_the_largest_sum_does_not_overflow(depth, only_gemm):
     """A row that is parallel to its column reaches the bound of Cauchy and Schwarz."""
     conv = make_conv(1, 3, 3, depth, 20, 1, 1, 0, 1)
     signs = np.resize([1, -1], 20)
-    assert convolution_error(conv, np.ones(conv.input), np.ones(conv.weights) * signs) < 1e-3
+    assert convolution_error(conv, np.ones(conv.input), np.ones(conv.weights) * signs, int16=True) < 1e-3
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

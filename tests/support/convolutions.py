@@ -3,7 +3,7 @@
 import numpy as np
 
 from darknet_py.arrays import Shape
-from darknet_py.device import Conv, Epilogue, Slices, Window
+from darknet_py.device import Conv, Epilogue, Slices, Window, cpu
 from tests.support import reference
 from tests.support.checks import close, on_device
 
@@ -56,3 +56,34 @@ def check(dev, conv):
     close(run(dev.convolve_backward, delta, w, nan[0], False), x_delta)
     close(run(dev.convolve_backward, delta, w, x, True), x_delta + x)
     close(run(dev.convolve_updates, x, delta, w), updates + w)
+
+
+INPUTS = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "bytes": lambda rng, shape: rng.integers(256, size=shape),
+    "zeros": lambda rng, shape: np.zeros(shape),
+    "outliers": lambda rng, shape: rng.normal(size=shape) * np.where(rng.random(shape) < 1e-3, 1e4, 1),
+    "tiny": lambda rng, shape: rng.normal(size=shape) * 1e-22,
+    "huge": lambda rng, shape: rng.normal(size=shape) * 1e22,
+}
+
+
+def relative_error(ours, theirs):
+    return np.linalg.norm(ours - theirs) / max(np.linalg.norm(theirs), 1e-300)
+
+
+def convolution_error(conv, x, weights, int16=False):
+    x, weights = x.astype(np.float32), weights.astype(np.float32)
+    y = on_device(cpu, np.full(conv.output, np.nan, np.float32))
+    cpu.convolve_fused(on_device(cpu, x), on_device(cpu, weights), y, conv, cache=fresh_cache(cpu), int16=int16)
+    planes, filters = x.transpose(0, 3, 1, 2).astype(float), weights.transpose(3, 2, 0, 1)
+    expected = reference.convolve(planes, filters, conv.window[1:3], conv.window.pad, 1, conv.groups)
+    return relative_error(y.transpose(0, 3, 1, 2), expected)
+
+
+def uneven_channels(conv):
+    """An input whose channels differ by twelve powers of ten, and weights that make up for it."""
+    rng = np.random.default_rng(0)
+    sizes = 10 ** rng.uniform(-6, 6, conv.input.c)
+    by_filter = np.repeat(sizes.reshape(conv.groups, -1).T, conv.output.c // conv.groups, axis=1)
+    return rng.normal(size=conv.input) * sizes, rng.normal(size=conv.weights) / by_filter

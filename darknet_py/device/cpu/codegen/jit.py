@@ -27,7 +27,6 @@ from darknet_py.device.numba_private import (
     cpu_features,
     define,
     fields,
-    function_address,
     optimisation_level,
     read,
     stack_record,
@@ -237,14 +236,3 @@ def routine_address(caller: Callable[..., Any]) -> int:
     with _lock:
         address: int = _compile(*_routines[caller], False).address
     return address
-
-
-def address_getter(caller: Callable[..., Any]) -> Callable[[], int]:
-    """A native function that returns the routine's address."""
-    function, _ = _routines[caller]
-
-    @emits(lambda builder: function_address(builder, _name(function)))
-    def get() -> int: ...
-
-    _routines[get] = _routines[caller]  # so that whatever names it loads the routine
-    return get

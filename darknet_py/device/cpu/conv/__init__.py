@@ -1,8 +1,9 @@
 """Convolution. From the bottom up:
 
 epilogue        what is done to sums as they are stored
-microkernel     one register tile of a matrix product, in float32 or int16
-gemm, int16     cache blocking and packing around it; sparse skips the zeros of a connected layer's input
+microkernel     one register tile of a matrix product
+gemm            cache blocking and packing around it; sparse skips the zeros of a connected layer's input
+scaled          products whose operands are converted first: int16, and AMD's fast_inner_product
 implicit_gemm   any convolution as a matrix product, on patches that im2col gathers
 winograd        3x3 and 5x5 in fewer multiplications. winograd_choice picks the tile, and transforms emits its code
 stem, depthwise, space_to_depth, grouped      special shapes

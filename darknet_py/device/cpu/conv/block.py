@@ -14,9 +14,9 @@ from darknet_py.device.cpu.codegen.simd import LANES, LINE, store
 from darknet_py.device.cpu.conv import depthwise
 from darknet_py.device.cpu.conv.depthwise import depthwise_row
 from darknet_py.device.cpu.conv.epilogue import Store, activate_block, make_store
-from darknet_py.device.cpu.conv.gemm import GEMM_SCRATCH, Columns, Upcoming, call_gemm
+from darknet_py.device.cpu.conv.gemm import GEMM_SCRATCH, Columns, Operand, Product, Upcoming, multiply
 from darknet_py.device.cpu.conv.microkernel import Matrix
-from darknet_py.device.cpu.conv.operands import NO_OPERAND, Operand, packed_operand, prefers_int16
+from darknet_py.device.cpu.conv.operands import NO_OPERAND, best_format, packed_operand
 from darknet_py.device.cpu.ops.pooling import sum_pixels
 from darknet_py.device.cpu.runtime.launch import Kernel, Offset, Task, span
 from darknet_py.device.threads import get_threads
@@ -38,8 +38,8 @@ class Pointwise(NamedTuple):
 def _multiply(
     p: Pointwise, x: Floats, x_pitch: int, y: Floats, y_pitch: int, pixels: int, scratch: Floats, upcoming: Upcoming
 ) -> None:
-    b, a = p.weights, Matrix(x, x_pitch, 1)
-    call_gemm(b.gemm, a, b.matrix, y, y_pitch, pixels, Columns(0, p.filters), p.channels, p.store, scratch, upcoming)
+    a = Matrix(x, x_pitch, 1)
+    multiply(Product(a, p.weights, y, y_pitch, pixels, Columns(0, p.filters), p.channels, p.store, upcoming), scratch)
     activate_block(y, p.store, pixels, y_pitch, p.filters)
 
 
@@ -113,8 +113,9 @@ def convolve_block(
     def pointwise(i: int, pitch: int) -> Pointwise:
         if not 0 <= i < len(convs):
             return Pointwise(NO_OPERAND, 0, 0, 0, make_store())
-        use_int16 = int16 and prefers_int16(convs[i])
-        operand = packed_operand(weights[i], convs[i], cache[i] if cache else None, use_int16=use_int16)
+        own_cache = cache[i] if cache else None
+        format = best_format(convs[i], own_cache is not None, int16)
+        operand = packed_operand(weights[i], convs[i], own_cache, format=format)
         return Pointwise(operand, convs[i].input.c, convs[i].output.c, pitch, make_store(y, epilogues[i]))
 
     expand, project = pointwise(middle - 1, slices.x_pitch), pointwise(middle + 1, slices.y_pitch)

@@ -1,6 +1,6 @@
 """Matrix products on one thread: cache blocking and packing around the microkernel, in the manner of BLIS.
 
-Each kind of product has the signature of `call_gemm`. A launcher picks one and passes its address to the kernel, so
+Each kind of product is a routine that takes a Product. A launcher picks one and passes its address to the kernel, so
 only the kinds that a network uses are compiled.
 """
 
@@ -10,11 +10,20 @@ from darknet_py.arrays import Host, ceil_div
 from darknet_py.device.cpu.codegen.jit import Floats, indirect, inline, routine
 from darknet_py.device.cpu.codegen.simd import LANES, LINE, load, store, transpose_square
 from darknet_py.device.cpu.conv.epilogue import Store, block_store
-from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, TILE_ROWS, Depth, Matrix, Panel, multiply_panel
+from darknet_py.device.cpu.conv.microkernel import (
+    FLOAT32,
+    PANEL,
+    TILE_ROWS,
+    Depth,
+    Format,
+    Matrix,
+    Panel,
+    multiply_panel,
+)
 from darknet_py.device.cpu.ops.blas import copy_floats
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span
 
-BLOCK_DEPTH = 256  # KC: so that a panel of B stays in or near the first-level cache
+BLOCK_DEPTH = FLOAT32.block_depth
 B_BLOCK = 1 << 15  # floats of B packed at a time, so that they stay in the second
 A_STRIP = 144  # MC, for an A that must be packed: a multiple of TILE_ROWS, and an odd number of cache lines
 GEMM_SCRATCH = B_BLOCK + BLOCK_DEPTH * A_STRIP + LINE  # floats
@@ -36,12 +45,38 @@ class Upcoming(NamedTuple):
     floats: int
 
 
+class Operand(NamedTuple):
+    """B of a product, with the routine that multiplies by it."""
+
+    gemm: int  # the routine's address, or 0 for no operand
+    matrix: Matrix
+    group_stride: int
+    format: Format
+    factors: Floats  # of a scaled format, [group][depth]
+
+
+class Product(NamedTuple):
+    """Some columns of c[rows][...] = a[rows][depth] @ b[depth][...]."""
+
+    a: Matrix
+    b: Operand
+    c: Floats
+    c_stride: int
+    rows: int
+    columns: Columns
+    depth: int
+    store: Store
+    upcoming: Upcoming
+
+
 @indirect
-def call_gemm(
-    address: int, a: Matrix, b: Matrix, c: Floats, c_stride: int, rows: int, columns: Columns, depth: int, s: Store,
-    scratch: Floats, upcoming: Upcoming,
-) -> None:  # fmt: skip
-    """Some columns of c[rows][...] = a[rows][depth] @ b[depth][...], with GEMM_SCRATCH floats of scratch."""
+def _call_gemm(address: int, product: Product, scratch: Floats) -> None: ...
+
+
+@inline
+def multiply(product: Product, scratch: Floats) -> None:
+    """With GEMM_SCRATCH floats of scratch."""
+    _call_gemm(product.b.gemm, product, scratch)
 
 
 @inline
@@ -75,19 +110,10 @@ def panel_prefetching(panel: Floats, upcoming: Upcoming, steps_done: int, all_st
 
 
 @routine()
-def gemm_packed(
-    a: Matrix,
-    b: Matrix,
-    c: Floats,
-    c_stride: int,
-    rows: int,
-    columns: Columns,
-    depth: int,
-    s: Store,
-    scratch: Floats,
-    upcoming: Upcoming,
-) -> None:
+def gemm_packed(product: Product, scratch: Floats) -> None:
     """For a B from `pack`: [block of the depth][panel][step][PANEL]. Its row stride is its padded width."""
+    a, operand, c, c_stride, rows, columns, depth, s, upcoming = product
+    b = operand.matrix
     panels = (columns.end - columns.start + PANEL - 1) // PANEL
     block_steps = block_depth(depth, BLOCK_DEPTH)
     for k in range(0, depth, block_steps):
@@ -109,20 +135,11 @@ def gemm_packed(
 
 
 @routine()
-def gemm_few_rows(
-    a: Matrix,
-    b: Matrix,
-    c: Floats,
-    c_stride: int,
-    rows: int,
-    columns: Columns,
-    depth: int,
-    s: Store,
-    scratch: Floats,
-    upcoming: Upcoming,
-) -> None:
+def gemm_few_rows(product: Product, scratch: Floats) -> None:
     """For a row-major B and too few rows to repay packing it. A few of its rows are read from end to end at a time,
     as memory prefers."""
+    a, operand, c, c_stride, rows, columns, depth, s, _ = product
+    b = operand.matrix
     for k in range(0, depth, STREAM_DEPTH):
         steps = min(STREAM_DEPTH, depth - k)
         a_block = Matrix(a.data + k * a.column_stride, a.row_stride, a.column_stride)
@@ -143,19 +160,10 @@ def _strip_rows(a: Matrix, rows: int, steps: int, c_stride: int) -> int:
 
 
 @routine()
-def gemm_plain(
-    a: Matrix,
-    b: Matrix,
-    c: Floats,
-    c_stride: int,
-    rows: int,
-    columns: Columns,
-    depth: int,
-    s: Store,
-    scratch: Floats,
-    upcoming: Upcoming,
-) -> None:
+def gemm_plain(product: Product, scratch: Floats) -> None:
     """For a row-major or column-major A and B. Each block of B is packed into scratch just before it is used."""
+    a, operand, c, c_stride, rows, columns, depth, s, _ = product
+    b = operand.matrix
     packed_b, packed_a = scratch, scratch + B_BLOCK
     block_steps = block_depth(depth, BLOCK_DEPTH)
     block_width = B_BLOCK // (block_steps * PANEL) * PANEL

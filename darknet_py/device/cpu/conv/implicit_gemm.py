@@ -11,16 +11,25 @@ from darknet_py.device import POINT, Conv, WeightCache
 from darknet_py.device.cpu.codegen.jit import Floats, inline
 from darknet_py.device.cpu.codegen.simd import LANES, LINE, load, store
 from darknet_py.device.cpu.conv.epilogue import Store, activate_block, make_store, raw_store, store_from
-from darknet_py.device.cpu.conv.gemm import BLOCK_DEPTH, GEMM_SCRATCH, Columns, Upcoming, call_gemm, gemm_plain
+from darknet_py.device.cpu.conv.gemm import (
+    BLOCK_DEPTH,
+    GEMM_SCRATCH,
+    Columns,
+    Operand,
+    Product,
+    Upcoming,
+    gemm_plain,
+    multiply,
+)
 from darknet_py.device.cpu.conv.im2col import GATHER, SCATTER, move_patches, patch_floats, patch_stride
-from darknet_py.device.cpu.conv.microkernel import PANEL, TILE_ROWS, Matrix
+from darknet_py.device.cpu.conv.int16 import FORMAT as INT16
+from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, TILE_ROWS, Matrix
 from darknet_py.device.cpu.conv.operands import (
     NO_OPERAND,
     WEIGHT_COST,
-    Operand,
+    best_format,
     packed_operand,
     plain_operand,
-    prefers_int16,
     sparse_operand,
 )
 from darknet_py.device.cpu.conv.problem import Forward, Layout
@@ -86,8 +95,9 @@ def _scaled(a: Matrix, factors: Floats, conv: Conv, first: int, count: int, buff
 
 
 @inline
-def _group(b: Operand, group: int) -> Matrix:
-    return Matrix(b.matrix.data + group * b.group_stride, b.matrix.row_stride, b.matrix.column_stride)
+def _group(b: Operand, group: int, depth: int) -> Operand:
+    matrix = Matrix(b.matrix.data + group * b.group_stride, b.matrix.row_stride, b.matrix.column_stride)
+    return Operand(b.gemm, matrix, b.group_stride, b.format, b.factors + group * depth)
 
 
 @Kernel
@@ -114,10 +124,8 @@ def _forward(
             b = sparse if sparse.gemm and is_sparse(a.data, rows, depth) else dense
             c = y + start * layout.y_pitch + group * filters
             group_store = store_from(s, group * filters, 0)
-            call_gemm(
-                b.gemm, a, _group(b, group), c, layout.y_pitch, rows, columns, depth, group_store, task.scratch,
-                upcoming,
-            )  # fmt: skip
+            b = _group(b, group, depth)
+            multiply(Product(a, b, c, layout.y_pitch, rows, columns, depth, group_store, upcoming), task.scratch)
             slab_store = store_from(group_store, columns.start, 0)
             activate_block(c + columns.start, slab_store, rows, layout.y_pitch, columns.end - columns.start)
 
@@ -136,7 +144,8 @@ def _backward_pointwise(
         for group in range(conv.groups):
             a = Matrix(delta + start * conv.output.c + group * filters, conv.output.c, 1)
             c = x_delta + start * conv.input.c + group * channels
-            call_gemm(b.gemm, a, _group(b, group), c, conv.input.c, rows, columns, filters, s, task.scratch, upcoming)
+            weights = _group(b, group, filters)
+            multiply(Product(a, weights, c, conv.input.c, rows, columns, filters, s, upcoming), task.scratch)
 
 
 @inline
@@ -173,10 +182,11 @@ def _backward(task: Task, delta: Floats, b: Operand, x_delta: Floats, conv: Conv
         cleared = reached
         for group in range(conv.groups):
             a = Matrix(delta + start * out.c + group * filters, out.c, 1)
-            call_gemm(
-                b.gemm, a, _group(b, group), patches, patch_stride(conv), rows, Columns(0, depth), filters,
-                raw_store(s, 0), task.scratch, Upcoming(delta, 0),
+            product = Product(
+                a, _group(b, group, filters), patches, patch_stride(conv), rows, Columns(0, depth), filters,
+                raw_store(s, 0), Upcoming(delta, 0),
             )  # fmt: skip
+            multiply(product, task.scratch)
             move_patches(x_delta + group * (c // conv.groups), c, patches, conv, start, rows, SCATTER, top, bottom)
     clear_floats(x_delta + cleared * w * c, (bottom - cleared) * w * c)
 
@@ -202,8 +212,10 @@ def _updates(
             else:
                 a = Matrix(patches.data + top, 1, patches.row_stride)
                 c = sums + top * all_filters + group * filters
+                deltas = Operand(0, b, 0, FLOAT32, b.data)
                 gemm_plain(
-                    a, b, c, all_filters, bottom - top, Columns(0, filters), count, s, task.scratch, Upcoming(x, 0)
+                    Product(a, deltas, c, all_filters, bottom - top, Columns(0, filters), count, s, Upcoming(x, 0)),
+                    task.scratch,
                 )
 
 
@@ -219,7 +231,7 @@ def _scratch(conv: Conv, block: int, copies_input: bool) -> int:
 def _share_out(conv: Conv, columns: int, least_pixels: int) -> tuple[int, int]:
     """Into how many shares of at least so many pixels, and how many slabs of the columns, to cut the work."""
     threads, pixels = get_threads(), conv.output.pixels
-    work = max(pixels, WEIGHT_COST) * conv.output.c * (conv.weights.pixels + STORE_COST)
+    work = max(pixels, WEIGHT_COST // 2) * conv.output.c * (conv.weights.pixels + STORE_COST)
     tasks_per_thread = max(1, min(work // (LONG_TASK * threads), MOST_TASKS))
     tasks = max(1, min(work // TASK_WORK, threads * tasks_per_thread))
     busy_threads = min(tasks, threads)
@@ -240,12 +252,12 @@ def _share_out(conv: Conv, columns: int, least_pixels: int) -> tuple[int, int]:
 def _weights(weights: Any, conv: Conv, cache: WeightCache | None, transposed: bool, int16: bool) -> tuple[Operand, int]:
     """The operand, and the pixels to multiply by it at a time."""
     pixels = conv.output.pixels
-    int16 = int16 and prefers_int16(conv)
-    too_large = _is_connected(conv) and (pixels == 1 or (conv.weights.size > HUGE and not int16))
-    used_too_little = cache is None and pixels <= BLOCK * get_threads()
+    format = best_format(conv, cache is not None, int16, transposed)
+    too_large = _is_connected(conv) and (pixels == 1 or (conv.weights.size > HUGE and format != INT16))
+    used_too_little = cache is None and pixels <= BLOCK * get_threads() and format == FLOAT32
     if too_large or used_too_little:
         return plain_operand(weights, conv, transposed, pixels), BLOCK
-    operand = packed_operand(weights, conv, cache, transposed, int16)
+    operand = packed_operand(weights, conv, cache, transposed, format)
     floats = operand.group_stride
     # Large weights come from far away, and are then worth more rows each time.
     if floats < 2 * BLOCK_FLOATS:

@@ -1,13 +1,16 @@
 """The microkernel: C = A @ B for a tile of C that stays in registers. BLIS calls its sides MR and NR.
 
 At each step of the depth it loads one row of a panel of B, a few vectors wide, and adds to each row of the tile that
-row times one number of A. The same source serves float32 and int16. In int16, each 32-bit word of A and B holds two
-steps of the depth, and the word after the last of a row of A, or of a column of B, is its float32 scale.
+row times one number of A. The same source serves three kinds of arithmetic. Besides plain float32 there are those of
+`int16` and `fast_inner_product`, whose operands `scaled` has converted.
 """
 
 import functools
+from collections.abc import Callable, Sequence
+from enum import Enum
 from typing import Any, NamedTuple
 
+import llvmlite.binding
 from llvmlite import ir
 
 from darknet_py.device.cpu.codegen.jit import Floats, emit_loop, emit_opaque, indirect, inline, routine
@@ -31,8 +34,28 @@ from darknet_py.device.numba_private import fields, offset, read, variable
 # The tile's sums fill three quarters of the registers. The rest hold the operands.
 TILE_ROWS = 6
 TILE_VECTORS = REGISTERS // 8
+FAST_TILE_ROWS = (REGISTERS - 4) // TILE_VECTORS - 2  # it also holds two rows of B, two numbers of A and two sums
 PANEL = TILE_VECTORS * LANES  # columns of the widest tile
 SHALLOW = 64  # steps of depth. Such a tile is done before its part of C could arrive, so a later tile's is prefetched
+SCALE, OFFSET, TRAILER = range(3)  # in a scaled format, two more words end each row of A and each column of B
+
+Arithmetic = Enum("Arithmetic", "PLAIN FAST INT16")
+
+
+class Format(NamedTuple):
+    """How a product holds its operands. The first three are addresses of routines, or 0 for plain float32. They are
+    called by address so that a network compiles only those that it uses."""
+
+    tiles: int  # the microkernel
+    row_converter: int  # for A
+    panel_converter: int  # for B
+    tile_rows: int
+    values: int  # the depth is padded to a multiple of so many values,
+    words: int  # which take so many 32-bit words
+    block_depth: int  # KC: so that a panel of B stays in or near the first-level cache
+
+
+FLOAT32 = Format(0, 0, 0, TILE_ROWS, values=1, words=1, block_depth=256)
 
 
 class Matrix(NamedTuple):
@@ -55,7 +78,7 @@ class Panel(NamedTuple):
 class Depth(NamedTuple):
     """A row of A is `runs` pieces of `steps` words each, which start `run_stride` apart. B's rows just follow on.
 
-    Only `stem` has several runs, which are the rows of a window. int16 takes one.
+    Only `stem` has several runs, which are the rows of a window. A scaled format takes one.
     """
 
     steps: int
@@ -77,17 +100,55 @@ class _Arguments(NamedTuple):
     store: Any
 
 
-def _emit_tiles(builder: ir.IRBuilder, int16: bool, rows: int, vectors: int, args: _Arguments) -> None:
+Sums = dict[tuple[int, int], Any]  # a tile's variables, by row and vector
+Words = Callable[[int], Any]  # a word of A in every lane, by row
+
+
+def _emit_step(b: ir.IRBuilder, multiply_add: Any, sums: Sums, a: Words, b_row: list[Any]) -> None:
+    for (i, j), total in sums.items():
+        if j == 0:
+            word = a(i)
+        b.store(multiply_add(b, word, b_row[j], b.load(total)), total)
+
+
+def _emit_fma_in_place(b: ir.IRBuilder, x: Any, y: Any, total: Any) -> Any:
+    """x86's instruction by name. With no register to spare, LLVM's own choices of order and form would spill sums."""
+    llvmlite.binding.initialize_native_asmparser()
+    return b.asm(ir.FunctionType(VEC, [VEC] * 3), "vfmadd231ps $2, $1, $0", "=v,v,v,0", [x, y, total], True)
+
+
+def _emit_fast_step(b: ir.IRBuilder, sums: Sums, a0: Words, a1: Words, b0: list[Any], b1: list[Any]) -> None:
+    """Two steps of the depth in one multiplication."""
+    for (i, j), total in sums.items():
+        if j == 0:
+            first, second = a0(i), a1(i)
+        b.store(_emit_fma_in_place(b, b.fadd(first, b1[j]), b.fadd(second, b0[j]), b.load(total)), total)
+
+
+MULTIPLY_ADDS = {Arithmetic.PLAIN: emit_fma, Arithmetic.FAST: _emit_fma_in_place, Arithmetic.INT16: emit_dot_pairs}
+
+
+def _emit_tiles(builder: ir.IRBuilder, arithmetic: Arithmetic, rows: int, vectors: int, args: _Arguments) -> None:
     a: Any = Matrix(*fields(builder, args.a))
     panel: Any = Panel(*fields(builder, args.b))
     depth: Any = Depth(*fields(builder, args.depth))
     places = [(i, j) for i in range(rows) for j in range(vectors)]
+    parts = 3 if arithmetic is Arithmetic.FAST else 1  # of the depth. Each turn of the loop takes a step of each
+    turns = builder.udiv(depth.steps, I64(parts))
 
     def at(base: Any, stride: Any, index: Any, vector: int = 0) -> Any:
         return offset(builder, base, builder.add(builder.mul(stride, index), I64(vector * LANES)))
 
-    def a_word(column: Any, i: int) -> Any:
-        return emit_splat(builder, read(builder, at(column, a.row_stride, I64(i)), F32))
+    def a_words(a_rows: Any, k: Any) -> Words:
+        column = emit_opaque(builder, at(a_rows, a.column_stride, k))
+        return lambda i: emit_splat(builder, read(builder, at(column, a.row_stride, I64(i)), F32))
+
+    def b_row(k: Any) -> list[Any]:
+        return [emit_load(builder, at(panel.data, panel.row_stride, k, j)) for j in range(vectors)]
+
+    def trailers(a_rows: Any, word: int) -> tuple[Words, list[Any]]:
+        k = builder.add(depth.steps, I64(word))
+        return a_words(a_rows, k), b_row(k)
 
     is_shallow = builder.icmp_signed("<", builder.mul(depth.steps, depth.runs), I64(SHALLOW))
     rows_ahead = builder.select(is_shallow, I64(3 * rows), I64(0))
@@ -96,58 +157,78 @@ def _emit_tiles(builder: ir.IRBuilder, int16: bool, rows: int, vectors: int, arg
         a_rows = at(a.data, a.row_stride, top)
         c = at(args.c, args.c_stride, top)
         prefetch = at(panel.prefetch, panel.prefetch_width, builder.mul(tile, depth.steps))
-        sums = {place: variable(builder, (INT_VEC if int16 else VEC)(None)) for place in places}
+        if arithmetic is Arithmetic.FAST:
+            row_offsets, column_offsets = trailers(a_rows, OFFSET)
+            sums = {(i, j): variable(builder, builder.fadd(row_offsets(i), column_offsets[j])) for i, j in places}
+        else:
+            zero = (INT_VEC if arithmetic is Arithmetic.INT16 else VEC)(None)
+            sums = {place: variable(builder, zero) for place in places}
         for i, j in places:
             if j * LANES % LINE == 0:
                 emit_prefetch(builder, at(c, args.c_stride, builder.add(rows_ahead, I64(i)), j))
 
-        with emit_loop(builder, depth.runs) as run, emit_loop(builder, depth.steps) as step:
-            emit_prefetch(builder, at(prefetch, panel.prefetch_width, step))
-            k = builder.add(builder.mul(run, depth.steps), step)
-            a_column = emit_opaque(builder, at(at(a_rows, depth.run_stride, run), a.column_stride, step))
-            b_row = [emit_load(builder, at(panel.data, panel.row_stride, k, j)) for j in range(vectors)]
-            multiply_add = emit_dot_pairs if int16 else emit_fma
-            for i in range(rows):
-                word = a_word(a_column, i)
-                for j in range(vectors):
-                    builder.store(multiply_add(builder, word, b_row[j], builder.load(sums[i, j])), sums[i, j])
+        runs = depth.runs if arithmetic is Arithmetic.PLAIN else I64(1)
+        with emit_loop(builder, runs) as run, emit_loop(builder, turns) as turn:
+            steps = [builder.add(turn, builder.mul(turns, I64(part))) for part in range(parts)]
+            for step in steps:
+                emit_prefetch(builder, at(prefetch, panel.prefetch_width, step))
+            a_run = at(a_rows, depth.run_stride, run)
+            if arithmetic is Arithmetic.FAST:
+                k0, k1 = steps[:2]
+                _emit_fast_step(builder, sums, a_words(a_run, k0), a_words(a_run, k1), b_row(k0), b_row(k1))
+            words = a_words(a_run, steps[-1])
+            k = builder.add(builder.mul(run, depth.steps), steps[-1])
+            _emit_step(builder, MULTIPLY_ADDS[arithmetic], sums, words, b_row(k))
 
+        values = {place: builder.load(total) for place, total in sums.items()}
+        if arithmetic is not Arithmetic.PLAIN:
+            row_scales, column_scales = trailers(a_rows, SCALE)
+            for (i, j), value in values.items():
+                total = builder.sitofp(value, VEC) if arithmetic is Arithmetic.INT16 else value
+                values[i, j] = builder.fmul(builder.fmul(total, column_scales[j]), row_scales(i))
         c = emit_opaque(builder, c)
         for j in range(vectors):
-            values = [builder.load(sums[i, j]) for i in range(rows)]
-            if int16:
-                row_scales = at(a_rows, a.column_stride, depth.steps)
-                column_scales = emit_load(builder, at(panel.data, panel.row_stride, depth.steps, j))
-                values = [builder.fmul(builder.sitofp(value, VEC), column_scales) for value in values]
-                values = [builder.fmul(value, a_word(row_scales, i)) for i, value in enumerate(values)]
-            cells = [Cell(at(c, args.c_stride, I64(i), j), value, I64(j * LANES)) for i, value in enumerate(values)]
+            cells = [Cell(at(c, args.c_stride, I64(i), j), values[i, j], I64(j * LANES)) for i in range(rows)]
             lanes = builder.sub(args.columns, I64(j * LANES)) if j == vectors - 1 else I64(LANES)
             emit_epilogue(builder, args.store, cells, lanes)
 
 
-def _emit_every_size(int16: bool, builder: ir.IRBuilder, *values: Any) -> None:
+def _emit_every_size(arithmetic: Arithmetic, builder: ir.IRBuilder, *values: Any) -> None:
     """One loop for each size of tile, since the number of registers is fixed when compiling."""
     args = _Arguments(*values)
+    heights: Sequence[int] = range(1, TILE_ROWS + 1)
+    if arithmetic is Arithmetic.FAST:  # it is not chosen for few rows, so low tiles are not worth compiling
+        heights = 1, FAST_TILE_ROWS - 1, FAST_TILE_ROWS
+        is_low = builder.icmp_signed("<", args.rows, I64(heights[1]))
+        tiles = builder.select(is_low, builder.mul(args.tiles, args.rows), args.tiles)
+        args = args._replace(rows=builder.select(is_low, I64(1), args.rows), tiles=tiles)
     vectors_less_one = builder.udiv(builder.sub(args.columns, I64(1)), I64(LANES))
     size = builder.add(builder.mul(vectors_less_one, I64(TILE_ROWS)), args.rows)
     for vectors in range(1, TILE_VECTORS + 1):
-        for rows in range(1, TILE_ROWS + 1):
+        for rows in heights:
             with builder.if_then(builder.icmp_signed("==", size, I64((vectors - 1) * TILE_ROWS + rows))):
-                _emit_tiles(builder, int16, rows, vectors, args)
+                _emit_tiles(builder, arithmetic, rows, vectors, args)
 
 
-@routine(functools.partial(_emit_every_size, False))
+@routine(functools.partial(_emit_every_size, Arithmetic.PLAIN))
 def _float32_tiles(
     a: Matrix, b: Panel, c: Floats, c_stride: int, rows: int, tiles: int, columns: int, depth: Depth, store: Store
 ) -> None:
     """So many tiles, one below another, each of up to TILE_ROWS rows and PANEL columns."""
 
 
-@routine(functools.partial(_emit_every_size, True))
+@routine(functools.partial(_emit_every_size, Arithmetic.INT16))
 def int16_tiles(
     a: Matrix, b: Panel, c: Floats, c_stride: int, rows: int, tiles: int, columns: int, depth: Depth, store: Store
 ) -> None:
-    """The same in int16. It is called by its address, so that a float32 network never compiles it."""
+    """The same in int16."""
+
+
+@routine(functools.partial(_emit_every_size, Arithmetic.FAST))
+def fast_tiles(
+    a: Matrix, b: Panel, c: Floats, c_stride: int, rows: int, tiles: int, columns: int, depth: Depth, store: Store
+) -> None:
+    """The same by the fast inner product, with up to FAST_TILE_ROWS rows."""
 
 
 @indirect
@@ -157,26 +238,23 @@ def _call_tiles(
 ) -> None: ...  # fmt: skip
 
 
-FLOAT32 = 0  # as the `kernel` of `multiply_panel`
-
-
 @inline
 def multiply_panel(
-    kernel: int, a: Matrix, b: Panel, c: Floats, c_stride: int, rows: int, columns: int, depth: Depth, store: Store
+    format: Format, a: Matrix, b: Panel, c: Floats, c_stride: int, rows: int, columns: int, depth: Depth, store: Store
 ) -> None:
-    """c = a @ b for any number of rows and up to PANEL columns. `kernel` is FLOAT32, or the address of `int16_tiles`.
+    """c = a @ b for any number of rows and up to PANEL columns.
 
     The rows are cut into tiles of nearly equal heights, since a low tile would wait for its own sums.
     """
-    all_tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
+    all_tiles = (rows + format.tile_rows - 1) // format.tile_rows
     height, taller_tiles = divmod(rows, all_tiles)
     width = min(LINE, (b.prefetch_width + all_tiles - 1) // all_tiles)  # each tile prefetches its share
     b = Panel(b.data, b.row_stride, b.prefetch, width)
     for tile_rows, tiles in ((height + 1, taller_tiles), (height, all_tiles - taller_tiles)):
-        if tiles and kernel == FLOAT32:
+        if tiles and not format.tiles:
             _float32_tiles(a, b, c, c_stride, tile_rows, tiles, columns, depth, store)
         elif tiles:
-            _call_tiles(kernel, a, b, c, c_stride, tile_rows, tiles, columns, depth, store)
+            _call_tiles(format.tiles, a, b, c, c_stride, tile_rows, tiles, columns, depth, store)
         a = Matrix(a.data + tiles * tile_rows * a.row_stride, a.row_stride, a.column_stride)
         b = Panel(b.data, b.row_stride, b.prefetch + tiles * depth.steps * width, width)
         c = c + tiles * tile_rows * c_stride

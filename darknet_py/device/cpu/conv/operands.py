@@ -1,42 +1,47 @@
 """Choosing the kind of matrix product for a convolution's weights, and packing them for it."""
 
 import functools
-from typing import Any, NamedTuple
+import math
+from typing import Any
 
 from darknet_py.device import Conv, WeightCache
-from darknet_py.device.cpu.conv import gemm, int16, sparse
-from darknet_py.device.cpu.conv.microkernel import TILE_ROWS, Matrix
-from darknet_py.device.cpu.runtime.launch import packed_weights
+from darknet_py.device.cpu.codegen.simd import LANES
+from darknet_py.device.cpu.conv import fast_inner_product, gemm, int16, scaled, sparse
+from darknet_py.device.cpu.conv.gemm import Operand
+from darknet_py.device.cpu.conv.microkernel import FLOAT32, TILE_ROWS, Format, Matrix
+from darknet_py.device.cpu.runtime.launch import Offset, packed_weights
 
 # Measured, in float32 multiplications:
-QUANTIZE_COST = 10  # for each value of A that becomes int16
+WEIGHT_COST = 5 * LANES // 4  # for fetching a word of B from memory
+CONVERT_COST = 10  # for each value of A that takes a scaled format
 ROW_COST = 350  # for the norm of each of its rows
-RESCALE_COST = 3  # for each int32 sum that becomes a float
-WEIGHT_COST = 10  # for fetching a float of B from memory, as far as that does not overlap with using it
-INT16_WEIGHT_COST = 6.5
-
-
-class Operand(NamedTuple):
-    """B of a product, with the routine that multiplies by it."""
-
-    gemm: int  # the routine's address, or 0 for no operand
-    matrix: Matrix
-    group_stride: int
+RESCALE_COST = 3  # for each sum whose scales come off
+PACK_COST = 60  # for each weight that takes a scaled format anew in each pass
+SPEEDUPS = {FLOAT32: 1.0, fast_inner_product.FORMAT: fast_inner_product.SPEEDUP, int16.FORMAT: int16.SPEEDUP}
 
 
 def _operand(routine: Any, data: Any, row_stride: int, column_stride: int, group_stride: int) -> Operand:
-    return Operand(routine, Matrix(data, row_stride, column_stride), group_stride)
+    return Operand(routine, Matrix(data, row_stride, column_stride), group_stride, FLOAT32, factors=data)
 
 
 NO_OPERAND = _operand(0, None, 0, 0, 0)
 
 
-def product_cost(rows: int, depth: int, columns: int, use_int16: bool) -> float:
-    """In float32 multiplications."""
-    if not use_int16:
-        return depth * columns * (rows + WEIGHT_COST)
-    conversions = rows * (QUANTIZE_COST * depth + ROW_COST + RESCALE_COST * columns)
-    return depth * columns * (rows / int16.SPEEDUP + INT16_WEIGHT_COST) + conversions
+def _formats(use_int16: bool) -> list[Format]:
+    """Those that a product may take."""
+    allowed = {FLOAT32: True, fast_inner_product.FORMAT: fast_inner_product.AVAILABLE, int16.FORMAT: use_int16}
+    return [format for format in allowed if allowed[format]]
+
+
+def product_cost(rows: int, depth: int, columns: int, format: Format, cached: bool = True) -> float:
+    """In float32 multiplications. Fetching B overlaps with using it, the better the more one of them outweighs the
+    other. `cached` says whether a packed B outlasts the pass."""
+    fetching = WEIGHT_COST * format.words / format.values
+    cost = depth * columns * math.hypot(rows / SPEEDUPS[format], fetching)
+    if format == FLOAT32:
+        return cost
+    packing = 0 if cached else PACK_COST * depth * columns
+    return cost + packing + rows * (CONVERT_COST * depth + ROW_COST + RESCALE_COST * columns)
 
 
 def _sizes(conv: Conv, transposed: bool) -> tuple[int, int]:
@@ -45,9 +50,9 @@ def _sizes(conv: Conv, transposed: bool) -> tuple[int, int]:
     return (filters, patch) if transposed else (patch, filters)
 
 
-def prefers_int16(conv: Conv) -> bool:
-    sizes = conv.output.pixels, *_sizes(conv, transposed=False)
-    return product_cost(*sizes, use_int16=True) < product_cost(*sizes, use_int16=False)
+def best_format(conv: Conv, cached: bool, use_int16: bool, transposed: bool = False) -> Format:
+    sizes = conv.output.pixels, *_sizes(conv, transposed)
+    return min(_formats(use_int16), key=lambda format: product_cost(*sizes, format, cached))
 
 
 def plain_operand(weights: Any, conv: Conv, transposed: bool, rows: int) -> Operand:
@@ -59,22 +64,27 @@ def plain_operand(weights: Any, conv: Conv, transposed: bool, rows: int) -> Oper
 
 
 def packed_operand(
-    weights: Any, conv: Conv, cache: WeightCache | None, transposed: bool = False, use_int16: bool = False
+    weights: Any, conv: Conv, cache: WeightCache | None, transposed: bool = False, format: Format = FLOAT32
 ) -> Operand:
     depth, columns = _sizes(conv, transposed)
     plain = plain_operand(weights, conv, transposed, rows=0)  # only its strides are used
-    if use_int16:
-        routine, pack, group_floats = int16.gemm_int16, int16.pack, int16.packed_floats(depth, columns)
-    else:
-        routine, pack, group_floats = gemm.gemm_packed, gemm.pack, depth * gemm.packed_width(columns)
-
-    def fill(packed: Any) -> None:
-        pack(plain.matrix, packed, depth, columns, conv.groups, plain.group_stride)
-
+    sizes = depth, columns, conv.groups, plain.group_stride
     kind = "transposed panels" if transposed else "panels"
-    key = kind, conv.groups, use_int16  # groups are merged at some sizes only
-    packed = packed_weights(cache, key, conv.groups * group_floats, fill)
-    return _operand(routine, packed, gemm.packed_width(columns), 1, group_floats)
+    key = kind, conv.groups, format  # groups are merged at some sizes only
+    width = gemm.packed_width(columns)
+    if format == FLOAT32:
+        packed = packed_weights(cache, key, conv.groups * depth * width, lambda y: gemm.pack(plain.matrix, y, *sizes))
+        return _operand(gemm.gemm_packed, packed, width, 1, depth * width)
+
+    group_floats = scaled.packed_floats(format, depth, columns)
+    floats = conv.groups * group_floats  # the factors follow
+
+    def pack(packed: Any) -> None:
+        scaled.pack(format, plain.matrix, Offset(packed, floats), packed, *sizes)
+
+    packed = packed_weights(cache, key, floats + conv.groups * depth, pack)
+    factors: Any = Offset(packed, floats)
+    return _operand(scaled.gemm_scaled, packed, width, 1, group_floats)._replace(format=format, factors=factors)
 
 
 def sparse_operand(weights: Any, conv: Conv, cache: WeightCache | None, use_int16: bool) -> Operand:

@@ -6,12 +6,13 @@ stays float32.
 
 from darknet_py.arrays import Host, ceil_div
 from darknet_py.device.cpu.codegen.jit import Floats, inline, routine
-from darknet_py.device.cpu.codegen.simd import LANES, LINE, Vec, load, splat, store, where
+from darknet_py.device.cpu.codegen.simd import LANES, LINE, Vec, load, magnitude, splat, store, where
 from darknet_py.device.cpu.codegen.simd_int16 import load_int16, store_int16
-from darknet_py.device.cpu.conv.epilogue import Store, store_from
-from darknet_py.device.cpu.conv.gemm import Columns, Upcoming
-from darknet_py.device.cpu.conv.int16 import LARGEST, TINY
-from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Depth, Matrix, Panel, multiply_panel
+from darknet_py.device.cpu.conv.epilogue import store_from
+from darknet_py.device.cpu.conv.gemm import Product
+from darknet_py.device.cpu.conv.int16 import LARGEST
+from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Depth, Panel, multiply_panel
+from darknet_py.device.cpu.conv.scaled import TINY
 from darknet_py.device.cpu.ops.blas import clear_floats, vector_span
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for
 
@@ -45,9 +46,9 @@ def _weights(row: Floats, j: int, int16: int) -> Vec:
 
 
 @inline
-def _product(
-    a: Matrix, b: Matrix, c: Floats, c_stride: int, rows: int, columns: Columns, depth: int, s: Store, int16: int
-) -> None:
+def _multiply(product: Product, int16: int) -> None:
+    a, operand, c, c_stride, rows, columns, depth, s, _ = product
+    b = operand.matrix
     for i in range(rows):
         x, y = a.data + i * a.row_stride, c + i * c_stride
         clear_floats(y + columns.start, columns.end - columns.start)
@@ -75,37 +76,15 @@ def _product(
 
 
 @routine()
-def gemm_sparse(
-    a: Matrix,
-    b: Matrix,
-    c: Floats,
-    c_stride: int,
-    rows: int,
-    columns: Columns,
-    depth: int,
-    s: Store,
-    scratch: Floats,
-    upcoming: Upcoming,
-) -> None:
+def gemm_sparse(product: Product, scratch: Floats) -> None:
     """For a row-major B."""
-    _product(a, b, c, c_stride, rows, columns, depth, s, 0)
+    _multiply(product, 0)
 
 
 @routine()
-def gemm_sparse_int16(
-    a: Matrix,
-    b: Matrix,
-    c: Floats,
-    c_stride: int,
-    rows: int,
-    columns: Columns,
-    depth: int,
-    s: Store,
-    scratch: Floats,
-    upcoming: Upcoming,
-) -> None:
+def gemm_sparse_int16(product: Product, scratch: Floats) -> None:
     """For a B from `pack_int16`."""
-    _product(a, b, c, c_stride, rows, columns, depth, s, 1)
+    _multiply(product, 1)
 
 
 @Kernel
@@ -116,8 +95,7 @@ def _pack_int16(task: Task, weights: Floats, packed: Floats, depth: int, columns
         store(scales + j, TINY, LANES)
     for k in range(depth):
         for j in range(first, last, LANES):
-            unit = load(weights + k * columns + j) / LARGEST
-            unit = where(unit < 0, 0 - unit, unit)
+            unit = magnitude(load(weights + k * columns + j)) / LARGEST
             store(scales + j, where(unit > load(scales + j), unit, load(scales + j)), LANES)
     for k in range(depth):
         for j in range(first, last, LANES):

@@ -15,15 +15,15 @@ from typing import Any, NamedTuple
 
 from darknet_py.arrays import Host, Shape, ceil_div
 from darknet_py.device import Conv, View, WeightCache, view
-from darknet_py.device.cpu.codegen.jit import Floats, indirect, inline
+from darknet_py.device.cpu.codegen.jit import Floats, inline
 from darknet_py.device.cpu.codegen.simd import LANES, LINE, odd_lines
-from darknet_py.device.cpu.conv import int16
+from darknet_py.device.cpu.conv import scaled
 from darknet_py.device.cpu.conv.epilogue import Store, activate_block, make_store, raw_store, store_from
-from darknet_py.device.cpu.conv.int16 import quantize_panel, words
-from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Depth, Matrix, Panel, int16_tiles, multiply_panel
+from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, TRAILER, Depth, Format, Matrix, Panel, multiply_panel
 from darknet_py.device.cpu.conv.problem import Forward, Layout, dense
+from darknet_py.device.cpu.conv.scaled import convert_panel, convert_rows, words
 from darknet_py.device.cpu.conv.transforms import Cells, Tile, transform_input, transform_output, transform_weights
-from darknet_py.device.cpu.conv.winograd_choice import CHUNK, MAX_TILES, Choice, WeightForm, choose
+from darknet_py.device.cpu.conv.winograd_choice import CHUNK, MAX_TILES, Choice, choose
 from darknet_py.device.cpu.conv.winograd_tiles import Tiling, image_tile, make_tiling, whole_tile
 from darknet_py.device.cpu.ops.blas import copy, transpose
 from darknet_py.device.cpu.ops.pooling import maxpool_2x2
@@ -45,9 +45,9 @@ class Weights(NamedTuple):
 
 
 class Products(NamedTuple):
-    form: int  # a WeightForm
-    kernel: int  # for `multiply_panel`
-    quantize: int  # the address of `int16.quantize_rows`, if that is needed
+    format: Format
+    factors: Floats  # of a scaled format, [group][channel]
+    on_the_fly: int
     depth: int  # words in a row of V
 
 
@@ -61,10 +61,6 @@ class Blocking(NamedTuple):
     v_tile_stride: int
     m_point_stride: int
     chunk_point_stride: int  # of the spare array when that is a chunk of U
-
-
-@indirect
-def _quantize(address: int, x: Floats, x_stride: int, y: Floats, y_stride: int, rows: int, depth: int) -> None: ...
 
 
 @inline
@@ -92,7 +88,7 @@ def _multiply(
             b = Panel(panel, weights.channel_stride, following, weights.channel_stride)
             c = m + point * blocking.m_point_stride + j
             width, depth = min(PANEL, filters - j), Depth(products.depth, 1, 0)
-            multiply_panel(products.kernel, a, b, c, M_WIDTH, tiles, width, depth, raw_store(s, 0))
+            multiply_panel(products.format, a, b, c, M_WIDTH, tiles, width, depth, raw_store(s, 0))
 
 
 @inline
@@ -151,7 +147,7 @@ def _convolve(
 
     v = task.scratch
     m = v + points * blocking.v_point_stride
-    spare = m + points * blocking.m_point_stride  # a tile before it is quantised or pooled, or a chunk of U
+    spare = m + points * blocking.m_point_stride  # a tile before it is converted or pooled, or a chunk of U
     pool = 2 if layout.maxpool else 1
     x_shape = Shape(conv.input.n, conv.input.h, conv.input.w, layout.x_pitch)
     y_shape = Shape(conv.output.n, conv.output.h // pool, conv.output.w // pool, layout.y_pitch)
@@ -161,15 +157,18 @@ def _convolve(
             step = tiling.m * conv.window.stride_x
             source = image_tile(x + group * channels, x_shape, conv, tiling.m, first_tile + t, step, conv.window.pad)
             row = v + t * blocking.v_tile_stride
-            if products.quantize:
+            if products.format.row_converter:
                 transform_input(tiling.variant, source, whole_tile(spare, tiling.n, channels + LINE), channels)
-                _quantize(products.quantize, spare, channels + LINE, row, blocking.v_point_stride, points, channels)
+                convert_rows(
+                    products.format, spare, channels + LINE, products.factors + group * channels, row,
+                    blocking.v_point_stride, points, channels,
+                )  # fmt: skip
             else:
                 transform_input(tiling.variant, source, whole_tile(row, tiling.n, blocking.v_point_stride), channels)
 
         for panel in range(first_panel, end_panel, M_PANELS):
             width = min(filters, min(panel + M_PANELS, end_panel) * PANEL) - panel * PANEL
-            if products.form == WeightForm.ON_THE_FLY:
+            if products.on_the_fly:
                 for j in range(0, width, PANEL):
                     taps = _cells(weights, group, panel + j // PANEL, 0)
                     count = min(PANEL, width - j)
@@ -200,14 +199,17 @@ def _transform_weights(
 
 
 @Kernel
-def _quantize_weights(task: Task, u: Weights, quantized: Weights, panels: int, points: int, channels: int) -> None:
-    """`panels` counts those of all groups."""
-    first, last = span(panels * points, task.part, task.parts)
+def _convert_weights(
+    task: Task, format: Format, u: Weights, factors: Floats, converted: Weights, groups: int, panels: int, points: int,
+    channels: int,
+) -> None:  # fmt: skip
+    first, last = span(groups * panels * points, task.part, task.parts)
     for i in range(first, last):
-        panel, point = divmod(i, points)
+        panel, point = divmod(i, points)  # the panel is counted through all groups
         source = u.data + panel * u.panel_stride + point * u.cell_stride
-        target = quantized.data + panel * quantized.panel_stride + point * quantized.cell_stride
-        quantize_panel(source, target, u.channel_stride, channels, u.channel_stride)
+        target = converted.data + panel * converted.panel_stride + point * converted.cell_stride
+        width = u.channel_stride
+        convert_panel(format, source, factors + panel // panels * channels, target, width, channels, width)
 
 
 def _u_layout(conv: Conv, tiling: Tiling, rows: int) -> Weights:
@@ -220,32 +222,43 @@ def _u_layout(conv: Conv, tiling: Tiling, rows: int) -> Weights:
 
 
 def _prepare_weights(
-    taps: Callable[[], Weights], conv: Conv, tiling: Tiling, form: WeightForm, cache: WeightCache | None
-) -> Weights:
-    """`taps` launches whatever it takes to get the plain weights, and is called only when they are needed."""
+    taps: Callable[[], Weights], conv: Conv, tiling: Tiling, choice: Choice, cache: WeightCache | None
+) -> tuple[Weights, Any]:
+    """The weights and their factors. `taps` launches whatever it takes to get the plain weights, and is called only
+    when they are needed."""
     channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
-    if form == WeightForm.ON_THE_FLY:
-        return _streaming_taps(taps, conv, cache) if cache and filters % PANEL == 0 and conv.groups == 1 else taps()
+    if choice.on_the_fly:
+        streams = filters % PANEL == 0 and conv.groups == 1
+        return _streaming_taps(taps, conv, cache) if cache and streams else taps(), None
     u = _u_layout(conv, tiling, channels)
     floats = conv.groups * u.group_stride
+    key = "winograd", tiling.variant, conv.weights, choice.format
 
-    def transform(data: Any) -> None:
+    def transform(plain: Weights, data: Any) -> None:
         _transform_weights(
-            parts_for(floats), taps(), u._replace(data=data), tiling.variant, conv.groups, channels, filters
+            parts_for(floats), plain, u._replace(data=data), tiling.variant, conv.groups, channels, filters
         )
 
-    if form == WeightForm.TRANSFORMED:
-        return u._replace(data=packed_weights(cache, ("winograd", tiling.variant, conv.weights), floats, transform))
-    quantized = _u_layout(conv, tiling, words(channels) + 1)
+    if choice.format == FLOAT32:
+        return u._replace(data=packed_weights(cache, key, floats, lambda data: transform(taps(), data))), None
+    converted = _u_layout(conv, tiling, words(choice.format, channels) + TRAILER)
+    end = conv.groups * converted.group_stride  # the factors follow
 
-    def quantize(data: Any) -> None:
-        unrounded: Any = workspace(floats)
-        transform(unrounded)
-        sizes = conv.groups * ceil_div(filters, PANEL), tiling.n**2, channels
-        _quantize_weights(parts_for(floats), u._replace(data=unrounded), quantized._replace(data=data), *sizes)
+    def convert(data: Any) -> None:
+        plain = taps()
+        factors = Offset(data, end)
+        scaled.find_factors(
+            Matrix(plain.data, plain.channel_stride, 1), factors, channels, filters, conv.groups, plain.group_stride,
+            conv.window.size**2, plain.cell_stride,
+        )  # fmt: skip
+        transformed: Any = workspace(floats)
+        transform(plain, transformed)
+        arrays = u._replace(data=transformed), factors, converted._replace(data=data)
+        sizes = conv.groups, ceil_div(filters, PANEL), tiling.n**2, channels
+        _convert_weights(parts_for(floats), choice.format, *arrays, *sizes)
 
-    key = "winograd", tiling.variant, conv.weights, "int16"
-    return quantized._replace(data=packed_weights(cache, key, conv.groups * quantized.group_stride, quantize))
+    packed = packed_weights(cache, key, end + conv.input.c, convert)
+    return converted._replace(data=packed), Offset(packed, end)
 
 
 def _streaming_taps(taps: Callable[[], Weights], conv: Conv, cache: WeightCache) -> Weights:
@@ -260,12 +273,12 @@ def _streaming_taps(taps: Callable[[], Weights], conv: Conv, cache: WeightCache)
     return Weights(packed, 0, block.flat.c, PANEL, block.w * PANEL)
 
 
-def _share_out(conv: Conv, tiling: Tiling, form: WeightForm) -> tuple[int, int, int]:
+def _share_out(conv: Conv, tiling: Tiling, on_the_fly: bool) -> tuple[int, int, int]:
     """The numbers of blocks of tiles, of slabs of groups and of slabs of filters."""
     threads = get_threads()
     panels = ceil_div(conv.output.c // conv.groups, PANEL)
     # Speed is flat around these sizes. Smaller blocks read the weights too often, and larger ones leave the cache.
-    few_channels = conv.input.c // conv.groups <= 64 and form != WeightForm.ON_THE_FLY
+    few_channels = conv.input.c // conv.groups <= 64 and not on_the_fly
     blocks = ceil_div(tiling.tiles, MAX_TILES * 2 // 3 if few_channels else MAX_TILES)
     # With too few blocks to go round, threads share out the groups, and then the filters too.
     group_slabs = min(conv.groups, max(1, threads // blocks))
@@ -279,17 +292,16 @@ def convolve(p: Forward, taps: Callable[[], Weights], choice: Choice) -> None:
     assert choice.variant
     conv, channels = p.conv, p.conv.input.c // p.conv.groups
     tiling = make_tiling(conv, choice.variant)
-    weights = _prepare_weights(taps, conv, tiling, choice.form, p.cache)
-    blocks, group_slabs, filter_slabs = _share_out(conv, tiling, choice.form)
+    weights, factors = _prepare_weights(taps, conv, tiling, choice, p.cache)
+    blocks, group_slabs, filter_slabs = _share_out(conv, tiling, choice.on_the_fly)
     tiles = ceil_div(tiling.tiles, blocks)
-    if choice.form == WeightForm.INT16:
-        products = Products(choice.form, int16_tiles, int16.quantize_rows, words(channels))  # type: ignore[arg-type]
-        v_tile_stride = int16.row_words(channels)
-        spare_stride = max(channels + LINE, M_WIDTH)
-    else:
-        products = Products(choice.form, FLOAT32, 0, channels)
+    products = Products(choice.format, factors, choice.on_the_fly, words(choice.format, channels))
+    if choice.format == FLOAT32:
         v_tile_stride = odd_lines(channels) if channels % 256 == 0 else channels
-        spare_stride = odd_lines(CHUNK * PANEL) if choice.form == WeightForm.ON_THE_FLY else M_WIDTH
+        spare_stride = odd_lines(CHUNK * PANEL) if choice.on_the_fly else M_WIDTH
+    else:
+        v_tile_stride = scaled.row_words(choice.format, channels)
+        spare_stride = max(channels + LINE, M_WIDTH)
     blocking = Blocking(
         group_slabs=group_slabs,
         filter_slabs=filter_slabs,

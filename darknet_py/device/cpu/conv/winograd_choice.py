@@ -1,23 +1,24 @@
 """Choosing Winograd's tile, and what to do about the weights, by a model of the cost in float32 multiplications."""
 
 import functools
-from enum import IntEnum
+import math
 from typing import NamedTuple
 
 from darknet_py.arrays import ceil_div
 from darknet_py.device import Conv
 from darknet_py.device.cpu.codegen.simd import LANES
 from darknet_py.device.cpu.conv import int16
-from darknet_py.device.cpu.conv.microkernel import PANEL
-from darknet_py.device.cpu.conv.operands import WEIGHT_COST, product_cost
+from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Format
+from darknet_py.device.cpu.conv.operands import WEIGHT_COST, best_format, product_cost
 from darknet_py.device.cpu.conv.transforms import VARIANTS, Variant
 from darknet_py.device.toom_cook import PRECISE
 
-# Measured, for each transformed value:
+# Measured, for each value:
 TRANSFORM_COST = 12  # of a tile
 PACK_COST = 28  # of a weight that is written to memory anew in each pass
 ON_THE_FLY_COST = 7  # of a weight that goes only as far as the cache
 SUM_COST = 3  # of a weight's delta that is read and written
+GATHER_COST = 15  # of a patch, in the implicit GEMM
 CHUNK_OVERHEAD = 1.4  # of products that add to their results a chunk of channels at a time
 CACHE_FLOATS = 3 << 16  # of those results and that chunk. Past it they leave the cache, and take twice as long
 
@@ -26,16 +27,13 @@ MAX_TILES = 36  # that meet the weights at a time. More would leave the cache
 INT16_VARIANTS = Variant(2, 3), Variant(4, 3), Variant(2, 5), Variant(4, 3, stride=2)  # larger tiles round too much
 
 
-class WeightForm(IntEnum):
-    TRANSFORMED = 0  # ahead of time. They are up to 7 times as large as the plain ones
-    ON_THE_FLY = 1  # transformed as they are used. With few tiles, that is quicker than reading them would be
-    INT16 = 2  # transformed and quantised ahead of time
-
-
 class Choice(NamedTuple):
     cost: float  # of one group
     variant: Variant | None  # None for the implicit GEMM
-    form: WeightForm = WeightForm.TRANSFORMED
+    format: Format = FLOAT32
+    # Weights are transformed ahead of time, which makes them up to 7 times as large, or else as they are used. With few
+    # tiles, that is quicker than reading them would be.
+    on_the_fly: bool = False
 
 
 def count_tiles(conv: Conv, m: int) -> int:
@@ -44,7 +42,7 @@ def count_tiles(conv: Conv, m: int) -> int:
 
 def gemm_cost(conv: Conv, use_int16: bool = False) -> float:
     sizes = conv.output.pixels, conv.weights.pixels, conv.output.c // conv.groups
-    return min(product_cost(*sizes, False), product_cost(*sizes, use_int16))
+    return product_cost(*sizes, best_format(conv, True, use_int16)) + GATHER_COST * math.prod(sizes[:2])
 
 
 def _variants(conv: Conv, gradient: bool) -> list[Variant]:
@@ -70,19 +68,18 @@ def choose(conv: Conv, cached: bool, gradient: bool = False, use_int16: bool = F
         tiles, points = count_tiles(conv, variant.m), variant.n**2
         transforms = _transforms_cost(conv, variant)
         packing = 0 if cached else PACK_COST * points * channels * filters
-        cost = points * product_cost(tiles, channels, filters, use_int16=False)
-        choices.append(Choice(cost + packing + transforms, variant, WeightForm.TRANSFORMED))
+        takes_int16 = use_int16 and variant in INT16_VARIANTS and channels <= int16.MAX_DEPTH
+        # The fast inner product gains nothing on a block of so few tiles.
+        for format in (FLOAT32, int16.FORMAT) if takes_int16 else (FLOAT32,):
+            cost = points * product_cost(tiles, channels, filters, format)
+            choices.append(Choice(cost + packing + transforms, variant, format))
 
         # On the fly, for each pair of a channel and a filter:
         arithmetic = points * (CHUNK_OVERHEAD * tiles + ON_THE_FLY_COST * ceil_div(tiles, MAX_TILES))
         if points * (min(tiles, MAX_TILES) + CHUNK) * PANEL > CACHE_FLOATS:
             arithmetic *= 2
-        cost = channels * filters * (arithmetic + WEIGHT_COST * variant.r**2)
-        choices.append(Choice(cost + transforms, variant, WeightForm.ON_THE_FLY))
-
-        if use_int16 and variant in INT16_VARIANTS and channels <= int16.MAX_DEPTH:
-            cost = points * product_cost(tiles, channels, filters, use_int16=True)
-            choices.append(Choice(cost + packing + transforms, variant, WeightForm.INT16))
+        cost = channels * filters * (arithmetic + WEIGHT_COST / 2 * variant.r**2)  # the other half overlaps
+        choices.append(Choice(cost + transforms, variant, on_the_fly=True))
     return min(choices, key=lambda choice: choice.cost)
 
 
