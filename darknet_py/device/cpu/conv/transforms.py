@@ -11,7 +11,18 @@ from llvmlite import ir
 
 from darknet_py.arrays import Host
 from darknet_py.device.cpu.codegen.jit import Floats, emit_loop, emit_opaque, routine
-from darknet_py.device.cpu.codegen.simd import F32, FUSE, I64, LANES, VEC, emit_fma, emit_load, emit_splat, emit_stores
+from darknet_py.device.cpu.codegen.simd import (
+    F32,
+    FUSE,
+    I64,
+    LANES,
+    VEC,
+    emit_fma,
+    emit_load,
+    emit_prefetch,
+    emit_splat,
+    emit_stores,
+)
 from darknet_py.device.cpu.conv.epilogue import Cell, Store, emit_epilogue
 from darknet_py.device.numba_private import call, fields, offset, read, stack_array, write
 from darknet_py.device.toom_cook import polyphase
@@ -93,9 +104,12 @@ def _emit_product(b: ir.IRBuilder, matrix: Host, values: list[Any]) -> list[Any]
 
 
 def _emit_transform(
-    b: ir.IRBuilder, matrix: Host, between: Any, source: Any, target: Any, channels: Any, s: Any
+    b: ir.IRBuilder, matrix: Host, between: Any, source: Any, target: Any, channels: Any, s: Any, ahead: tuple[int, int]
 ) -> None:
-    """First down each column, into `between`; then along each row. The Store `s` may be None."""
+    """First down each column, into `between`; then along each row. The Store `s` may be None.
+
+    The source and the target are prefetched so many columns `ahead`, where the next tile of an image lies.
+    """
     outs, ins = matrix.shape
 
     def clamp(i: int, low: Any, end: Any) -> Any:
@@ -103,6 +117,10 @@ def _emit_transform(
 
     def slot(row: Any, column: Any) -> Any:
         return offset(b, between, b.add(b.mul(row, I64(ins)), column), VEC)
+
+    def prefetch(pointers: list[Any], tile: Any, columns: int) -> None:
+        for pointer in pointers if columns else ():
+            emit_prefetch(b, offset(b, pointer, b.mul(tile.column_stride, I64(columns))))
 
     # Edges cost no branches. A missing row of the source reads the nearest one, times zero. A missing column of the
     # target is written to the last one, before the value that belongs there.
@@ -118,7 +136,9 @@ def _emit_transform(
     with emit_loop(b, channels, step=LANES) as c:
         with emit_loop(b, end_column, start=first_column) as column:
             start = offset(b, source.corner, b.add(b.mul(column, source.column_stride), c))
-            values = [emit_load(b, offset(b, start, b.mul(row, source.row_stride))) for row in rows]
+            pointers = [offset(b, start, b.mul(row, source.row_stride)) for row in rows]
+            prefetch(pointers, source, ahead[0])
+            values = [emit_load(b, pointer) for pointer in pointers]
             values = [b.fmul(value, mask) for value, mask in zip(values, row_masks, strict=True)]
             for i, value in enumerate(_emit_product(b, matrix, values)):
                 b.store(value, slot(I64(i), column))
@@ -126,6 +146,7 @@ def _emit_transform(
             start = offset(b, target.corner, b.add(b.mul(row, target.row_stride), c))
             values = _emit_product(b, matrix, [read(b, slot(row, I64(j)), VEC) for j in range(ins)])
             cells = [Cell(offset(b, start, at), value, c) for at, value in zip(target_columns, values, strict=True)]
+            prefetch([cell.pointer for cell in cells], target, ahead[1])
             cells.reverse()  # right to left, so that the true last column overwrites the missing ones
             if s is None:
                 emit_stores(b, [(cell.pointer, cell.value) for cell in cells], b.sub(channels, c))
@@ -140,8 +161,11 @@ def _emit_variants(
     for i, variant in enumerate(VARIANTS):
         a, g, bt = _matrices(variant)
         matrix = {INPUT: bt, OUTPUT: a.T, DELTA: a, UPDATES: g.T}[kind]
+        ahead = {INPUT: (variant.m * variant.stride, 0), OUTPUT: (0, variant.m), DELTA: (variant.m, 0), UPDATES: (0, 0)}
         with b.if_then(b.icmp_signed("==", number, I64(i))):
-            _emit_transform(b, matrix, between, Tile(*fields(b, source)), Tile(*fields(b, target)), channels, s)
+            _emit_transform(
+                b, matrix, between, Tile(*fields(b, source)), Tile(*fields(b, target)), channels, s, ahead[kind]
+            )
 
 
 @routine(functools.partial(_emit_variants, INPUT))

@@ -1,13 +1,12 @@
 """Choosing Winograd's tile, and what to do about the weights, by a model of the cost in float32 multiplications."""
 
 import functools
-import math
 from typing import NamedTuple
 
 from darknet_py.arrays import ceil_div
 from darknet_py.device import Conv
 from darknet_py.device.cpu.codegen.simd import LANES
-from darknet_py.device.cpu.conv import int16
+from darknet_py.device.cpu.conv import int16, stem
 from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Format
 from darknet_py.device.cpu.conv.operands import WEIGHT_COST, best_format, product_cost
 from darknet_py.device.cpu.conv.transforms import VARIANTS, Variant
@@ -18,7 +17,7 @@ TRANSFORM_COST = 12  # of a tile
 PACK_COST = 28  # of a weight that is written to memory anew in each pass
 ON_THE_FLY_COST = 7  # of a weight that goes only as far as the cache
 SUM_COST = 3  # of a weight's delta that is read and written
-GATHER_COST = 15  # of a patch, in the implicit GEMM
+GATHER_COST = 10  # of a patch, in the implicit GEMM
 CHUNK_OVERHEAD = 1.4  # of products that add to their results a chunk of channels at a time
 CACHE_FLOATS = 3 << 16  # of those results and that chunk. Past it they leave the cache, and take twice as long
 
@@ -42,7 +41,8 @@ def count_tiles(conv: Conv, m: int) -> int:
 
 def gemm_cost(conv: Conv, use_int16: bool = False) -> float:
     sizes = conv.output.pixels, conv.weights.pixels, conv.output.c // conv.groups
-    return product_cost(*sizes, best_format(conv, True, use_int16)) + GATHER_COST * math.prod(sizes[:2])
+    gathering = 0 if stem.suits(conv) else GATHER_COST * conv.output.pixels * conv.weights.pixels
+    return product_cost(*sizes, best_format(conv, True, use_int16)) + gathering
 
 
 def _variants(conv: Conv, gradient: bool) -> list[Variant]:
