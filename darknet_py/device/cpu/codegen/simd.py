@@ -144,6 +144,10 @@ def load(pointer: Floats) -> Vec:
     """A whole vector, even at the end of a row: `arrays.zeros` leaves room for that."""
 
 
+@emits(emit_prefetch)
+def prefetch(pointer: Floats) -> None: ...
+
+
 @emits(emit_store)
 def store(pointer: Floats, value: Vec | float, count: int) -> None:
     """The first `count` lanes, which must not be negative; or all if there are fewer."""

@@ -10,11 +10,17 @@ from llvmlite import ir
 from darknet_py.arrays import Host, Shape
 from darknet_py.device import Conv, WeightCache, Window
 from darknet_py.device.cpu.codegen.jit import Floats, emit_loop, emit_opaque, inline, routine
-from darknet_py.device.cpu.codegen.simd import I64, LANES, VEC, emit_fma, emit_load, emit_prefetch, load, splat, store
+from darknet_py.device.cpu.codegen.simd import (
+    I64,
+    LANES,
+    VEC,
+    emit_fma,
+    emit_load,
+    emit_prefetch,
+)
 from darknet_py.device.cpu.conv.epilogue import Cell, Store, activate_block, emit_epilogue, make_store
 from darknet_py.device.cpu.conv.problem import Forward, dense
-from darknet_py.device.cpu.ops.blas import clear_floats, sum_parts
-from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span, workspace
+from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span
 from darknet_py.device.numba_private import fields, offset, variable
 
 SLIDING_SIZES = (3, 5)  # the common windows, whose weights fit in registers
@@ -213,46 +219,6 @@ def _convolve(
         depthwise_row(image, source.h, weights, y + line * target.w * target.c, source, target.w, row, win, backward, s)
 
 
-@inline
-def _add_products(x: Floats, x_stride: int, delta: Floats, channels: int, pixels: int, sums: Floats) -> None:
-    """sums[channel] += x * delta, over some pixels of a row."""
-    for c in range(0, channels, LANES):
-        a, b = x + c, delta + c
-        s0 = s1 = s2 = s3 = splat(0.0)  # four sums, so that none waits for its last addition
-        for _ in range(pixels // 4):
-            s0 += load(a) * load(b)
-            s1 += load(a + x_stride) * load(b + channels)
-            s2 += load(a + 2 * x_stride) * load(b + 2 * channels)
-            s3 += load(a + 3 * x_stride) * load(b + 3 * channels)
-            a, b = a + 4 * x_stride, b + 4 * channels
-        for i in range(pixels % 4):
-            s0 += load(a + i * x_stride) * load(b + i * channels)
-        store(sums + c, load(sums + c) + (s0 + s1) + (s2 + s3), channels - c)
-
-
-@Kernel
-def _updates(task: Task, x: Floats, delta: Floats, partial: Floats, conv: Conv) -> None:
-    """Each task has sums of its own, partial[task][ky][kx][channel]."""
-    _, h, w, c = conv.input
-    out, win = conv.output, conv.window
-    sums = partial + task.part * win.size * win.size * c
-    clear_floats(sums, win.size * win.size * c)
-    first, last = span(out.n * out.h, task.part, task.parts)
-    for line in range(first, last):
-        n, row = divmod(line, out.h)
-        for kx in range(win.size):
-            left = kx * win.dilation - win.pad
-            # This tap is inside the image for output columns `start` to `end`.
-            start = max(0, -(left // win.stride_x))
-            end = min(out.w, -((left - w) // win.stride_x))
-            for ky in range(win.size):
-                y = row * win.stride_y - win.pad + ky * win.dilation
-                if 0 <= y < h and start < end:
-                    cells = x + ((n * h + y) * w + left + start * win.stride_x) * c
-                    deltas = delta + (line * out.w + start) * c
-                    _add_products(cells, win.stride_x * c, deltas, c, end - start, sums + (ky * win.size + kx) * c)
-
-
 def suits(conv: Conv) -> bool:
     win = conv.window
     return conv.depthwise and win.square and (win.dilation == 1 or win.stride_y == win.stride_x == 1)
@@ -273,10 +239,3 @@ def forward(p: Forward) -> None:
 def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, cache: WeightCache | None) -> None:
     s = make_store(accumulate=add)
     _convolve(_parts(conv.input), delta, weights, x_delta, conv.output, conv.input, conv.window, True, s)
-
-
-def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
-    parts = parts_for(2 * conv.output.size)
-    partial = workspace(parts * weight_updates.size)
-    _updates(parts, x, delta, partial, conv)
-    sum_parts(partial, weight_updates, parts, weight_updates.size, add=True)

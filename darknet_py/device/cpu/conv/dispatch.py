@@ -7,6 +7,7 @@ from darknet_py.arrays import Host
 from darknet_py.device import POOL_2X2, Conv, Epilogue, Slices, WeightCache, view
 from darknet_py.device.cpu.conv import (
     depthwise,
+    depthwise_updates,
     grouped,
     implicit_gemm,
     space_to_depth,
@@ -79,7 +80,7 @@ def convolve_backward(
 
 def _updates_algorithm(conv: Conv) -> ModuleType:
     if depthwise.suits(conv):
-        return depthwise
+        return depthwise_updates
     if winograd_updates.suits(conv):
         return winograd_updates
     if space_to_depth.suits_updates(conv):

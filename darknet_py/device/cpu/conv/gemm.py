@@ -162,12 +162,14 @@ def _strip_rows(a: Matrix, rows: int, steps: int, c_stride: int) -> int:
 @routine()
 def gemm_plain(product: Product, scratch: Floats) -> None:
     """For a row-major or column-major A and B. Each block of B is packed into scratch just before it is used."""
-    a, operand, c, c_stride, rows, columns, depth, s, _ = product
+    a, operand, c, c_stride, rows, columns, depth, s, upcoming = product
     b = operand.matrix
     packed_b, packed_a = scratch, scratch + B_BLOCK
     block_steps = block_depth(depth, BLOCK_DEPTH)
     block_width = B_BLOCK // (block_steps * PANEL) * PANEL
     strip = _strip_rows(a, rows, block_steps, c_stride)
+    all_steps = (columns.end - columns.start + PANEL - 1) // PANEL * ((rows + strip - 1) // strip) * depth
+    steps_done = 0
     for left in range(columns.start, columns.end, block_width):
         width = min(block_width, columns.end - left)
         for k in range(0, depth, block_steps):
@@ -182,10 +184,11 @@ def gemm_plain(product: Product, scratch: Floats) -> None:
                         copy_floats(a_block.data + column * a.column_stride, packed_a + column * A_STRIP, height)
                     a_block = Matrix(packed_a, 1, A_STRIP)
                 for j in range(0, width, PANEL):
-                    panel = packed_b + j * steps
+                    panel = panel_prefetching(packed_b + j * steps, upcoming, steps_done, all_steps)
+                    steps_done += steps
                     target = c + top * c_stride + left + j
                     multiply_panel(
-                        FLOAT32, a_block, Panel(panel, PANEL, panel, 0), target, c_stride, height,
+                        FLOAT32, a_block, panel, target, c_stride, height,
                         min(PANEL, width - j), Depth(steps, 1, 0), block_store(s, left + j, k, k + steps == depth),
                     )  # fmt: skip
 

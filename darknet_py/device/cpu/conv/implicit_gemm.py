@@ -23,7 +23,7 @@ from darknet_py.device.cpu.conv.gemm import (
 )
 from darknet_py.device.cpu.conv.im2col import GATHER, SCATTER, move_patches, patch_floats, patch_stride
 from darknet_py.device.cpu.conv.int16 import FORMAT as INT16
-from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, TILE_ROWS, Matrix
+from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, TILE_ROWS, TILE_VECTORS, Matrix
 from darknet_py.device.cpu.conv.operands import (
     NO_OPERAND,
     WEIGHT_COST,
@@ -34,7 +34,7 @@ from darknet_py.device.cpu.conv.operands import (
 )
 from darknet_py.device.cpu.conv.problem import Forward, Layout
 from darknet_py.device.cpu.conv.sparse import is_sparse, sparse_updates
-from darknet_py.device.cpu.ops.blas import clear_floats, sum_parts
+from darknet_py.device.cpu.ops.blas import clear_floats, fill, sum_parts, transpose
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, span, workspace
 from darknet_py.device.threads import get_threads
 
@@ -204,6 +204,10 @@ def _updates(
         clear_floats(sums + top * all_filters, (bottom - top) * all_filters)
     for start in range(first, last, partition.block):
         count = min(partition.block, last - start)
+        # The wider of the two arrays is prefetched, if its next block has room in the cache.
+        is_x_wider = _is_pointwise(conv) and conv.input.c > all_filters
+        wider, pitch = (x, conv.input.c) if is_x_wider else (delta, all_filters)
+        upcoming = Upcoming(wider + (start + count) * pitch, count * pitch if count * pitch <= 4 * BLOCK_FLOATS else 0)
         for group in range(conv.groups):
             patches = _patches(x, conv.input.c, conv, group, start, count, task.scratch + GEMM_SCRATCH)
             b = Matrix(delta + start * all_filters + group * filters, all_filters, 1)
@@ -214,7 +218,7 @@ def _updates(
                 c = sums + top * all_filters + group * filters
                 deltas = Operand(0, b, 0, FLOAT32, b.data)
                 gemm_plain(
-                    Product(a, deltas, c, all_filters, bottom - top, Columns(0, filters), count, s, Upcoming(x, 0)),
+                    Product(a, deltas, c, all_filters, bottom - top, Columns(0, filters), count, s, upcoming),
                     task.scratch,
                 )
 
@@ -306,7 +310,21 @@ def backward(delta: Host, weights: Any, x_delta: Host, conv: Conv, add: bool, ca
     _backward(tasks, delta, b, x_delta, conv, block, s, scratch=_scratch(conv, block, copies_input=True))
 
 
+def _tile_cost(rows: int, columns: int) -> float:
+    """Of one step of the depth, in vectors multiplied. A tile of a single vector waits for its own sums."""
+    vectors = ceil_div(columns, LANES)
+    return rows * (vectors + (0.5 if vectors % TILE_VECTORS == 1 else 0))
+
+
 def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
+    channels, filters = conv.input.c, conv.output.c
+    fills_tiles_better = _tile_cost(filters, channels) < 0.9 * _tile_cost(channels, filters)
+    if fills_tiles_better and conv.window == POINT and conv.groups == 1 and conv.output.pixels > 4 * BLOCK_DEPTH:
+        transposed = workspace(weight_updates.size)
+        fill(transposed, transposed.size, 0.0)
+        updates(delta, x, transposed, conv._replace(input=conv.output, output=conv.input))
+        transpose(transposed, weight_updates, 1, filters, channels, add=True)
+        return
     shares, slabs = _share_out(conv, conv.weights.pixels, 2 * BLOCK_DEPTH)
     sums = workspace(shares * weight_updates.size) if shares > 1 else weight_updates
     partition = Partition(slabs, BLOCK_DEPTH // 2)

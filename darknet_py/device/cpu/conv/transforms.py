@@ -24,7 +24,7 @@ from darknet_py.device.cpu.codegen.simd import (
     emit_stores,
 )
 from darknet_py.device.cpu.conv.epilogue import Cell, Store, emit_epilogue
-from darknet_py.device.numba_private import call, fields, offset, read, stack_array, write
+from darknet_py.device.numba_private import call, fields, is_nonzero, offset, read, stack_array, write
 from darknet_py.device.toom_cook import polyphase
 
 
@@ -66,6 +66,7 @@ class Tile(NamedTuple):
     bottom: int
     left: int
     right: int
+    ahead: int  # floats to the tile that comes next, which is prefetched; or 0 if that is in the cache
 
 
 def _emit_dot(b: ir.IRBuilder, coefficients: Host, values: list[Any]) -> Any:
@@ -104,12 +105,9 @@ def _emit_product(b: ir.IRBuilder, matrix: Host, values: list[Any]) -> list[Any]
 
 
 def _emit_transform(
-    b: ir.IRBuilder, matrix: Host, between: Any, source: Any, target: Any, channels: Any, s: Any, ahead: tuple[int, int]
+    b: ir.IRBuilder, matrix: Host, between: Any, source: Any, target: Any, channels: Any, s: Any
 ) -> None:
-    """First down each column, into `between`; then along each row. The Store `s` may be None.
-
-    The source and the target are prefetched so many columns `ahead`, where the next tile of an image lies.
-    """
+    """First down each column, into `between`; then along each row. The Store `s` may be None."""
     outs, ins = matrix.shape
 
     def clamp(i: int, low: Any, end: Any) -> Any:
@@ -118,9 +116,10 @@ def _emit_transform(
     def slot(row: Any, column: Any) -> Any:
         return offset(b, between, b.add(b.mul(row, I64(ins)), column), VEC)
 
-    def prefetch(pointers: list[Any], tile: Any, columns: int) -> None:
-        for pointer in pointers if columns else ():
-            emit_prefetch(b, offset(b, pointer, b.mul(tile.column_stride, I64(columns))))
+    def prefetch(pointers: list[Any], tile: Any) -> None:
+        with b.if_then(is_nonzero(b, tile.ahead)):
+            for pointer in pointers:
+                emit_prefetch(b, offset(b, pointer, tile.ahead))
 
     # Edges cost no branches. A missing row of the source reads the nearest one, times zero. A missing column of the
     # target is written to the last one, before the value that belongs there.
@@ -137,7 +136,7 @@ def _emit_transform(
         with emit_loop(b, end_column, start=first_column) as column:
             start = offset(b, source.corner, b.add(b.mul(column, source.column_stride), c))
             pointers = [offset(b, start, b.mul(row, source.row_stride)) for row in rows]
-            prefetch(pointers, source, ahead[0])
+            prefetch(pointers, source)
             values = [emit_load(b, pointer) for pointer in pointers]
             values = [b.fmul(value, mask) for value, mask in zip(values, row_masks, strict=True)]
             for i, value in enumerate(_emit_product(b, matrix, values)):
@@ -146,7 +145,7 @@ def _emit_transform(
             start = offset(b, target.corner, b.add(b.mul(row, target.row_stride), c))
             values = _emit_product(b, matrix, [read(b, slot(row, I64(j)), VEC) for j in range(ins)])
             cells = [Cell(offset(b, start, at), value, c) for at, value in zip(target_columns, values, strict=True)]
-            prefetch([cell.pointer for cell in cells], target, ahead[1])
+            prefetch([cell.pointer for cell in cells], target)
             cells.reverse()  # right to left, so that the true last column overwrites the missing ones
             if s is None:
                 emit_stores(b, [(cell.pointer, cell.value) for cell in cells], b.sub(channels, c))
@@ -161,11 +160,8 @@ def _emit_variants(
     for i, variant in enumerate(VARIANTS):
         a, g, bt = _matrices(variant)
         matrix = {INPUT: bt, OUTPUT: a.T, DELTA: a, UPDATES: g.T}[kind]
-        ahead = {INPUT: (variant.m * variant.stride, 0), OUTPUT: (0, variant.m), DELTA: (variant.m, 0), UPDATES: (0, 0)}
         with b.if_then(b.icmp_signed("==", number, I64(i))):
-            _emit_transform(
-                b, matrix, between, Tile(*fields(b, source)), Tile(*fields(b, target)), channels, s, ahead[kind]
-            )
+            _emit_transform(b, matrix, between, Tile(*fields(b, source)), Tile(*fields(b, target)), channels, s)
 
 
 @routine(functools.partial(_emit_variants, INPUT))

@@ -117,7 +117,7 @@ def _store_tile(
     source: Tile, target: Tile, spare: Floats, tiling: Tiling, filters: int, s: Store, maxpool: int
 ) -> None:
     """Transform back. With `maxpool`, the tile goes to the scratch `spare`, and is pooled from there."""
-    whole = whole_tile(spare, tiling.m, M_WIDTH) if maxpool else target
+    whole = whole_tile(spare, tiling.m, M_WIDTH, 0) if maxpool else target
     transform_output(tiling.variant, source, whole, filters, s)
     if s.activation:
         for row in range(min(tiling.m, whole.bottom)):
@@ -158,13 +158,14 @@ def _convolve(
             source = image_tile(x + group * channels, x_shape, conv, tiling.m, first_tile + t, step, conv.window.pad)
             row = v + t * blocking.v_tile_stride
             if products.format.row_converter:
-                transform_input(tiling.variant, source, whole_tile(spare, tiling.n, channels + LINE), channels)
+                transform_input(tiling.variant, source, whole_tile(spare, tiling.n, channels + LINE, 0), channels)
                 convert_rows(
                     products.format, spare, channels + LINE, products.factors + group * channels, row,
                     blocking.v_point_stride, points, channels,
                 )  # fmt: skip
             else:
-                transform_input(tiling.variant, source, whole_tile(row, tiling.n, blocking.v_point_stride), channels)
+                target = whole_tile(row, tiling.n, blocking.v_point_stride, blocking.v_tile_stride)
+                transform_input(tiling.variant, source, target, channels)
 
         for panel in range(first_panel, end_panel, M_PANELS):
             width = min(filters, min(panel + M_PANELS, end_panel) * PANEL) - panel * PANEL
@@ -179,7 +180,7 @@ def _convolve(
 
             first_filter = group * filters + panel * PANEL
             for t in range(tiles):
-                source = whole_tile(m + t * M_WIDTH, tiling.n, blocking.m_point_stride)
+                source = whole_tile(m + t * M_WIDTH, tiling.n, blocking.m_point_stride, 0)
                 target = image_tile(y + first_filter, y_shape, conv, tiling.m, first_tile + t, tiling.m // pool, 0)
                 _store_tile(source, target, spare, tiling, width, store_from(s, first_filter, 0), layout.maxpool)
 

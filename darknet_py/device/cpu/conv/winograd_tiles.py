@@ -30,10 +30,10 @@ def image_tile(image: Floats, shape: Shape, conv: Conv, m: int, index: int, step
     n, row = divmod(line, tile_rows)
     y, x = row * step - pad, column * step - pad
     corner = image + ((n * shape.h + y) * shape.w + x) * shape.c
-    return Tile(corner, shape.w * shape.c, shape.c, -y, shape.h - y, -x, shape.w - x)
+    return Tile(corner, shape.w * shape.c, shape.c, -y, shape.h - y, -x, shape.w - x, step * shape.c)
 
 
 @inline
-def whole_tile(corner: Floats, size: int, stride: int) -> Tile:
+def whole_tile(corner: Floats, size: int, stride: int, ahead: int) -> Tile:
     """size x size cells that lie `stride` apart, row after row."""
-    return Tile(corner, size * stride, stride, 0, size, 0, size)
+    return Tile(corner, size * stride, stride, 0, size, 0, size, ahead)

@@ -67,18 +67,16 @@ def _updates(
         for t in range(tiles):
             step = tiling.m * conv.window.stride_x
             source = image_tile(x, conv.input, conv, tiling.m, start + t, step, conv.window.pad)
-            transform_input(
-                tiling.variant, source, whole_tile(v + t * slabs.v_tile_stride, tiling.n, slabs.v_point_stride), rows
-            )
+            target = whole_tile(v + t * slabs.v_tile_stride, tiling.n, slabs.v_point_stride, slabs.v_tile_stride)
+            transform_input(tiling.variant, source, target, rows)
         for panel in range(first_panel, end_panel):
             first_filter = group * filters + panel * PANEL
             width = min(PANEL, filters - panel * PANEL)
             u = all_u + (panel - first_panel) * points * slabs.u_point_stride
             for t in range(tiles):
                 source = image_tile(delta + first_filter, conv.output, conv, tiling.m, start + t, tiling.m, 0)
-                transform_delta(
-                    tiling.variant, source, whole_tile(d + t * PANEL, tiling.n, slabs.d_point_stride), width
-                )
+                target = whole_tile(d + t * PANEL, tiling.n, slabs.d_point_stride, 0)
+                transform_delta(tiling.variant, source, target, width)
             for point in range(points):
                 a = Matrix(v + point * slabs.v_point_stride, 1, slabs.v_tile_stride)
                 b = Panel(d + point * slabs.d_point_stride, PANEL, d + (point + 1) * slabs.d_point_stride, PANEL)
@@ -86,8 +84,8 @@ def _updates(
                 multiply_panel(FLOAT32, a, b, c, PANEL, rows, width, Depth(tiles, 1, 0), raw_store(s, block > 0))
             if block == blocks - 1:
                 for row in range(rows):
-                    source = whole_tile(u + row * PANEL, tiling.n, slabs.u_point_stride)
-                    target = whole_tile(sums + row * conv.output.c + first_filter, size, tap_stride)
+                    source = whole_tile(u + row * PANEL, tiling.n, slabs.u_point_stride, PANEL)
+                    target = whole_tile(sums + row * conv.output.c + first_filter, size, tap_stride, conv.output.c)
                     transform_updates(tiling.variant, source, target, width, s)
 
 

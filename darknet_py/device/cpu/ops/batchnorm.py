@@ -3,7 +3,7 @@
 from darknet_py.arrays import Host, Shape, ceil_div
 from darknet_py.device import BATCHNORM_EPSILON, BiasActivation
 from darknet_py.device.cpu.codegen.jit import Floats, inline
-from darknet_py.device.cpu.codegen.simd import LANES, load, splat, sqrt, store
+from darknet_py.device.cpu.codegen.simd import LANES, load, prefetch, splat, sqrt, store
 from darknet_py.device.cpu.ops.blas import clear_floats, vector_span
 from darknet_py.device.cpu.ops.pixel_runs import (
     fold_sums,
@@ -27,6 +27,7 @@ def _sum_distances(x: Floats, count: int, origin: Floats, means: Floats, sums: F
             if squared:
                 distance -= load(means + c)
                 distance *= distance
+                prefetch(x + count + start + c)  # this pass reads only the cache, so the next block can be on its way
             store(sums + c, load(sums + c) + distance, length - c)
 
 

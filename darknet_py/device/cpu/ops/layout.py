@@ -1,5 +1,7 @@
 """Between the caller's (N, C, H, W) arrays and the channels-last ones."""
 
+import ctypes
+
 import numpy as np
 
 from darknet_py.arrays import Host, Shape
@@ -49,17 +51,15 @@ def _to_nhwc(task: Task, x: Floats, y: Floats, finite: Ints, images: int, channe
 
 def set_nchw(x: Host, y: Host, check: bool) -> bool:
     n, c, h, w = x.shape
-    nhwc = x.transpose(0, 2, 3, 1)
-    if nhwc.flags.c_contiguous:  # then it is one long image of one channel
-        x, sizes = nhwc, (1, 1, x.size)
-    else:
-        sizes = n, c, h * w
-    if x.dtype != np.float32:
+    sizes = (n, c, h * w) if h * w > 1 else (1, 1, x.size)
+    if not x.flags.c_contiguous and x.transpose(0, 2, 3, 1).flags.c_contiguous:
+        x, sizes = x.transpose(0, 2, 3, 1), (1, 1, x.size)  # one long image of one channel
+    if x.dtype != np.float32 or not (x.flags.c_contiguous and x.flags.aligned):
         with np.errstate(over="ignore"):
-            x = x.astype(np.float32)
-    finite = np.ones(1, np.int32)
-    _to_nhwc(parts_for(x.size), np.require(x, requirements=["C", "A"]), y, finite, *sizes)
-    return bool(finite[0]) or not check
+            x = x.astype(np.float32, order="C")
+    finite = ctypes.c_int32(1)
+    _to_nhwc(parts_for(x.size), x, y, ctypes.addressof(finite), *sizes)
+    return bool(finite) or not check
 
 
 def get_nchw(x: Host, shape: Shape) -> Host:
