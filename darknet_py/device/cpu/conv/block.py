@@ -21,9 +21,9 @@ from darknet_py.device.cpu.ops.pooling import sum_pixels
 from darknet_py.device.cpu.runtime.launch import Kernel, Offset, Task, span
 from darknet_py.device.threads import get_threads
 
-STRIP_PIXELS = 48  # at least, so that the products have enough rows to repay reading their weights
+STRIP_PIXELS = 96  # at least, so that the products have enough rows to repay reading their weights
 MAX_WEIGHTS = 1 << 16  # of the 1x1 convolutions, which are read again for each strip
-MIN_ROWS = 8  # of the output for each thread. Where two threads meet, both expand the rows between them
+MIN_ROWS = 4  # of the output for each thread. Where two threads meet, both expand the rows between them
 
 
 class Pointwise(NamedTuple):
@@ -123,7 +123,7 @@ def convolve_block(
     ring_rows = (strip - 1) * conv.window.stride_y + conv.window.size
     scratch = GEMM_SCRATCH + (ring_rows * conv.input.w + strip * conv.output.w) * conv.input.c + 2 * LINE
     threads = get_threads()
-    tasks = threads * max(1, min(4, conv.output.n * conv.output.h // (8 * MIN_ROWS * threads)))
+    tasks = threads * max(1, min(4, conv.output.n * conv.output.h // (16 * MIN_ROWS * threads)))
     _block(
         tasks, Offset(x, slices.x_start), expand, weights[middle], conv, make_store(y, epilogues[middle]), project, y,
         row_means, row_means is not None, strip, ring_rows, scratch=scratch,

@@ -23,7 +23,7 @@ from darknet_py.device.cpu.conv.problem import Forward, dense
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span
 from darknet_py.device.numba_private import fields, offset, variable
 
-SLIDING_SIZES = (3, 5)  # the common windows, whose weights fit in registers
+SLIDING_SIZES = (3, 5, 7)  # the common windows, whose weights stay in registers or on the stack
 TILES = (8, 4, 2, 1)  # pixels whose sums are kept in registers together
 
 

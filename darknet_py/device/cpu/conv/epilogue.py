@@ -11,6 +11,7 @@ from darknet_py.device.cpu.codegen.simd import (
     FUSE,
     I64,
     LANES,
+    VEC,
     emit_fma,
     emit_load,
     emit_splat,
@@ -24,7 +25,7 @@ from darknet_py.device.numba_private import cast, fields, is_nonzero, offset, va
 
 
 class Store(NamedTuple):
-    """An `Epilogue` for native code. Ramps are applied in registers, and other activations by `activate_block`."""
+    """An `Epilogue` for native code. Ramps and relu6 are applied in registers, and the rest by `activate_block`."""
 
     accumulate: int  # add to what the output holds
     mean: Floats  # these three are at the first channel that is stored
@@ -32,6 +33,7 @@ class Store(NamedTuple):
     bias: Floats
     is_ramp: int
     slope: float  # of the ramp
+    is_capped: int  # the ramp ends at 6
     activation: int  # if it is no ramp, or else 0
     has_residual: int
     output: Floats  # a value's residual lies as far into `residual` as the value lies into `output`
@@ -43,14 +45,17 @@ def make_store(y: Any = None, epilogue: Epilogue[Any] | None = None, accumulate:
     """The fields of a Store, for a launch."""
     f, residual, residual_activation, _ = epilogue or Epilogue()
     mean, gain, bias, activation = f or (None, None, None, 0)
-    is_ramp = activation in RAMPS
+    is_capped = activation == Activation.RELU6
+    ramp = Activation.RELU if is_capped else activation
+    is_ramp = ramp in RAMPS
     return Store(
         accumulate=accumulate,
         mean=mean,  # type: ignore[arg-type]
         gain=gain,  # type: ignore[arg-type]
         bias=bias,  # type: ignore[arg-type]
         is_ramp=is_ramp,
-        slope=RAMPS[Activation(activation)] if is_ramp else 0.0,
+        slope=RAMPS[Activation(ramp)] if is_ramp else 0.0,
+        is_capped=is_capped,
         activation=0 if is_ramp else activation,
         has_residual=residual is not None,
         output=y,
@@ -62,7 +67,7 @@ def make_store(y: Any = None, epilogue: Epilogue[Any] | None = None, accumulate:
 @inline
 def raw_store(s: Store, accumulate: int) -> Store:
     """For sums that are not final: they are only written, or added."""
-    return Store(int(accumulate), s.mean, s.gain, s.bias, 0, 0.0, 0, 0, s.output, s.residual, 0.0)
+    return Store(int(accumulate), s.mean, s.gain, s.bias, 0, 0.0, 0, 0, 0, s.output, s.residual, 0.0)
 
 
 @inline
@@ -70,7 +75,7 @@ def store_from(s: Store, channel: int, accumulate: int) -> Store:
     """For the channels from this one on. With `accumulate`, the output holds a part of the sums already."""
     return Store(
         s.accumulate | accumulate, s.mean + channel, s.gain + channel, s.bias + channel, s.is_ramp, s.slope,
-        s.activation, s.has_residual, s.output, s.residual, s.residual_slope,
+        s.is_capped, s.activation, s.has_residual, s.output, s.residual, s.residual_slope,
     )  # fmt: skip
 
 
@@ -115,6 +120,9 @@ def emit_epilogue(b: ir.IRBuilder, record: Any, cells: list[Cell], lanes: Any) -
             mean, gain, bias = (emit_load(b, offset(b, array, cell.channel)) for array in (s.mean, s.gain, s.bias))
             shift = b.fsub(bias, b.fmul(mean, gain, flags=FUSE), flags=FUSE)
             b.store(_emit_ramp(b, emit_fma(b, b.load(total), gain, shift), s.slope), total)
+        with b.if_then(is_nonzero(b, s.is_capped)):
+            for total in sums:
+                b.store(b.select(b.fcmp_ordered("<", VEC(6.0), b.load(total)), VEC(6.0), b.load(total)), total)
         with b.if_then(is_nonzero(b, s.has_residual)):
             for cell, total in zip(cells, sums, strict=True):
                 residual = emit_load(b, _emit_residual_pointer(b, cell.pointer, s.output, s.residual))
