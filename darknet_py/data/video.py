@@ -28,8 +28,8 @@ STREAM_OPTIONS = {
     "format_whitelist": f"{FILE_FORMATS},live_flv,rtsp,rtp",
     "protocol_whitelist": "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps",  # and so no local file
     "analyzeduration": "500000",  # microseconds of the stream that pass before its first frame. FFmpeg's own is 5 s
-    "rtsp_flags": "prefer_tcp",  # UDP loses packets, which smears the frames
 }
+RTSP_OPTIONS = STREAM_OPTIONS | {"rtsp_flags": "prefer_tcp"}  # UDP loses packets, which smears the frames
 URL = re.compile(r"(https?|rtsps?|rtmps?|rtp|tcp|udp)://", re.IGNORECASE)
 TIMEOUT = 15.0  # seconds that a stream may be silent
 DEFAULT_RATE = 25  # frames a second, where a source states none
@@ -95,9 +95,10 @@ def open_container(av: Any, source: Source) -> Iterator[Any]:
             container = _open_camera(av, source)
         elif is_file(source):
             file = stack.enter_context(Path(source).open("rb"))
-            container = av.open(file, container_options={"format_whitelist": FILE_FORMATS}, metadata_errors="ignore")
+            container = av.open(file, container_options={"format_whitelist": FILE_FORMATS})
         else:
-            container = av.open(source, container_options=STREAM_OPTIONS, metadata_errors="ignore", timeout=TIMEOUT)
+            options = RTSP_OPTIONS if str(source).lower().startswith("rtsp") else STREAM_OPTIONS
+            container = av.open(source, container_options=options, timeout=TIMEOUT)
         yield stack.enter_context(container)
 
 

@@ -15,6 +15,7 @@ from darknet_py.files import replacing
 
 TICKS = 16  # of the video's clock in an average frame, since a phone's frames come at uneven times
 SAMPLE_RATE = 48_000
+AAC_OPTIONS = {"aac_coder": "twoloop"}  # the default coder of FFmpeg 9.1 can loop for ever on a tone after silence
 BT601 = 6  # FFmpeg's number for the colours that PyAV encodes. Unless told, players take HD video for BT.709
 
 
@@ -22,17 +23,17 @@ class _Pictures:
     def __init__(self, av: Any, container: Any, rate: Fraction) -> None:
         self.av = av
         self.stream = container.add_stream("h264", rate, {"preset": "veryfast"})
-        self.stream.codec_context.colorspace = BT601
+        self.stream.cctx.colorspace = BT601
         self.tick = 1 / (rate * TICKS)  # seconds
-        self.stream.codec_context.time_base = self.tick
+        self.stream.cctx.time_base = self.tick
         self.last: int | None = None  # the tick of the latest frame
 
     def add(self, image: Image.Image, seconds: float | None) -> float:
         """Returns the time at which the frame ends."""
         tick = round(seconds / self.tick) if seconds is not None else 0
         if self.last is None:
-            self.stream.width = image.width + image.width % 2  # H.264's sides are even
-            self.stream.height = image.height + image.height % 2
+            self.stream.cctx.width = image.width + image.width % 2  # H.264's sides are even
+            self.stream.cctx.height = image.height + image.height % 2
             tick = max(tick, 0)
         elif tick <= self.last:  # the source's times are missing, or out of order
             tick = self.last + TICKS
@@ -54,8 +55,8 @@ class _Sound:
 
     def __init__(self, av: Any, container: Any, track: Any) -> None:
         self.av = av
-        layout = "mono" if track.layout.nb_channels == 1 else "stereo"
-        self.stream = container.add_stream("aac", SAMPLE_RATE, layout=layout)
+        layout = "mono" if track.cctx.layout.nb_channels == 1 else "stereo"
+        self.stream = container.add_stream("aac", SAMPLE_RATE, AAC_OPTIONS, layout=layout)
         self.frames = self._resampled(track, layout)
         self.samples = 0  # written so far, gaps included
 
@@ -89,7 +90,7 @@ class _Sound:
 @contextlib.contextmanager
 def _sound_of(av: Any, source: Source | None, container: Any) -> Iterator[_Sound | None]:
     with open_container(av, source) if source is not None else contextlib.nullcontext() as original:
-        tracks = [track for track in original.streams.audio if track.codec_context] if original else []
+        tracks = [track for track in original.streams.audio if track.cctx] if original else []
         yield _Sound(av, container, tracks[0]) if tracks else None
 
 

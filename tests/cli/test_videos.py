@@ -163,7 +163,7 @@ def test_bt709_colours(tmp_path):
     """Pure red is Y 63, Cb 102 and Cr 240 in BT.709. Read as BT.601, it would come out as 232."""
     with av.open(str(tmp_path / "a.mp4"), "w") as container:
         stream = container.add_stream("h264", 10, width=16, height=16)
-        stream.codec_context.colorspace = 1
+        stream.cctx.colorspace = 1
         planes = np.repeat(np.uint8([63, 102, 240]), [256, 64, 64]).reshape(24, 16)
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")), *stream.encode()])
     assert next(dn.read_video(tmp_path / "a.mp4"))[8, 8].tolist() == pytest.approx([255, 0, 0], abs=4)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import darknet_py as dn
+from darknet_py.data.video_writer import AAC_OPTIONS
 
 # Its one convolution reads each quarter of the input, and reports red or blue where that colour fills it.
 COLOUR_DETECTOR = """[net] batch=2 width=16 height=16 channels=3 learning_rate=0.0001 max_batches=4
@@ -61,11 +62,11 @@ def write_video(path, frames, codec="h264", times=None, tone=None, container_for
     av = pytest.importorskip("av")
     with av.open(str(path), "w", container_format, container_options=options or {}) as container:
         stream = container.add_stream(codec, 10)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
+        stream.cctx.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if times:
-            stream.codec_context.time_base = Fraction(1, 100)
-        sound = container.add_stream(tone, 16000, layout="mono") if tone else None
+            stream.cctx.time_base = Fraction(1, 100)
+        sound = container.add_stream(tone, 16000, AAC_OPTIONS if tone == "aac" else {}, layout="mono") if tone else None
         for i, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts = times[i] if times else i
