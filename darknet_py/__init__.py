@@ -21,6 +21,7 @@ from darknet_py.training.run import train
 from darknet_py.training.step import train_batch
 from darknet_py.training.template import new_cfg
 
+__version__ = "0.1.0"
 __all__ = [
     "DarknetError",
     "Detection",

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from darknet_py import __version__
 from darknet_py.arrays import Host, Shape
 from darknet_py.cli.common import print_json
 from darknet_py.device import Conv, Window
@@ -127,7 +128,7 @@ def measure_speed(rt: Any) -> dict[str, Any]:
 
 
 def _report(rt: Any, checks: int, failed: list[str]) -> dict[str, Any]:
-    versions = [f"{name} {importlib.metadata.version(name)}" for name in ("darknet-py", "pyopencl")]
+    versions = [f"darknet-py {__version__}", f"pyopencl {importlib.metadata.version('pyopencl')}"]
     speed: dict[str, Any] = {}
     with contextlib.suppress(DarknetError):  # the checks have met the same error
         speed = measure_speed(rt)
