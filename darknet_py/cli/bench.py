@@ -78,7 +78,7 @@ def _time_launches(net: Network, x: Host) -> dict[str, float]:
 def bench(args: Namespace) -> None:
     """Time each layer on random input, beside the least that it could take."""
     net, x = open_with_input(args)
-    net.precision = args.precision
+    net.precision = args.precision or 32
     for _ in range(2):
         time_layers(net, x)
     runs, end = list[Host](), time.perf_counter() + SECONDS

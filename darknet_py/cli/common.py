@@ -12,7 +12,7 @@ from darknet_py.network import Network
 
 def open_network(args: Namespace) -> Network:
     options = {name: getattr(args, name, None) for name in ("device", "names", "size", "mean", "scale", "rgb")}
-    precision = getattr(args, "precision", 32)
+    precision = getattr(args, "precision", None) or 32
     net = load_network(args.cfg, args.weights, args.gpu, precision=precision, **options)  # type: ignore[arg-type]
     if net.gpu:
         log.info("Running on %s.", net.dev.describe())

@@ -80,7 +80,7 @@ class Network:
     pending_rows: int = 0  # whose deltas `backward` has added up since the last update
     ranks: Ranks = ALONE  # the MPI processes that train it together
     fresh_versions: int | None = None  # of the random weights that it was made with, while it may still have them
-    precision: int = 32  # with 16, inference may multiply 16-bit integers
+    precision: int = 32  # with 16, the CPU may multiply 16-bit integers
     alexeyab: bool = False  # whether its weights file was in that fork's order
 
     def __post_init__(self) -> None:
@@ -154,3 +154,8 @@ def require(net: Network, wanted: Purpose) -> None:
         verbs = {"classifier": "classify", "detector": "detect", "text model": "generate"}
         verb = verbs.get(found, "network_predict")
         raise DarknetError(f"{net.section.path} is no {wanted}. By its last layer, it is for `{verb}`")
+
+
+def check_precision(precision: int) -> None:
+    if precision not in PRECISIONS:
+        raise DarknetError(f"precision must be 32 or 16, not {precision!r}")

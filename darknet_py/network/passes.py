@@ -122,6 +122,10 @@ def _forward(net: Network, layers: Sequence[Layer], mode: Mode) -> list[Op]:
     return ops + forward_ops(net, layers, mode.train, functools.partial(_context, net, mode))
 
 
+def _allows_int16(net: Network) -> bool:
+    return net.precision == 16 and "int16" in net.dev.fusions()
+
+
 def _make_inference_plan(net: Network, wanted: Sequence[int], mode: Mode) -> Plan:
     outputs = {net.layers[i].output.live for i in wanted}
     constants, ops = split_constants(_forward(net, needed_layers(net, wanted), mode), [])
@@ -134,7 +138,7 @@ def _make_inference_plan(net: Network, wanted: Sequence[int], mode: Mode) -> Pla
         ops = fuse_second_outputs(merge_launches(fuse_pooled_inputs(ops, pinned)))
     if "blocks" in fusions:
         ops = fuse_blocks(fuse_excitations(ops, pinned), pinned, cast(FusesBlocks, net.dev).is_worth_fusing)
-    if "int16" in fusions and net.precision == 16:
+    if _allows_int16(net):
         ops = allow_int16(ops)
     packs = not (net.train and net.gpu)  # a card's memory is budgeted for training, and validation must fit in that
     return Plan({CONSTANTS: constants, FORWARD: ops}, outputs, net.executor.cache, packs)
@@ -159,6 +163,8 @@ def _make_training_plan(net: Network, mode: Mode) -> Plan:
         forward, backward, overwritten = join_training_in_place(forward, backward, pinned)
     if "launches" in net.dev.fusions():
         forward, backward, update = map(merge_launches, (forward, backward, update))
+    if _allows_int16(net):
+        forward, backward = map(allow_int16, (forward, backward))
     stages = {CONSTANTS: constants, FORWARD: forward, BACKWARD: backward, UPDATE: update, DONE: done}
     plan = Plan(stages, {l.output.live for l in net.layers}, net.executor.cache)
     plan.forget(overwritten)
@@ -190,6 +196,7 @@ def training_plan(net: Network, mode: Mode) -> Plan:
         net.solver.method,
         net.solver.l1,
         net.solver.clip_gradients,
+        net.precision,
         get_threads(),
     )
     is_new = key not in executor.plans

@@ -152,6 +152,8 @@ def allow_int16(ops: list[Op]) -> list[Op]:
     def allowed(op: Op) -> Op:
         if op.kernel == "convolve_block":
             return op.changed(int16=True)
+        if op.kernel in ("convolve_backward", "convolve_updates"):
+            return Op(f"{op.kernel}_int16", op.args, op.layer)
         return _extended(op, int16=True) if op.kernel in ("convolve", "convolve_fused") else op
 
     return list(map(allowed, ops))

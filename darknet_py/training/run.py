@@ -12,7 +12,7 @@ from darknet_py.data.examples import ExampleSet
 from darknet_py.data.names import names_text
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike
-from darknet_py.network import Network, Purpose, purpose
+from darknet_py.network import Network, Purpose, check_precision, purpose
 from darknet_py.network.parser import build_network, parse_network
 from darknet_py.scalars import plain_numbers
 from darknet_py.training.batch import own_passes, set_batch
@@ -71,7 +71,9 @@ TASKS: dict[Purpose, Callable[[Network, Any, EarlierTraining], Task]] = {
 }
 
 
-def _given_options(data: PathLike | None, size: tuple[int, int] | None, seed: int | None, given: Overrides) -> Options:
+def _given_options(
+    data: PathLike | None, size: tuple[int, int] | None, seed: int | None, precision: int | None, given: Overrides
+) -> Options:
     return Options(
         data=os.path.abspath(data) if data else None,
         max_batches=given.max_batches,
@@ -79,6 +81,7 @@ def _given_options(data: PathLike | None, size: tuple[int, int] | None, seed: in
         width=int(size[0]) if size else None,
         height=int(size[1]) if size else None,
         seed=seed,
+        precision=precision,
         settings=write_settings(given.settings),
     )
 
@@ -96,6 +99,7 @@ def _parse_for_training(
         solver.max_batches = options.max_batches
     if options.seed is not None:
         solver.seed = options.seed
+    net.precision = options.precision or 32
     set_batch(net, options.batch)
     if net.augmentation.cutmix and purpose(net) == "detector":
         log.warning("%s: cutmix is for classifiers, so training goes without it", net.section.where("cutmix"))
@@ -169,13 +173,15 @@ def train(
     max_batches: int | None = None, batch: int | None = None, size: tuple[int, int] | None = None,
     epochs: float | None = None, lr: float | None = None, set: Mapping[str, object] | None = None,
     seed: int | None = None, resume: bool = False, gpu: bool | None = None, device: int | Sequence[int] | None = None,
-    progress: bool = False, callback: Callback | None = None, keep_seen: bool = False,
+    progress: bool = False, callback: Callback | None = None, keep_seen: bool = False, precision: int | None = None,
 ) -> Result:  # fmt: skip
     """All that the `train` verb does. `weights` start a new run; `resume` goes on with the run in `out`.
 
     `set` holds keys of [net]. A published model with its own weights is first fitted to the data, as by `new_cfg`.
     With `keep_seen`, weights that have not finished the schedule go on where they were, as in Darknet.
     """
+    if precision is not None:
+        check_precision(precision)
     given = read_overrides(batch, max_batches, epochs, lr, set)
     model_name = None if resume else model_to_fit(cfg, weights)
     is_published = model_to_fit(cfg, PRETRAINED) is not None
@@ -192,7 +198,7 @@ def train(
         state = find_state(run) if is_leader and from_checkpoint else None
         names_run_cfg = ranks.broadcast(from_checkpoint and is_published and was_fitted(state, run))
         fitted = bool(model_name) or names_run_cfg or run.cfg.resolve() == Path(cfg).resolve()
-        options = _given_options(data, size, seed, given)
+        options = _given_options(data, size, seed, precision, given)
         if resume:
             options = saved_options(state, options)
         options = ranks.broadcast(options._replace(fitted=fitted or None))

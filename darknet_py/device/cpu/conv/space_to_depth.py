@@ -10,7 +10,7 @@ from darknet_py.arrays import Host, Shape, ceil_div
 from darknet_py.device import Conv, Window
 from darknet_py.device.cpu.codegen.jit import Floats
 from darknet_py.device.cpu.codegen.simd import LANES, load, store
-from darknet_py.device.cpu.conv import winograd, winograd_updates
+from darknet_py.device.cpu.conv import stem, winograd, winograd_updates
 from darknet_py.device.cpu.conv.problem import Forward
 from darknet_py.device.cpu.conv.winograd_choice import choose_for_updates, gemm_cost
 from darknet_py.device.cpu.ops.blas import clear_floats, copy_floats, fill
@@ -93,15 +93,15 @@ def forward(p: Forward) -> None:
     winograd.convolve(inner, taps, winograd.forward_choice(inner))
 
 
-def suits_updates(conv: Conv) -> bool:
+def suits_updates(conv: Conv, int16: bool) -> bool:
     if not _can_fold(conv):
         return False
-    choice = choose_for_updates(folded(conv))
-    return choice.variant is not None and choice.cost < choose_for_updates(conv).cost
+    choice = choose_for_updates(folded(conv), int16)
+    return choice.variant is not None and choice.cost < choose_for_updates(conv, int16 and not stem.suits(conv)).cost
 
 
-def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
+def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv, int16: bool) -> None:
     sums = workspace(folded(conv).weights.size)
     fill(sums, sums.size, 0.0)
-    winograd_updates.updates(_fold_input(x, conv), delta, sums, folded(conv))
+    winograd_updates.updates(_fold_input(x, conv), delta, sums, folded(conv), int16)
     _fold_weights(weight_updates, sums, conv, unfold=True)
