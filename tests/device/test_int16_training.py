@@ -56,12 +56,16 @@ def test_matrix_products(case, monkeypatch):
     assert all(5e-6 < error < 5e-4 for error in errors(make_conv(*case)))
 
 
-@pytest.mark.parametrize("variant", [v for v in VARIANTS if bears_int16(v, gradient=True)], ids=lambda v: str(tuple(v)))
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: str(tuple(variant)))
 def test_winograd(variant, monkeypatch):
     force_int16(monkeypatch, variant)
     for n, channels, filters, groups in ((9, 150, 70, 1), (1, 38, 20, 2)):
         conv = make_conv(n, 17, 15, channels, filters, variant.r, variant.stride, 1, groups)
-        assert all(5e-6 < error < 5e-3 for error in errors(conv))
+        input_error, weights_error = errors(conv)
+        if bears_int16(variant, gradient=True):
+            assert 5e-6 < input_error < 5e-3 and 5e-6 < weights_error < 5e-3
+        else:  # the largest tile, which only the weights' delta takes
+            assert 5e-6 < weights_error < 2e-2
 
 
 @pytest.mark.parametrize("pixels", [2, 3, 127, 128, 129])

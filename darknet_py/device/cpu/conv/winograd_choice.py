@@ -15,7 +15,7 @@ from darknet_py.device.toom_cook import PRECISE
 
 # Measured, for each value:
 TRANSFORM_COST = 12  # of a tile
-PACK_COST = 28  # of a weight that is written to memory anew in each pass
+PACK_COST = 50  # of a weight that is written to memory anew in each pass
 ON_THE_FLY_COST = 7  # of a weight that goes only as far as the cache
 SUM_COST = 3  # of a weight's delta that is read and written
 GATHER_COST = 10  # of a patch, in the implicit GEMM
@@ -58,6 +58,7 @@ def _variants(conv: Conv, gradient: bool) -> list[Variant]:
 
 
 def bears_int16(variant: Variant, gradient: bool) -> bool:
+    """For results that other layers go on from. The weights' delta ends there, and bears any tile."""
     return variant in INT16_VARIANTS or (gradient and variant.n <= PRECISE)
 
 
@@ -99,7 +100,7 @@ def choose_for_updates(conv: Conv, use_int16: bool = False) -> Choice:
     for variant in _variants(conv, gradient=True):
         tiles = count_tiles(conv, variant.m)
         sizes = min(channels, UPDATES_SLAB), min(tiles, UPDATES_BLOCK), min(filters, PANEL)  # of one product
-        cost, format = updates_cost(*sizes, use_int16 and bears_int16(variant, gradient=True))
+        cost, format = updates_cost(*sizes, use_int16)
         products = variant.n**2 * channels * filters * (tiles * cost / math.prod(sizes) + TRANSFORM_COST)
         choices.append(Choice(products + _transforms_cost(conv, variant), variant, format))
     return min(choices, key=lambda choice: choice.cost)
