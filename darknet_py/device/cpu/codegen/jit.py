@@ -11,7 +11,7 @@ import threading
 import types as python_types
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Self, TypeVar, get_origin, get_type_hints
+from typing import Any, Self, SupportsFloat, TypeVar, get_origin, get_type_hints
 
 import llvmlite.binding
 import numba
@@ -42,7 +42,7 @@ class Pointer:
 
     def __add__(self, offset: int) -> Self: ...
     def __getitem__(self, index: int) -> Any: ...
-    def __setitem__(self, index: int, value: float) -> None: ...
+    def __setitem__(self, index: int, value: SupportsFloat) -> None: ...
 
 
 class Floats(Pointer): ...

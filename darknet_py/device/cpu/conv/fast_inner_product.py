@@ -65,5 +65,5 @@ def _scale_panel(x: Floats, y: Floats, stride: int, depth: int, columns: int) ->
         store(y + (3 * third + OFFSET) * stride + j, offset, LANES)
 
 
-_ROUTINES: Any = fast_tiles, _scale_rows, _scale_panel
+_ROUTINES: tuple[Any, Any, Any] = fast_tiles, _scale_rows, _scale_panel
 FORMAT = Format(*_ROUTINES, FAST_TILE_ROWS, values=3, words=3, block_depth=384)

@@ -64,5 +64,5 @@ def _quantize_panel(x: Floats, y: Floats, stride: int, depth: int, columns: int)
         store(y + (trailer + SCALE) * stride + j, scale, LANES)
 
 
-_ROUTINES: Any = int16_tiles, _quantize_rows, _quantize_panel
+_ROUTINES: tuple[Any, Any, Any] = int16_tiles, _quantize_rows, _quantize_panel
 FORMAT = Format(*_ROUTINES, TILE_ROWS, values=2, words=1, block_depth=2 * FLOAT32.block_depth)

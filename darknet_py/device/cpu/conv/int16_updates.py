@@ -6,8 +6,6 @@ value, which is quicker to find than its norm. Values are kept under sqrt(2**31 
 
 import math
 
-import numpy as np
-
 from darknet_py.arrays import ceil_div
 from darknet_py.device.cpu.codegen.jit import Floats, routine
 from darknet_py.device.cpu.codegen.simd import LANES, load, odd_lines, splat, store
@@ -49,7 +47,7 @@ def _quantize(x: Floats, x_stride: int, y: Floats, y_stride: int, depth: int, co
     words = (depth + 1) // 2
     scales = y + (words + SCALE) * y_stride
     inverses = y + (words + OFFSET) * y_stride  # a row that the microkernel does not read in int16
-    limit = np.float32(min(int16.LARGEST, math.sqrt(2**31 / depth) - 1))
+    limit = min(int16.LARGEST, math.sqrt(2**31 / depth) - 1)
     for j in range(0, columns, LANES):
         store(scales + j, LEAST_MAGNITUDE, LANES)
     for k in range(0, depth, 2):
@@ -58,7 +56,7 @@ def _quantize(x: Floats, x_stride: int, y: Floats, y_stride: int, depth: int, co
             largest = largest_magnitude(load(first + j), load(second + j))
             store(scales + j, largest_magnitude(largest, load(scales + j)), LANES)
     for j in range(0, columns, LANES):
-        scale = load(scales + j) * (np.float32(1) / limit)
+        scale = load(scales + j) / limit
         store(scales + j, scale, LANES)
         store(inverses + j, 1 / scale, LANES)
     for k in range(0, depth, 2):
