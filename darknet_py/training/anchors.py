@@ -1,5 +1,7 @@
 """Anchors that fit a data set's boxes: k-means, with 1 - IoU as the distance between two sizes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from darknet_py.arrays import Host
@@ -13,6 +15,7 @@ MAX_IMAGES = 2000
 MAX_BOXES = 20_000
 RESTARTS = 5
 MAX_ITERATIONS = 100
+LEAST_CELLS = 3  # across a box, for a head to take it from a finer one. YOLOv3's anchors are shared out about so
 
 
 def box_sizes(split: Split, width: int, height: int, fit: Fit) -> Host:
@@ -38,7 +41,8 @@ def _iou(sizes: Host, anchors: Host) -> Host:
     return np.asarray(intersection / union)
 
 
-def _mean_iou(sizes: Host, anchors: Host) -> float:
+def mean_iou(sizes: Host, anchors: Host) -> float:
+    """Of a box with its nearest anchor."""
     return float(_iou(sizes, anchors).max(1).mean())
 
 
@@ -61,5 +65,22 @@ def fit_anchors(sizes: Host, count: int) -> tuple[Host, float]:
     """[count][w, h], smallest first; and the mean IoU of a box with its nearest anchor."""
     rng = np.random.default_rng(0)
     candidates = [_kmeans(sizes, count, rng) for _ in range(RESTARTS)]
-    best = max(candidates, key=lambda anchors: _mean_iou(sizes, anchors))
-    return best[np.argsort(best.prod(1))], _mean_iou(sizes, best)
+    best = max(candidates, key=lambda anchors: mean_iou(sizes, anchors))
+    return best[np.argsort(best.prod(1))], mean_iou(sizes, best)
+
+
+def fit_head_anchors(sizes: Host, strides: Sequence[float], present: Sequence[Host]) -> list[Host]:
+    """New anchors for each head, from the boxes that suit its cells. `strides` are the cells' sides, smallest first.
+
+    One k-means for all heads would spend most anchors on the commonest size, and so hand small objects to a coarse
+    grid, which places them badly. A head with fewer boxes than anchors keeps its `present` ones.
+    """
+    sides = np.sqrt(sizes.prod(1))
+    head_of_box = np.digitize(sides, [LEAST_CELLS * stride for stride in strides[1:]])
+    fitted = []
+    for head, anchors in enumerate(present):
+        own_sizes = sizes[head_of_box == head]
+        if len(own_sizes) >= len(anchors):
+            anchors, _ = fit_anchors(own_sizes, len(anchors))
+        fitted.append(anchors)
+    return fitted

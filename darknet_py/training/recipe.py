@@ -22,7 +22,7 @@ CLASS_LAYER_BOOST = 10  # at most, over the network's rate
 LABEL_SMOOTHING = 0.1
 MAX_COLOUR = {"hue": 0.015, "saturation": 1.3, "exposure": 1.3}  # COCO's ranges suit runs a hundred times as long
 JITTER_UNTIL = 0.85  # the last updates show whole images, as inference will: no cut objects and no grey edges
-BOX_WEIGHT = 0.25  # iou_normalizer. At YOLOv4's 0.07, a short run finds the objects but places them loosely
+BOX_WEIGHT = 0.5  # iou_normalizer. At YOLOv4's 0.07, a short run finds the objects but places them loosely
 MAX_BOX_DELTA = 5  # an IoU loss's delta grows as a box shrinks, so tiny ones would drown out the rest
 
 

@@ -4,6 +4,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
+from darknet_py.arrays import Host
 from darknet_py.cfg import read_cfg, read_sections
 from darknet_py.conversion.named import PRETRAINED, find_cfg, is_model_name
 from darknet_py.data.dataset import Dataset, Split
@@ -12,14 +15,17 @@ from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike, read_text, write_new
 from darknet_py.inference.detector import detector_fit
 from darknet_py.layers.connected import CONNECTED
+from darknet_py.layers.head import HeadLayer
 from darknet_py.layers.region import REGION
+from darknet_py.layers.yolo import YoloLayer
 from darknet_py.network import Network, class_layers, purpose
 from darknet_py.network.parser import parse_network
 from darknet_py.network.resize import set_size_and_batch
 from darknet_py.scalars import plain_numbers
 from darknet_py.training import recipe
-from darknet_py.training.anchors import box_sizes, fit_anchors
+from darknet_py.training.anchors import box_sizes, fit_anchors, fit_head_anchors, mean_iou
 from darknet_py.training.batch import fitting_subdivisions
+from darknet_py.training.input_size import fit_input_size
 from darknet_py.training.overrides import Overrides, override, read_overrides, updates_for
 from darknet_py.training.recipe import Edits
 
@@ -41,22 +47,41 @@ def _class_edits(net: Network, classes: int) -> Edits:
     return edits
 
 
-def _anchor_edits(net: Network, train: Split) -> Edits:
-    heads = [l for l in net.heads if len(l.anchors)]
-    if not heads:
-        return []
-    _, height, width, _ = net.shape
-    sizes = box_sizes(train, width, height, detector_fit(net))
-    fits = {count: fit_anchors(sizes, count) for count in {len(l.anchors) for l in heads}}
+def _region_anchor_edits(net: Network, head: HeadLayer, sizes: Host) -> Edits:
+    """Its anchors count in cells."""
+    anchors, _ = fit_anchors(sizes, len(head.anchors))
+    cells = anchors.clip(0.5) * (head.grid.w / net.shape.w, head.grid.h / net.shape.h)
+    return [(head.section, "anchors", ", ".join(f"{w:.3f},{h:.3f}" for w, h in cells))]
+
+
+def _yolo_anchor_edits(net: Network, heads: list[YoloLayer], sizes: Host) -> Edits:
+    """The heads share one list. Their masks are written anew, since a template's may leave an anchor out, as
+    yolov4-tiny's do, and then no head would learn the boxes nearest to it."""
+    heads = sorted(heads, key=lambda head: -head.grid.w)
+    strides = [net.shape.w / head.grid.w for head in heads]
+    fitted = fit_head_anchors(sizes, strides, [head.anchors[head.mask] for head in heads])
+    anchors = np.vstack(fitted).clip(1)
+    log.info("A box overlaps its nearest anchor by %.0f%% on average.", 100 * mean_iou(sizes, anchors))
+    pairs = ", ".join(f"{w:.0f},{h:.0f}" for w, h in anchors)
     edits: Edits = []
-    for l in heads:
-        anchors, iou = fits[len(l.anchors)]
-        if l.type is REGION:  # its anchors count in cells
-            pairs = [f"{w * l.grid.w / width:.3f},{h * l.grid.h / height:.3f}" for w, h in anchors.clip(0.5)]
-        else:
-            pairs = [f"{w:.0f},{h:.0f}" for w, h in anchors.clip(1)]
-        edits.append((l.section, "anchors", ", ".join(pairs)))
-    log.info("A box overlaps its nearest anchor by %.0f%% on average.", 100 * iou)
+    first = 0
+    for head in heads:
+        end = first + len(head.mask)
+        mask = ",".join(map(str, range(first, end)))
+        edits += [(head.section, "anchors", pairs), (head.section, "num", len(anchors)), (head.section, "mask", mask)]
+        first = end
+    return edits
+
+
+def _anchor_edits(net: Network, train: Split) -> Edits:
+    if not any(len(head.anchors) for head in net.heads):
+        return []
+    sizes = box_sizes(train, net.shape.w, net.shape.h, detector_fit(net))
+    yolo_heads = [head for head in net.heads if isinstance(head, YoloLayer)]
+    edits = _yolo_anchor_edits(net, yolo_heads, sizes) if yolo_heads else []
+    for head in net.heads:
+        if head.type is REGION:
+            edits += _region_anchor_edits(net, head, sizes)
     return edits
 
 
@@ -117,6 +142,10 @@ def fit_cfg(
     set_size_and_batch(net, size, 1)
     dataset = read_box_dataset(data, training=True) if net.heads else read_dataset(data, training=True)
     train, _ = training_splits(dataset)
+    is_size_given = size is not None or not given.settings.keys().isdisjoint({"width", "height"})
+    if net.heads and is_model_name(template) and not is_size_given:
+        set_size_and_batch(net, fit_input_size(net, train), 1)
+        log.info("The input is %dx%d. --size changes that.", net.shape.w, net.shape.h)
 
     edits = _class_edits(net, dataset.classes)
     edits += _anchor_edits(net, train)

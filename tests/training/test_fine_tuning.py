@@ -14,6 +14,7 @@ from PIL import Image
 import darknet_py as dn
 from darknet_py.boxes import pad_boxes
 from darknet_py.cfg import read_cfg
+from darknet_py.training.anchors import fit_head_anchors
 from darknet_py.training.overrides import read_overrides, read_settings, write_settings
 from darknet_py.training.tasks import detector
 from tests.support.published import NAME, publish
@@ -73,6 +74,41 @@ def test_a_fitted_run_resumes(again, boxes, run):
         dn.train(NAME, "pretrained", data=boxes, out="part", max_batches=6, lr=0.01, callback=stop_at(3))
     run("train", *again, "--out", "part", "--resume")
     assert Path("part", whole.weights.name).read_bytes() == whole.weights.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("shapes", "options", "expected"),
+    [
+        ([(64, 16)], {}, (64, 16)),
+        ([(30, 66)], {}, (24, 48)),
+        ([(900, 10)], {}, (64, 16)),
+        ([(64, 16), (16, 64), (40, 30)], {}, (32, 32)),
+        ([(64, 16)], {"size": (40, 40)}, (40, 40)),
+        ([(64, 16)], {"set": {"width": 32}}, (32, 32)),
+    ],
+)
+def test_a_published_detector_takes_the_shape_of_the_images(shapes, options, expected, boxes):
+    for i, path in enumerate(sorted(boxes.glob("images/train/*"))):
+        Image.open(path).resize(shapes[i % len(shapes)]).save(path)
+    dn.new_cfg(NAME, boxes, "named.cfg", **options)
+    dn.new_cfg(f"models/{NAME}.cfg", boxes, "own.cfg")
+    named, own = (dn.load_network(cfg).shape for cfg in ("named.cfg", "own.cfg"))
+    assert (named.w, named.h) == expected and (own.w, own.h) == (32, 32)
+
+
+def test_each_head_gets_anchors_for_the_boxes_that_suit_its_cells():
+    rng = np.random.default_rng(0)
+    small, large = rng.uniform(18, 22, (30, 2)), rng.uniform(110, 130, (900, 2))
+    present = [np.full((2, 2), side) for side in (10.0, 60.0, 200.0)]
+    fine, middle, coarse = fit_head_anchors(np.vstack([small, large]), [8, 16, 32], present)
+    assert 18 < fine.min() < fine.max() < 22 and 110 < coarse.min() < coarse.max() < 130
+    assert np.array_equal(middle, present[1])
+
+
+def test_every_fitted_anchor_belongs_to_one_head(boxes):
+    dn.new_cfg("yolov4-tiny", boxes, "fitted.cfg")  # whose own masks are 3,4,5 and 1,2,3
+    coarse, fine = dn.load_network("fitted.cfg").heads
+    assert [*fine.mask, *coarse.mask] == list(range(6)) and np.array_equal(fine.anchors, coarse.anchors)
 
 
 def test_a_cfg_of_ones_own_and_a_name_without_weights_are_not_fitted(boxes, run):
