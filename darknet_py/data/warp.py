@@ -1,14 +1,13 @@
 """Turning pixels into a network's input: resize, crop, rotate, mirror and recolour in a single pass over the rows."""
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from darknet_py.arrays import Host
-from darknet_py.device.jit_cache import compile_cached
+from darknet_py.device.jit_cache import compile_cached, on_first_use
 
 Rect = tuple[int, int, int, int]  # left, top, right, bottom
 Affine = tuple[float, float, float, float, float, float]  # output (x, y) shows (a x + b y + c, d x + e y + f)
@@ -22,7 +21,6 @@ class Colour(NamedTuple):
 
 PLAIN = Colour()
 EDGE = 1e-4  # pixels by which rounding may carry a sample outside the image
-_loading = threading.Lock()  # numba cannot be imported by two threads at once
 
 
 # The functions down to `_warp` are compiled by numba. Each is a plain loop along one row of the output, so that it is
@@ -138,7 +136,7 @@ def _warp(
                 span[i, k] = plane[i]
 
 
-@functools.cache
+@on_first_use
 def _compiled(dtype: np.dtype[Any]) -> Callable[..., None]:
     from numba import extending, from_dtype, njit, types  # slow to import
 
@@ -156,6 +154,5 @@ def _compiled(dtype: np.dtype[Any]) -> Callable[..., None]:
 
 def warp(image: Host, out: Host, m: Affine, fill: float, colour: Colour = PLAIN, rect: Rect | None = None) -> None:
     """Sample a uint8 or uint16 image (H, W, 1 or C) bilinearly into out (h, w, C), as 0..1. Beyond it lies `fill`."""
-    with _loading:
-        compiled = _compiled(image.dtype)
+    compiled = _compiled(image.dtype)
     compiled(image, out, rect or (0, 0, out.shape[1], out.shape[0]), m, fill, *colour)

@@ -1,8 +1,25 @@
 """Compiling through numba's cache, which may be damaged or have nowhere to live."""
 
 import contextlib
-from collections.abc import Callable
-from typing import Any
+import functools
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_loading = threading.Lock()  # numba cannot be imported by two threads at once
+
+
+def on_first_use(compile_function: Callable[..., T]) -> Callable[..., T]:
+    """Decorates a function that imports numba and compiles, so that it runs once for each set of arguments."""
+    cached = functools.cache(compile_function)
+
+    def locked(*arguments: Hashable) -> T:
+        with _loading:
+            return cached(*arguments)
+
+    return locked
 
 
 def compile_cached(decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from darknet_py.arrays import Host
-from darknet_py.device.jit_cache import compile_cached
+from darknet_py.device.jit_cache import compile_cached, on_first_use
 from darknet_py.errors import DarknetError
 
 Indexes = Host | tuple[()]  # OpenCV's bindings give an empty tuple for an empty list
@@ -40,7 +40,7 @@ def _suppress(boxes: Host, classes: Host, limit: np.float32, eta: np.float32) ->
     return stays
 
 
-@functools.cache
+@on_first_use
 def _compiled() -> Callable[..., Host]:
     from numba import njit, types  # slow to import
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_py.arrays import Host
-from darknet_py.device.jit_cache import compile_cached
+from darknet_py.device.jit_cache import compile_cached, on_first_use
 
 ONE = 2048  # OpenCV weighs bytes in fixed point, with 11 bits after the point
 
@@ -57,7 +57,7 @@ def _resize_bytes(
                 line[x] = (np.float32(np.int32(total + 2) >> 2) - shift) * gain
 
 
-@functools.cache
+@on_first_use
 def _compiled() -> Callable[..., None]:
     from numba import njit, types  # slow to import
 

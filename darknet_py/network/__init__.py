@@ -25,7 +25,8 @@ from darknet_py.network.solver import Solver
 from darknet_py.plan.execution import Executor
 
 Purpose = Literal["classifier", "detector", "autoencoder", "text model"]
-PRECISIONS = (32, 16)
+FULL_PRECISION = 32
+PRECISIONS = (FULL_PRECISION, 16)
 
 
 @dataclass
@@ -80,7 +81,7 @@ class Network:
     pending_rows: int = 0  # whose deltas `backward` has added up since the last update
     ranks: Ranks = ALONE  # the MPI processes that train it together
     fresh_versions: int | None = None  # of the random weights that it was made with, while it may still have them
-    precision: int = 32  # with 16, the CPU may multiply 16-bit integers
+    precision: int = FULL_PRECISION  # with 16, the CPU may multiply 16-bit integers
     alexeyab: bool = False  # whether its weights file was in that fork's order
 
     def __post_init__(self) -> None:
@@ -157,5 +158,9 @@ def require(net: Network, wanted: Purpose) -> None:
 
 
 def check_precision(precision: int) -> None:
-    if precision not in PRECISIONS:
+    if type(precision) is not int or precision not in PRECISIONS:
         raise DarknetError(f"precision must be 32 or 16, not {precision!r}")
+
+
+def uses_int16(net: Network) -> bool:
+    return net.precision == 16 and "int16" in net.dev.fusions()

@@ -12,7 +12,7 @@ from darknet_py.data.examples import ExampleSet
 from darknet_py.data.names import names_text
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike
-from darknet_py.network import Network, Purpose, check_precision, purpose
+from darknet_py.network import FULL_PRECISION, Network, Purpose, check_precision, purpose, uses_int16
 from darknet_py.network.parser import build_network, parse_network
 from darknet_py.scalars import plain_numbers
 from darknet_py.training.batch import own_passes, set_batch
@@ -99,7 +99,7 @@ def _parse_for_training(
         solver.max_batches = options.max_batches
     if options.seed is not None:
         solver.seed = options.seed
-    net.precision = options.precision or 32
+    net.precision = options.precision or FULL_PRECISION
     set_batch(net, options.batch)
     if net.augmentation.cutmix and purpose(net) == "detector":
         log.warning("%s: cutmix is for classifiers, so training goes without it", net.section.where("cutmix"))
@@ -162,6 +162,8 @@ def _announce(net: Network, run: RunFolder) -> None:
     if net.solver.burn_in >= net.solver.max_batches:
         log.info("The run ends within burn_in=%d, before the rate reaches learning_rate.", net.solver.burn_in)
     where = net.dev.describe()
+    if net.precision == 16:
+        where += ", with 16-bit products" if uses_int16(net) else ", in float32 since it has no 16-bit products"
     if net.ranks.count > 1:
         where += f", in each of {net.ranks.count} ranks"
     log.info("Training %s on %s, into %s.", net.section.path, where, run.folder)
@@ -196,8 +198,8 @@ def train(
             weights = run.last
         from_checkpoint = ranks.broadcast(resume or (keep_seen and is_own_checkpoint(weights, run)))
         state = find_state(run) if is_leader and from_checkpoint else None
-        names_run_cfg = ranks.broadcast(from_checkpoint and is_published and was_fitted(state, run))
-        fitted = bool(model_name) or names_run_cfg or run.cfg.resolve() == Path(cfg).resolve()
+        uses_kept_cfg = ranks.broadcast(from_checkpoint and is_published and was_fitted(state, run))
+        fitted = bool(model_name) or uses_kept_cfg or run.cfg.resolve() == Path(cfg).resolve()
         options = _given_options(data, size, seed, precision, given)
         if resume:
             options = saved_options(state, options)
@@ -208,7 +210,7 @@ def train(
         if model_name:
             text, dataset = fit_cfg(model_name, data, options.size, given, freeze=None)
             inputs = made_inputs(text, weights, dataset, run)
-        elif names_run_cfg:
+        elif uses_kept_cfg:
             inputs = made_inputs(kept_cfg(run, ranks), weights, data, run)
         elif resume:
             inputs = resumed_inputs(cfg, weights, data, options, run, ranks)

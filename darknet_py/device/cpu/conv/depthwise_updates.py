@@ -12,7 +12,7 @@ Sums = tuple[Vec, Vec, Vec]  # of a column of taps
 
 
 @inline
-def _row(conv: Conv, line: int, ky: int) -> int:
+def _row_offset(conv: Conv, line: int, ky: int) -> int:
     _, h, w, c = conv.input
     n, row = divmod(line, conv.output.h)
     y = row * conv.window.stride_y - conv.window.pad + ky * conv.window.dilation
@@ -21,7 +21,7 @@ def _row(conv: Conv, line: int, ky: int) -> int:
 
 @inline
 def _multiply_add(cell: Floats, rows: Rows, delta: Vec, sums: Sums) -> Sums:
-    """A missing row reads the first of x, and its sum is never used."""
+    """A missing row reads row 0 of x, and its sum is never used."""
     return (
         sums[0] + load(cell + max(rows[0], 0)) * delta,
         sums[1] + load(cell + max(rows[1], 0)) * delta,
@@ -46,7 +46,7 @@ def _add_line(
     win = conv.window
     columns = min(3, win.size - kx)
     for c in range(0, channels, LANES):
-        left = middle = right = splat(0.0), splat(0.0), splat(0.0)
+        left = middle = right = splat(0.0), splat(0.0), splat(0.0)  # each column of taps has a sum for each row
         for pixel in range(conv.output.w):
             delta = load(deltas + pixel * channels + c)
             at = pixel * win.stride_x - win.pad + kx * win.dilation
@@ -83,7 +83,7 @@ def _updates(task: Task, x: Floats, delta: Floats, partial: Floats, conv: Conv) 
         deltas = delta + line * out.w * c
         next_x = x + (n * h + row * win.stride_y - win.pad + win.size) * w * c
         for ky in range(0, win.size, 3):
-            rows = _row(conv, line, ky), _row(conv, line, ky + 1), _row(conv, line, ky + 2)
+            rows = _row_offset(conv, line, ky), _row_offset(conv, line, ky + 1), _row_offset(conv, line, ky + 2)
             for kx in range(0, win.size, 3):
                 _add_line(x, rows, kx, deltas, totals + (ky * win.size + kx) * c, conv, next_x, deltas + out.w * c)
 

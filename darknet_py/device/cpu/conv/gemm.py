@@ -24,7 +24,7 @@ from darknet_py.device.cpu.ops.blas import copy_floats
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span
 
 BLOCK_DEPTH = FLOAT32.block_depth
-B_BLOCK = 1 << 15  # floats of B packed at a time, so that they stay in the second
+B_BLOCK = 1 << 15  # floats of B packed at a time, so that they stay in the second-level cache
 A_STRIP = 144  # MC, for an A that must be packed: a multiple of TILE_ROWS, and an odd number of cache lines
 GEMM_SCRATCH = B_BLOCK + BLOCK_DEPTH * A_STRIP + LINE  # floats
 SMALL_B = 1 << 15  # floats. It stays in the cache, so it needs no prefetching

@@ -84,13 +84,13 @@ def _patches(x: Floats, pitch: int, conv: Conv, group: int, first: int, count: i
 
 
 @inline
-def _scaled(a: Matrix, factors: Floats, conv: Conv, first: int, count: int, buffer: Floats) -> Matrix:
-    """Each pixel times its image's factors, as squeeze-and-excitation asks."""
+def _gated(a: Matrix, gates: Floats, conv: Conv, first: int, count: int, buffer: Floats) -> Matrix:
+    """Each pixel times its image's gates, as squeeze-and-excitation asks."""
     channels, image_pixels, stride = conv.input.c, conv.input.h * conv.input.w, patch_stride(conv)
     image, pixel = divmod(first, image_pixels)
     for i in range(count):
         for c in range(0, channels, LANES):
-            value = load(a.data + i * a.row_stride + c) * load(factors + image * channels + c)
+            value = load(a.data + i * a.row_stride + c) * load(gates + image * channels + c)
             store(buffer + i * stride + c, value, LANES)
         image, pixel = (image, pixel + 1) if pixel + 1 < image_pixels else (image + 1, 0)
     return Matrix(buffer, stride, 1)
@@ -104,7 +104,7 @@ def _group(b: Operand, group: int, depth: int) -> Operand:
 
 @Kernel
 def _forward(
-    task: Task, x: Floats, factors: Floats, is_scaled: int, dense: Operand, sparse: Operand, y: Floats, conv: Conv,
+    task: Task, x: Floats, gates: Floats, is_gated: int, dense: Operand, sparse: Operand, y: Floats, conv: Conv,
     partition: Partition, s: Store, layout: Layout,
 ) -> None:  # fmt: skip
     """A block of the input that is mostly zeros meets the `sparse` weights, if there are any."""
@@ -121,8 +121,8 @@ def _forward(
         upcoming = Upcoming(x + (start + rows) * layout.x_pitch, next_rows * layout.x_pitch)
         for group in range(conv.groups):
             a = _patches(x, layout.x_pitch, conv, group, start, rows, buffer)
-            if is_scaled:
-                a = _scaled(a, factors, conv, start, rows, buffer)
+            if is_gated:
+                a = _gated(a, gates, conv, start, rows, buffer)
             b = sparse if sparse.gemm and is_sparse(a.data, rows, depth) else dense
             c = y + start * layout.y_pitch + group * filters
             group_store = store_from(s, group * filters, 0)
@@ -282,16 +282,16 @@ def forward(p: Forward) -> None:
     conv, filters = p.conv, p.conv.output.c // p.conv.groups
     dense, block = _weights(p.weights, conv, p.cache, transposed=False, int16=p.int16)
     sparse = NO_OPERAND
-    is_scaled = p.factors is not None
-    if _is_connected(conv) and p.layout.x_pitch == conv.input.c and not is_scaled:
+    is_gated = p.factors is not None
+    if _is_connected(conv) and p.layout.x_pitch == conv.input.c and not is_gated:
         one_row = conv.output.pixels == 1
         repays_packing = one_row and p.cache is not None and conv.weights.size > BLOCK_FLOATS
         sparse = sparse_operand(p.weights, conv, p.cache, p.int16 and repays_packing)
         dense = NO_OPERAND if one_row else dense  # `is_sparse` is always true of one row
     shares, slabs = _share_out(conv, filters, min(BLOCK, ceil_div(filters, 4)))
     _forward(
-        shares * slabs, p.x, p.factors, is_scaled, dense, sparse, p.y, conv, Partition(slabs, block), p.store, p.layout,
-        scratch=_scratch(conv, block, copies_input=is_scaled or conv.window != POINT),
+        shares * slabs, p.x, p.factors, is_gated, dense, sparse, p.y, conv, Partition(slabs, block), p.store, p.layout,
+        scratch=_scratch(conv, block, copies_input=is_gated or conv.window != POINT),
     )  # fmt: skip
 
 

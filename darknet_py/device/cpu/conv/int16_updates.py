@@ -23,13 +23,13 @@ from darknet_py.device.cpu.conv.microkernel import (
     multiply_panel,
 )
 
-BLOCK_DEPTH = 128  # which leaves each value 13 bits
+BLOCK_PIXELS = 128  # which leaves each value 13 bits
 STRIP = 448  # rows of A, and columns of B, at a time
-STRIP_FLOATS = (BLOCK_DEPTH // 2 + TRAILER) * odd_lines(STRIP)
+STRIP_FLOATS = (BLOCK_PIXELS // 2 + TRAILER) * odd_lines(STRIP)
 LEAST_MAGNITUDE = 1e-30  # which a column of zeros is scaled by
 # Measured, in float32 multiplications:
-CONVERT_COST = 8  # for each value of an operand
-RESCALE_COST = 6  # for each sum of a block
+QUANTIZE_COST = 8  # for each value of an operand
+BLOCK_SUM_COST = 6  # for each sum of a block
 
 assert 2 * STRIP_FLOATS <= GEMM_SCRATCH
 
@@ -37,8 +37,8 @@ assert 2 * STRIP_FLOATS <= GEMM_SCRATCH
 def cost(rows: int, depth: int, columns: int) -> float:
     """In float32 multiplications."""
     converted = depth * (rows * ceil_div(columns, STRIP) + columns * ceil_div(rows, STRIP))
-    sums = rows * columns * ceil_div(depth, BLOCK_DEPTH)
-    return rows * depth * columns / int16.SPEEDUP + CONVERT_COST * converted + RESCALE_COST * sums
+    sums = rows * columns * ceil_div(depth, BLOCK_PIXELS)
+    return rows * depth * columns / int16.SPEEDUP + QUANTIZE_COST * converted + BLOCK_SUM_COST * sums
 
 
 @routine()
@@ -73,7 +73,7 @@ def gemm_int16_updates(product: Product, scratch: Floats) -> None:
     a, operand, c, c_stride, rows, columns, depth, s, upcoming = product
     b = operand.matrix
     converted_a, converted_b = scratch, scratch + STRIP_FLOATS
-    block_steps = block_depth(depth, BLOCK_DEPTH)
+    block_steps = block_depth(depth, BLOCK_PIXELS)
     panels = (columns.end - columns.start + PANEL - 1) // PANEL
     all_words = panels * ((rows + STRIP - 1) // STRIP) * ((depth + 1) // 2)
     words_done = 0

@@ -37,7 +37,8 @@ TILE_VECTORS = REGISTERS // 8
 FAST_TILE_ROWS = (REGISTERS - 4) // TILE_VECTORS - 2  # it also holds two rows of B, two numbers of A and two sums
 PANEL = TILE_VECTORS * LANES  # columns of the widest tile
 SHALLOW = 64  # steps of depth. Such a tile is done before its part of C could arrive, so a later tile's is prefetched
-SCALE, OFFSET, TRAILER = range(3)  # in a scaled format, two more words end each row of A and each column of B
+TRAILER = 2  # words that end each row of A and each column of B in a scaled format
+SCALE, OFFSET = range(TRAILER)
 
 Arithmetic = Enum("Arithmetic", "PLAIN FAST INT16")
 

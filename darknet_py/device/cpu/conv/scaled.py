@@ -1,10 +1,10 @@
 """Matrix products whose operands are scaled and converted first: those of `int16` and of `fast_inner_product`.
 
-Both round in proportion to the norms of a row of A and a column of B, and not to each term. So:
+Both formats round in proportion to the norms of a row of A and a column of B, and not to each term. So:
 
 1. Each row of B is divided by its mean magnitude, its factor, and A's column is multiplied by that. Then a large input
    with small weights does not drown out the others. This is known as inside scaling.
-2. Each row of A and each column of B is scaled to a fixed norm. The microkernel takes these scales off again.
+2. Each row of A and each column of B is scaled to a bounded norm. The microkernel takes these scales off again.
 
 B is converted when it is packed, and A as it is used.
 """

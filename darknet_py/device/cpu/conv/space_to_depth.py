@@ -10,7 +10,7 @@ from darknet_py.arrays import Host, Shape, ceil_div
 from darknet_py.device import Conv, Window
 from darknet_py.device.cpu.codegen.jit import Floats
 from darknet_py.device.cpu.codegen.simd import LANES, load, store
-from darknet_py.device.cpu.conv import stem, winograd, winograd_updates
+from darknet_py.device.cpu.conv import winograd, winograd_updates
 from darknet_py.device.cpu.conv.problem import Forward
 from darknet_py.device.cpu.conv.winograd_choice import choose_for_updates, gemm_cost
 from darknet_py.device.cpu.ops.blas import clear_floats, copy_floats, fill
@@ -75,7 +75,7 @@ def suits(p: Forward) -> bool:
     if not _can_fold(p.conv):
         return False
     choice = winograd.forward_choice(_folded_problem(p))
-    return choice.variant is not None and choice.cost < gemm_cost(p.conv, p.int16)
+    return choice.variant is not None and choice.cost < gemm_cost(p.conv, p.cache is not None, p.int16)
 
 
 def takes_layout(p: Forward) -> bool:
@@ -97,7 +97,7 @@ def suits_updates(conv: Conv, int16: bool) -> bool:
     if not _can_fold(conv):
         return False
     choice = choose_for_updates(folded(conv), int16)
-    return choice.variant is not None and choice.cost < choose_for_updates(conv, int16 and not stem.suits(conv)).cost
+    return choice.variant is not None and choice.cost < choose_for_updates(conv, int16).cost
 
 
 def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv, int16: bool) -> None:

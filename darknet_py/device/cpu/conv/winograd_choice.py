@@ -15,7 +15,7 @@ from darknet_py.device.toom_cook import PRECISE
 
 # Measured, for each value:
 TRANSFORM_COST = 12  # of a tile
-PACK_COST = 50  # of a weight that is written to memory anew in each pass
+AHEAD_COST = 50  # of a weight that is written to memory anew in each pass
 ON_THE_FLY_COST = 7  # of a weight that goes only as far as the cache
 SUM_COST = 3  # of a weight's delta that is read and written
 GATHER_COST = 10  # of a patch, in the implicit GEMM
@@ -42,10 +42,12 @@ def count_tiles(conv: Conv, m: int) -> int:
     return conv.output.n * ceil_div(conv.output.h, m) * ceil_div(conv.output.w, m)
 
 
-def gemm_cost(conv: Conv, use_int16: bool = False) -> float:
+def gemm_cost(conv: Conv, cached: bool, use_int16: bool) -> float:
     sizes = conv.output.pixels, conv.weights.pixels, conv.output.c // conv.groups
-    gathering = 0 if stem.suits(conv) else GATHER_COST * conv.output.pixels * conv.weights.pixels
-    return product_cost(*sizes, best_format(conv, True, use_int16)) + gathering
+    if stem.suits(conv):  # it gathers nothing, and only takes float32
+        return product_cost(*sizes, FLOAT32)
+    gathering = GATHER_COST * conv.output.pixels * conv.weights.pixels
+    return product_cost(*sizes, best_format(conv, cached, use_int16), cached) + gathering
 
 
 def _variants(conv: Conv, gradient: bool) -> list[Variant]:
@@ -58,7 +60,7 @@ def _variants(conv: Conv, gradient: bool) -> list[Variant]:
 
 
 def bears_int16(variant: Variant, gradient: bool) -> bool:
-    """For results that other layers go on from. The weights' delta ends there, and bears any tile."""
+    """For outputs and inputs' deltas, whose errors propagate. The weights' delta bears any tile."""
     return variant in INT16_VARIANTS or (gradient and variant.n <= PRECISE)
 
 
@@ -71,11 +73,11 @@ def _transforms_cost(conv: Conv, variant: Variant) -> int:
 def choose(conv: Conv, cached: bool, gradient: bool = False, use_int16: bool = False) -> Choice:
     """For the forward pass, or the input's delta. `cached` says whether transformed weights outlast the pass."""
     channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
-    choices = [Choice(gemm_cost(conv, use_int16), None)]
+    choices = [Choice(gemm_cost(conv, cached, use_int16), None)]
     for variant in _variants(conv, gradient):
         tiles, points = count_tiles(conv, variant.m), variant.n**2
         transforms = _transforms_cost(conv, variant)
-        packing = 0 if cached else PACK_COST * points * channels * filters
+        packing = 0 if cached else AHEAD_COST * points * channels * filters
         takes_int16 = use_int16 and bears_int16(variant, gradient) and channels <= int16.MAX_DEPTH
         # The fast inner product gains nothing on a block of so few tiles.
         for format in (FLOAT32, int16.FORMAT) if takes_int16 else (FLOAT32,):
@@ -95,7 +97,7 @@ def choose(conv: Conv, cached: bool, gradient: bool = False, use_int16: bool = F
 def choose_for_updates(conv: Conv, use_int16: bool = False) -> Choice:
     """For the weights' delta, whose transformed sums stay in the cache."""
     channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
-    cost, _ = updates_cost(conv.weights.pixels, conv.output.pixels, filters, use_int16)
+    cost, _ = updates_cost(conv.weights.pixels, conv.output.pixels, filters, use_int16 and not stem.suits(conv))
     choices = [Choice(cost + SUM_COST * conv.weights.pixels * filters, None)]
     for variant in _variants(conv, gradient=True):
         tiles = count_tiles(conv, variant.m)

@@ -40,10 +40,10 @@ class Slabs(NamedTuple):
 
 @Kernel
 def _updates(
-    task: Task, x: Floats, delta: Floats, scaled: Operand, sums: Floats, conv: Conv, tiling: Tiling, slabs: Slabs,
-    s: Store,
+    task: Task, x: Floats, delta: Floats, int16_operand: Operand, sums: Floats, conv: Conv, tiling: Tiling,
+    slabs: Slabs, s: Store,
 ) -> None:  # fmt: skip
-    """Each share of the tiles has sums of its own. `scaled` is missing in float32, where D needs no packing."""
+    """Each share of the tiles has sums of its own. `int16_operand` is missing in float32, where D needs no packing."""
     channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
     points, size = tiling.n * tiling.n, conv.window.size
     rest, filter_slab = divmod(task.part, slabs.filter_slabs)
@@ -84,8 +84,8 @@ def _updates(
                 b = Panel(d + point * slabs.d_point_stride, PANEL, d + (point + 1) * slabs.d_point_stride, PANEL)
                 c = u + point * slabs.u_point_stride
                 adding = raw_store(s, block > 0)
-                if scaled.gemm:
-                    deltas = with_matrix(scaled, Matrix(b.data, PANEL, 1))
+                if int16_operand.gemm:
+                    deltas = with_matrix(int16_operand, Matrix(b.data, PANEL, 1))
                     upcoming = Upcoming(b.prefetch, tiles * PANEL)
                     product = Product(a, deltas, c, PANEL, rows, Columns(0, width), tiles, adding, upcoming)
                     multiply(product, task.scratch)
@@ -137,9 +137,9 @@ def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv, int16: bool)
     )
     u_floats = ceil_div(panels, filter_slabs) * slabs.u_point_stride
     scratch = GEMM_SCRATCH + tiling.n**2 * (slabs.v_point_stride + slabs.d_point_stride + u_floats) + LINE
-    scaled = NO_OPERAND if format == FLOAT32 else updates_operand(format)
+    int16_operand = NO_OPERAND if format == FLOAT32 else updates_operand(format)
     sums = workspace(shares * weight_updates.size) if shares > 1 else weight_updates
     s = make_store(accumulate=shares == 1)
-    _updates(shares * tasks, x, delta, scaled, sums, conv, tiling, slabs, s, scratch=scratch)
+    _updates(shares * tasks, x, delta, int16_operand, sums, conv, tiling, slabs, s, scratch=scratch)
     if shares > 1:
         sum_parts(sums, weight_updates, shares, weight_updates.size, add=True)
