@@ -20,7 +20,7 @@ from darknet_py.inference.detector import NMS, Detection, Found, detections, det
 from darknet_py.inference.metrics.mean_ap import average_precision, match_split
 from darknet_py.inference.metrics.validate import detector_split
 from darknet_py.network import Network
-from darknet_py.training.anchors import box_sizes, fit_anchors
+from darknet_py.training.anchors import box_sizes, fit_anchors, mean_iou
 
 COCO_IDS = [i for i in range(1, 91) if i not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 LOWEST = 0.001  # score that `valid` and `recall` count
@@ -135,7 +135,9 @@ def calc_anchors(args: Namespace) -> None:
         raise DarknetError(
             f"anchors need training images, a width and height above 0, and 1 to {MAX_CLUSTERS} clusters"
         )
-    anchors, iou = fit_anchors(box_sizes(data.train, args.width, args.height, "stretch"), args.num_of_clusters)
+    sizes = box_sizes(data.train, args.width, args.height, "stretch")
+    anchors = fit_anchors(sizes, args.num_of_clusters)
+    iou = mean_iou(sizes, anchors)
     classes = np.concatenate(list(data.train.labels))[:, 4].astype(int)
     counters = "counters_per_class = " + ", ".join(map(str, np.bincount(classes, minlength=data.classes)))
     style = "3.0f" if args.width > MAX_GRID else ".4f"

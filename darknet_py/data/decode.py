@@ -150,7 +150,7 @@ def decode_image(source: Encoded | Image.Image, channels: int, name: object) -> 
 
 
 def has_sixteen_bits(source: Encoded) -> bool:
-    """By the header alone. A file that cannot be read has not."""
+    """By the header alone. False for a file that cannot be read."""
     try:
         with _opening(source) as file:
             start = file.read(PNG_DEPTH + 1)

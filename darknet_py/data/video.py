@@ -187,9 +187,10 @@ def open_video(source: Source) -> Iterator[Video]:
         if not container.streams.video:
             raise DarknetError(f"{name} has no video in it")
         stream = container.streams.video[0]
-        rate = max(Fraction(stream.average_rate or DEFAULT_RATE), LEAST_RATE).limit_denominator(LEAST_RATE.denominator)
+        true_rate = Fraction(stream.average_rate or DEFAULT_RATE)
+        rate = max(true_rate, LEAST_RATE).limit_denominator(LEAST_RATE.denominator)
         if is_file(source) or container.duration:
-            yield Video(_recorded_frames(av, stream, name, rate), rate, live=False)
+            yield Video(_recorded_frames(av, stream, name, true_rate), rate, live=False)
         else:
             with contextlib.closing(newest(decode_skipping(av, stream, set()))) as latest:
                 yield Video(_live_frames(latest, name), rate, live=True)

@@ -1,5 +1,6 @@
 """Anchors that fit a data set's boxes: k-means, with 1 - IoU as the distance between two sizes."""
 
+import contextlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +16,17 @@ MAX_IMAGES = 2000
 MAX_BOXES = 20_000
 RESTARTS = 5
 MAX_ITERATIONS = 100
-LEAST_CELLS = 3  # across a box, for a head to take it from a finer one. YOLOv3's anchors are shared out about so
+LEAST_CELLS = 3  # across a box, for a head to take it from a finer one. YOLOv3's anchors roughly follow this
+
+
+def sample_shapes(split: Split, count: int) -> dict[int, tuple[int, int]]:
+    """The width and height of some images, by their indexes. Unreadable ones are left out, as training leaves them."""
+    shapes = {}
+    for i in np.random.default_rng(0).permutation(split.size)[:count]:
+        with contextlib.suppress(DarknetError):
+            height, width, _ = open_image(split.picture(i), 1).shape
+            shapes[i] = width, height
+    return shapes
 
 
 def box_sizes(split: Split, width: int, height: int, fit: Fit) -> Host:
@@ -23,9 +34,8 @@ def box_sizes(split: Split, width: int, height: int, fit: Fit) -> Host:
     rng = np.random.default_rng(0)
     sizes = []
     if fit == "letterbox":  # where a box lands depends on its image's shape, so images must be opened
-        for i in rng.permutation(split.size)[:MAX_IMAGES]:
-            image_height, image_width, _ = open_image(split.picture(i), 1).shape
-            placed = place(image_width, image_height, width, height, fit)
+        for i, image_size in sample_shapes(split, MAX_IMAGES).items():
+            placed = place(*image_size, width, height, fit)
             sizes.append(split.labels[i][:, 2:4] * (placed.width, placed.height))
     else:
         sizes = [split.labels[i][:, 2:4] * (width, height) for i in rng.permutation(split.size)]
@@ -61,12 +71,12 @@ def _kmeans(sizes: Host, count: int, rng: np.random.Generator) -> Host:
     return anchors
 
 
-def fit_anchors(sizes: Host, count: int) -> tuple[Host, float]:
-    """[count][w, h], smallest first; and the mean IoU of a box with its nearest anchor."""
+def fit_anchors(sizes: Host, count: int) -> Host:
+    """[count][w, h], smallest first."""
     rng = np.random.default_rng(0)
     candidates = [_kmeans(sizes, count, rng) for _ in range(RESTARTS)]
     best = max(candidates, key=lambda anchors: mean_iou(sizes, anchors))
-    return best[np.argsort(best.prod(1))], mean_iou(sizes, best)
+    return best[np.argsort(best.prod(1))]
 
 
 def fit_head_anchors(sizes: Host, strides: Sequence[float], present: Sequence[Host]) -> list[Host]:
@@ -81,6 +91,6 @@ def fit_head_anchors(sizes: Host, strides: Sequence[float], present: Sequence[Ho
     for head, anchors in enumerate(present):
         own_sizes = sizes[head_of_box == head]
         if len(own_sizes) >= len(anchors):
-            anchors, _ = fit_anchors(own_sizes, len(anchors))
+            anchors = fit_anchors(own_sizes, len(anchors))
         fitted.append(anchors)
     return fitted

@@ -42,5 +42,6 @@ def deferred_signals(every: bool = False) -> Iterator[list[int]]:
         yield caught
     finally:
         restore()
-    for number in caught:
-        signal.raise_signal(number)
+    with contextlib.ExitStack() as stack:  # which passes on each, even if an earlier one's handler raises
+        for number in reversed(caught):
+            stack.callback(signal.raise_signal, number)

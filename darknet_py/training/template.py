@@ -47,9 +47,14 @@ def _class_edits(net: Network, classes: int) -> Edits:
     return edits
 
 
+def _log_overlap(sizes: Host, anchors: Host) -> None:
+    log.info("A box overlaps its nearest anchor by %.0f%% on average.", 100 * mean_iou(sizes, anchors))
+
+
 def _region_anchor_edits(net: Network, head: HeadLayer, sizes: Host) -> Edits:
     """Its anchors count in cells."""
-    anchors, _ = fit_anchors(sizes, len(head.anchors))
+    anchors = fit_anchors(sizes, len(head.anchors))
+    _log_overlap(sizes, anchors)
     cells = anchors.clip(0.5) * (head.grid.w / net.shape.w, head.grid.h / net.shape.h)
     return [(head.section, "anchors", ", ".join(f"{w:.3f},{h:.3f}" for w, h in cells))]
 
@@ -61,7 +66,7 @@ def _yolo_anchor_edits(net: Network, heads: list[YoloLayer], sizes: Host) -> Edi
     strides = [net.shape.w / head.grid.w for head in heads]
     fitted = fit_head_anchors(sizes, strides, [head.anchors[head.mask] for head in heads])
     anchors = np.vstack(fitted).clip(1)
-    log.info("A box overlaps its nearest anchor by %.0f%% on average.", 100 * mean_iou(sizes, anchors))
+    _log_overlap(sizes, anchors)
     pairs = ", ".join(f"{w:.0f},{h:.0f}" for w, h in anchors)
     edits: Edits = []
     first = 0

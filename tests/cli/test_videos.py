@@ -391,6 +391,6 @@ def test_a_camera_is_opened_as_its_platform_names_it(platform, device, run, mode
     assert "red: " in run("detector", "demo", "obj.data", *model, "-c", 1).out and opened == [device] * 2
 
 
-def test_a_time_lapse_with_hours_between_its_frames(tmp_path):
+def test_a_time_lapse_with_hours_between_its_frames(tmp_path, caplog):
     write_video(tmp_path / "slow.mp4", [quarter(i) for i in range(4)], "mjpeg", times=[720_000 * i for i in range(4)])
-    assert len(list(dn.read_video(tmp_path / "slow.mp4"))) == 4
+    assert len(list(dn.read_video(tmp_path / "slow.mp4"))) == 4 and not caplog.text

@@ -96,6 +96,14 @@ def test_a_published_detector_takes_the_shape_of_the_images(shapes, options, exp
     assert (named.w, named.h) == expected and (own.w, own.h) == (32, 32)
 
 
+@pytest.mark.parametrize("letterbox", [0, 1])
+def test_a_damaged_image_does_not_stop_the_fitting(letterbox, boxes):
+    damaged = boxes / "images/train/3.png"
+    damaged.write_bytes(damaged.read_bytes()[:45])
+    dn.new_cfg(NAME, boxes, "fitted.cfg", set={"letter_box": letterbox})
+    assert dn.load_network("fitted.cfg").shape[1:3] == (32, 32)
+
+
 def test_each_head_gets_anchors_for_the_boxes_that_suit_its_cells():
     rng = np.random.default_rng(0)
     small, large = rng.uniform(18, 22, (30, 2)), rng.uniform(110, 130, (900, 2))
