@@ -163,6 +163,12 @@ def test_18_many_images_in_and_data_out(run, detector):
     output = run("detect", detector(), "a.weights", "set", "more", "--out", "out", "--labels", "--json")
     assert [Path(json.loads(line)["file"]).stem for line in output.out.splitlines()] == [*"01230"]
     assert len(list(Path("out").glob("*.jpg"))) == 5 and Path("out/1.txt.1.bak").read_text() == "precious"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")
+def test_18_a_link_to_an_output_is_no_input(run, detector):
+    run("detect", detector(), "a.weights", "set", "--out", "out")
+    Path("more").mkdir()
     Path("more/link.jpg").symlink_to(Path("out/0.jpg").absolute())
     assert "holds some of the inputs" in run("detect", detector(), "a.weights", "more", "--out", "out", status=2).err
 
