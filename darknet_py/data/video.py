@@ -143,7 +143,10 @@ def seconds_into(stream: Any, frame: Any) -> float | None:
 
 def _upright(frame: Any) -> Host:
     pixels: Host = frame.to_ndarray(format="rgb24")
-    return np.rot90(pixels, round(frame.rotation / 90))
+    try:
+        return np.rot90(pixels, round(frame.rotation / 90))
+    except ValueError:  # a display matrix of zeros has no angle
+        return pixels
 
 
 def _stated_seconds(stream: Any) -> float:

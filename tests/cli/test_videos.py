@@ -394,3 +394,13 @@ def test_a_camera_is_opened_as_its_platform_names_it(platform, device, run, mode
 def test_a_time_lapse_with_hours_between_its_frames(tmp_path, caplog):
     write_video(tmp_path / "slow.mp4", [quarter(i) for i in range(4)], "mjpeg", times=[720_000 * i for i in range(4)])
     assert len(list(dn.read_video(tmp_path / "slow.mp4"))) == 4 and not caplog.text
+
+
+def test_a_display_matrix_without_an_angle_is_ignored(tmp_path):
+    write_video(tmp_path / "a.mp4", FRAMES[:2])
+    data = bytearray((tmp_path / "a.mp4").read_bytes())
+    matrix = data.index(b"tkhd") + 44
+    assert data[matrix : matrix + 4] == b"\0\1\0\0"  # its first element, 1 in 16.16 fixed point
+    data[matrix : matrix + 4] = bytes(4)
+    (tmp_path / "flat.mp4").write_bytes(data)
+    assert np.array_equal(list(dn.read_video(tmp_path / "flat.mp4")), list(dn.read_video(tmp_path / "a.mp4")))
