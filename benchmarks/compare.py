@@ -6,8 +6,7 @@ its own, and they take turns so that drift hits all alike. The peers' models are
 hf:timm/NAME is a network too, and --backbones stands for five of those.
 
 --precision 16 adds a table of ours at that precision, beside the peers' int8 and OpenVINO's default precision. Its
-errors are relative to the norm of our float32 outputs, before the softmax or the heads. With --train, the peer is
-PyTorch in bfloat16.
+errors are relative to the norm of our float32 outputs, before the softmax or the heads.
 
 With --gpu we run on OpenCL after tuning, beside PyTorch on CUDA and tinygrad on OpenCL. Without a network, --gpu
 also checks the driver, and times some standard networks and a matrix product.
@@ -151,9 +150,7 @@ def installed(args: argparse.Namespace, train: bool) -> list[str]:
     names = [name for name, (module, _) in engines.items() if importlib.util.find_spec(module)]
     if args.gpu and "PyTorch" in names and not importlib.import_module("torch").cuda.is_available():
         names = [name for name in names if "PyTorch" not in name]
-    if train:
-        return [name for name in names if name.startswith(("ours", "PyTorch"))]
-    return [name for name in names if name != "PyTorch bfloat16"]
+    return [name for name in names if not train or name == "ours" or "PyTorch" in name]
 
 
 def verb(args: argparse.Namespace, *words: str) -> None:
@@ -239,8 +236,7 @@ def table(args: argparse.Namespace, jobs: list[str], train: bool) -> None:
             row |= reduced.ratio("ratio to float32", peer.ms / ours.ms)
             row |= reduced.ratio("ratio to reduced", fastest_peer(results, reduced_columns).ms / ours.ms)
             row |= {"our MB": cell(ours.megabytes, ",.0f")}
-            if not train:
-                row |= {f"{name}, error": cell(results.get(name, MISSING).error, ".1e") for name in reduced_columns}
+            row |= {f"{name}, error": cell(results.get(name, MISSING).error, ".1e") for name in reduced_columns}
             reduced.add(row)
     float32.print_means(args.threads)
     print(*reduced.lines, sep="\n")
@@ -261,8 +257,8 @@ def main() -> None:
     parser.add_argument("--models", metavar="DIR", help="keep exported models here; empty it after changing a cfg")
     parser.add_argument("--export-only", action="store_true", help="fill --models, and time nothing")
     args = parser.parse_args()
-    if args.precision == 16 and args.gpu:
-        parser.error("--precision 16 is for the CPU")
+    if args.precision == 16 and (args.train or args.gpu):
+        parser.error("--precision 16 is for inference on the CPU")
     if args.export_only and not args.models:
         parser.error("--export-only needs --models")
     dn.set_threads(args.threads)

@@ -45,14 +45,14 @@ def ours(job: Job, x: Host, precision: int = 32) -> Run:
     net = dn.load_network(
         job.cfg, job.folder / "net.weights", job.gpu, device=job.device, train=job.train, size=job.size
     )
-    net.precision = precision
     if not job.train:
+        net.precision = precision
         return lambda raw=False: dn.network_predict(net, x, raw_outputs(net) if raw else None)
     net.solver.subdivisions, net.solver.learning_rate, truth = 1, RATE, np.load(job.folder / "truth.npy")
     return lambda: dn.train_batch(net, x, truth)
 
 
-def pytorch(job: Job, x: Host, channels_last: bool, tf32: bool = False, bfloat16: bool = False) -> Run:
+def pytorch(job: Job, x: Host, channels_last: bool, tf32: bool = False) -> Run:
     """A detector's loss is only the mean square of its outputs, which favours PyTorch."""
     import torch
 
@@ -63,8 +63,7 @@ def pytorch(job: Job, x: Host, channels_last: bool, tf32: bool = False, bfloat16
     model = torch.load(job.folder / "model.pt", weights_only=False).to(device, memory_format=layout).train(job.train)
 
     def forward() -> Any:
-        with torch.autocast(device, torch.bfloat16, enabled=bfloat16):
-            return [y.float() for y in model(torch.from_numpy(x).to(device).contiguous(memory_format=layout))]
+        return model(torch.from_numpy(x).to(device).contiguous(memory_format=layout))
 
     if not job.train:
         return torch.inference_mode()(lambda: [y.cpu().numpy() for y in forward()])  # type: ignore[no-any-return]
@@ -155,7 +154,6 @@ ENGINES: Engines = {
 }
 REDUCED_ENGINES: Engines = {
     "ours 16": ("numba", functools.partial(ours, precision=16)),
-    "PyTorch bfloat16": ("torch", functools.partial(pytorch, channels_last=True, bfloat16=True)),  # only in training
     "ONNX Runtime int8": ("onnxruntime", functools.partial(onnx_runtime, file=INT8)),
     "OpenVINO int8": ("openvino", functools.partial(open_vino, file=INT8, float32=False)),
     "OpenVINO int8 inputs": ("openvino", functools.partial(open_vino, file=INT8_INPUTS, float32=False)),

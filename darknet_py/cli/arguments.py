@@ -116,6 +116,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--precision": {
         "type": int,
         "choices": PRECISIONS,
+        "default": 32,
         "help": "16 lets the CPU multiply 16-bit integers, which is faster and slightly less exact (default: 32)",
     },
     "--json": {"action": "store_true", "help": "print one JSON object per line"},
@@ -126,7 +127,7 @@ RUNNING = "--size --gpu --cpu --device --threads --json"
 VERBS: dict[str, tuple[Callable[[argparse.Namespace], None], str]] = {
     "train": (
         train.train,
-        f"cfg start --data --out {SCHEDULE} --seed --precision --resume {RUNNING.replace('device', 'device:list')}",
+        f"cfg start --data --out {SCHEDULE} --seed --resume {RUNNING.replace('device', 'device:list')}",
     ),
     "classify": (classify.classify, f"cfg weights sources -c --top --names {CAFFE} --precision {RUNNING}"),
     "detect": (

@@ -10,7 +10,7 @@ from darknet_py.cli.common import print_json, print_table
 from darknet_py.cli.roofline import measure_device, rooflines
 from darknet_py.conversion.named import read_network
 from darknet_py.inference.predict import run_network
-from darknet_py.network import FULL_PRECISION, Network, output_layers, purpose
+from darknet_py.network import Network, output_layers, purpose
 from darknet_py.network.parser import build_network, parse_network
 from darknet_py.network.passes import BACKWARD, FORWARD, run, set_input, set_progress, set_truth, training_plan
 from darknet_py.plan.execution import UPDATE, Observer
@@ -78,7 +78,7 @@ def _time_launches(net: Network, x: Host) -> dict[str, float]:
 def bench(args: Namespace) -> None:
     """Time each layer on random input, beside the least that it could take."""
     net, x = open_with_input(args)
-    net.precision = args.precision or FULL_PRECISION
+    net.precision = args.precision
     for _ in range(2):
         time_layers(net, x)
     runs, end = list[Host](), time.perf_counter() + SECONDS

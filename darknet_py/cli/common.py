@@ -7,12 +7,12 @@ from typing import Any
 
 from darknet_py.conversion.named import load_network
 from darknet_py.errors import log
-from darknet_py.network import FULL_PRECISION, Network
+from darknet_py.network import Network
 
 
 def open_network(args: Namespace) -> Network:
     options = {name: getattr(args, name, None) for name in ("device", "names", "size", "mean", "scale", "rgb")}
-    precision = getattr(args, "precision", None) or FULL_PRECISION
+    precision = getattr(args, "precision", 32)
     net = load_network(args.cfg, args.weights, args.gpu, precision=precision, **options)  # type: ignore[arg-type]
     if net.gpu:
         log.info("Running on %s.", net.dev.describe())

@@ -4,7 +4,7 @@ from darknet_py.cli.common import print_json
 from darknet_py.network.ranks import join_ranks
 from darknet_py.training import run
 
-OPTIONS = "data", "out", "max_batches", "epochs", "batch", "lr", "size", "seed", "precision", "resume", "gpu", "device"
+OPTIONS = "data", "out", "max_batches", "epochs", "batch", "lr", "size", "seed", "resume", "gpu", "device"
 
 
 def train(args: Namespace) -> None:

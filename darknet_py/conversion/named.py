@@ -13,7 +13,7 @@ from darknet_py.conversion.output import convert_once
 from darknet_py.conversion.published import MODELS, fetch
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike, shipped
-from darknet_py.network import Network, check_precision, parser
+from darknet_py.network import PRECISIONS, Network, parser
 from darknet_py.network.class_names import load_names, state_beside
 from darknet_py.network.fresh import note_fresh_weights
 from darknet_py.scalars import plain_numbers
@@ -122,9 +122,10 @@ def load_network(
 
     Without `weights`, fresh ones are drawn from `seed`. Without `gpu` or `device`, the cfg chooses the device.
     A Caffe prototxt and its caffemodel open too, with `mean`, `scale` and `rgb` as for `convert`.
-    With `precision=16`, the CPU multiplies 16-bit integers wherever that is faster.
+    With `precision=16`, inference on the CPU multiplies 16-bit integers wherever that is faster.
     """
-    check_precision(precision)
+    if precision not in PRECISIONS:
+        raise DarknetError(f"precision must be 32 or 16, not {precision!r}")
     if is_prototxt(cfg, weights):
         from darknet_py.conversion.caffe.model import draft_for_images, read_model
 

@@ -1,7 +1,6 @@
 """Kernels that only the plan's passes call, and only on a device whose `fusions()` names the pass.
 
-Each does the work of several kernels of the table at once, or that of one more quickly. The CPU has the first four, and
-OpenCL the others.
+Each does the work of several kernels of the table at once. The CPU has the first two, and OpenCL the others.
 """
 
 from collections.abc import Sequence
@@ -34,14 +33,6 @@ class FusedKernels(Protocol[A]):
     ) -> None:  # fmt: skip
         """A depthwise convolution, with a 1x1 one before it, after it, or both. row_means[image][row][channel] gets
         the mean of each row of the depthwise one's output."""
-
-    def convolve_backward_int16(
-        self, delta: A, weights: A, x_delta: Out[A], conv: Conv, add: bool, cache: WeightCache | None = None
-    ) -> None:
-        """convolve_backward, whose products may be of 16-bit integers."""
-
-    def convolve_updates_int16(self, x: A, delta: A, weight_updates: Out[A], conv: Conv) -> None:
-        """convolve_updates, likewise."""
 
     def moments_and_gain(self, x: A, mean: Out[A], variance: Out[A], shape: Shape, scales: A, gain: Out[A]) -> None:
         """moments, then batchnorm_gain."""

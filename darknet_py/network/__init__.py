@@ -25,8 +25,7 @@ from darknet_py.network.solver import Solver
 from darknet_py.plan.execution import Executor
 
 Purpose = Literal["classifier", "detector", "autoencoder", "text model"]
-FULL_PRECISION = 32
-PRECISIONS = (FULL_PRECISION, 16)
+PRECISIONS = (32, 16)
 
 
 @dataclass
@@ -81,7 +80,7 @@ class Network:
     pending_rows: int = 0  # whose deltas `backward` has added up since the last update
     ranks: Ranks = ALONE  # the MPI processes that train it together
     fresh_versions: int | None = None  # of the random weights that it was made with, while it may still have them
-    precision: int = FULL_PRECISION  # with 16, the CPU may multiply 16-bit integers
+    precision: int = 32  # with 16, inference may multiply 16-bit integers
     alexeyab: bool = False  # whether its weights file was in that fork's order
 
     def __post_init__(self) -> None:
@@ -155,12 +154,3 @@ def require(net: Network, wanted: Purpose) -> None:
         verbs = {"classifier": "classify", "detector": "detect", "text model": "generate"}
         verb = verbs.get(found, "network_predict")
         raise DarknetError(f"{net.section.path} is no {wanted}. By its last layer, it is for `{verb}`")
-
-
-def check_precision(precision: int) -> None:
-    if type(precision) is not int or precision not in PRECISIONS:
-        raise DarknetError(f"precision must be 32 or 16, not {precision!r}")
-
-
-def uses_int16(net: Network) -> bool:
-    return net.precision == 16 and "int16" in net.dev.fusions()

@@ -13,7 +13,7 @@ from darknet_py.device.tensor import Tensor
 from darknet_py.device.threads import get_threads
 from darknet_py.errors import DarknetError
 from darknet_py.layer import Layer, PassContext
-from darknet_py.network import Network, output_layers, uses_int16
+from darknet_py.network import Network, output_layers
 from darknet_py.network.tracing import (
     backward_ops,
     forward_ops,
@@ -22,7 +22,7 @@ from darknet_py.network.tracing import (
     preprocessing_ops,
     update_ops,
 )
-from darknet_py.plan.blocks import allow_int16, allow_int16_deltas, fuse_blocks, fuse_excitations
+from darknet_py.plan.blocks import allow_int16, fuse_blocks, fuse_excitations
 from darknet_py.plan.execution import CONSTANTS, UPDATE, Observer, Plan
 from darknet_py.plan.fusion import drop_copies, fuse_activations, fuse_epilogues, split_constants
 from darknet_py.plan.in_place import join_in_place, join_training_in_place
@@ -134,7 +134,7 @@ def _make_inference_plan(net: Network, wanted: Sequence[int], mode: Mode) -> Pla
         ops = fuse_second_outputs(merge_launches(fuse_pooled_inputs(ops, pinned)))
     if "blocks" in fusions:
         ops = fuse_blocks(fuse_excitations(ops, pinned), pinned, cast(FusesBlocks, net.dev).is_worth_fusing)
-    if uses_int16(net):
+    if "int16" in fusions and net.precision == 16:
         ops = allow_int16(ops)
     packs = not (net.train and net.gpu)  # a card's memory is budgeted for training, and validation must fit in that
     return Plan({CONSTANTS: constants, FORWARD: ops}, outputs, net.executor.cache, packs)
@@ -159,9 +159,6 @@ def _make_training_plan(net: Network, mode: Mode) -> Plan:
         forward, backward, overwritten = join_training_in_place(forward, backward, pinned)
     if "launches" in net.dev.fusions():
         forward, backward, update = map(merge_launches, (forward, backward, update))
-    if uses_int16(net):
-        forward = allow_int16(forward)
-        backward = allow_int16_deltas(backward)
     stages = {CONSTANTS: constants, FORWARD: forward, BACKWARD: backward, UPDATE: update, DONE: done}
     plan = Plan(stages, {l.output.live for l in net.layers}, net.executor.cache)
     plan.forget(overwritten)
@@ -193,7 +190,6 @@ def training_plan(net: Network, mode: Mode) -> Plan:
         net.solver.method,
         net.solver.l1,
         net.solver.clip_gradients,
-        net.precision,
         get_threads(),
     )
     is_new = key not in executor.plans

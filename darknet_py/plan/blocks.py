@@ -155,9 +155,3 @@ def allow_int16(ops: list[Op]) -> list[Op]:
         return _extended(op, int16=True) if op.kernel in ("convolve", "convolve_fused") else op
 
     return list(map(allowed, ops))
-
-
-def allow_int16_deltas(ops: list[Op]) -> list[Op]:
-    """The same for a backward pass, whose kernels round more than an output could bear."""
-    kernels = {"convolve_backward": "convolve_backward_int16", "convolve_updates": "convolve_updates_int16"}
-    return [Op(kernels[op.kernel], op.args, op.layer) if op.kernel in kernels else op for op in allow_int16(ops)]

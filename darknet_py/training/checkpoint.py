@@ -44,7 +44,6 @@ class Options(NamedTuple):
     seed: int | None = None
     settings: str | None = None  # other keys of [net], as lines of key=value
     fitted: bool | None = None  # the run's cfg is the one in its folder
-    precision: int | None = None
 
     @property
     def size(self) -> tuple[int, int] | None:

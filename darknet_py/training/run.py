@@ -12,7 +12,7 @@ from darknet_py.data.examples import ExampleSet
 from darknet_py.data.names import names_text
 from darknet_py.errors import DarknetError, log
 from darknet_py.files import PathLike
-from darknet_py.network import FULL_PRECISION, Network, Purpose, check_precision, purpose, uses_int16
+from darknet_py.network import Network, Purpose, purpose
 from darknet_py.network.parser import build_network, parse_network
 from darknet_py.scalars import plain_numbers
 from darknet_py.training.batch import own_passes, set_batch
@@ -71,9 +71,7 @@ TASKS: dict[Purpose, Callable[[Network, Any, EarlierTraining], Task]] = {
 }
 
 
-def _given_options(
-    data: PathLike | None, size: tuple[int, int] | None, seed: int | None, precision: int | None, given: Overrides
-) -> Options:
+def _given_options(data: PathLike | None, size: tuple[int, int] | None, seed: int | None, given: Overrides) -> Options:
     return Options(
         data=os.path.abspath(data) if data else None,
         max_batches=given.max_batches,
@@ -81,7 +79,6 @@ def _given_options(
         width=int(size[0]) if size else None,
         height=int(size[1]) if size else None,
         seed=seed,
-        precision=precision,
         settings=write_settings(given.settings),
     )
 
@@ -99,7 +96,6 @@ def _parse_for_training(
         solver.max_batches = options.max_batches
     if options.seed is not None:
         solver.seed = options.seed
-    net.precision = options.precision or FULL_PRECISION
     set_batch(net, options.batch)
     if net.augmentation.cutmix and purpose(net) == "detector":
         log.warning("%s: cutmix is for classifiers, so training goes without it", net.section.where("cutmix"))
@@ -162,8 +158,6 @@ def _announce(net: Network, run: RunFolder) -> None:
     if net.solver.burn_in >= net.solver.max_batches:
         log.info("The run ends within burn_in=%d, before the rate reaches learning_rate.", net.solver.burn_in)
     where = net.dev.describe()
-    if net.precision == 16:
-        where += ", with 16-bit products" if uses_int16(net) else ", in float32 since it has no 16-bit products"
     if net.ranks.count > 1:
         where += f", in each of {net.ranks.count} ranks"
     log.info("Training %s on %s, into %s.", net.section.path, where, run.folder)
@@ -175,15 +169,13 @@ def train(
     max_batches: int | None = None, batch: int | None = None, size: tuple[int, int] | None = None,
     epochs: float | None = None, lr: float | None = None, set: Mapping[str, object] | None = None,
     seed: int | None = None, resume: bool = False, gpu: bool | None = None, device: int | Sequence[int] | None = None,
-    progress: bool = False, callback: Callback | None = None, keep_seen: bool = False, precision: int | None = None,
+    progress: bool = False, callback: Callback | None = None, keep_seen: bool = False,
 ) -> Result:  # fmt: skip
     """All that the `train` verb does. `weights` start a new run; `resume` goes on with the run in `out`.
 
     `set` holds keys of [net]. A published model with its own weights is first fitted to the data, as by `new_cfg`.
     With `keep_seen`, weights that have not finished the schedule go on where they were, as in Darknet.
     """
-    if precision is not None:
-        check_precision(precision)
     given = read_overrides(batch, max_batches, epochs, lr, set)
     model_name = None if resume else model_to_fit(cfg, weights)
     is_published = model_to_fit(cfg, PRETRAINED) is not None
@@ -200,7 +192,7 @@ def train(
         state = find_state(run) if is_leader and from_checkpoint else None
         uses_kept_cfg = ranks.broadcast(from_checkpoint and is_published and was_fitted(state, run))
         fitted = bool(model_name) or uses_kept_cfg or run.cfg.resolve() == Path(cfg).resolve()
-        options = _given_options(data, size, seed, precision, given)
+        options = _given_options(data, size, seed, given)
         if resume:
             options = saved_options(state, options)
         options = ranks.broadcast(options._replace(fitted=fitted or None))

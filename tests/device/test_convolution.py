@@ -63,7 +63,7 @@ def test_the_cases_reach_every_algorithm():
 def test_cpu_winograd(variant, on_the_fly, monkeypatch):
     """Whatever the model of costs would choose on this CPU."""
     monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, variant, on_the_fly=on_the_fly))
-    monkeypatch.setattr("darknet_py.device.cpu.conv.winograd_updates.choose_for_updates", lambda *_: Choice(0, variant))
+    monkeypatch.setattr("darknet_py.device.cpu.conv.winograd_updates.choose_for_updates", lambda _: Choice(0, variant))
     for channels, filters, groups in ((70, 128, 1), (38, 150, 2)):
         check(cpu, make_conv(2, 17, 15, channels, filters, variant.r, variant.stride, 1, groups))
 

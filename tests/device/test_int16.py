@@ -109,8 +109,6 @@ def test_other_precisions_are_refused():
     assert dn.load_network("lenet", precision=16).precision == 16
     with pytest.raises(dn.DarknetError, match="32 or 16, not 8"):
         dn.load_network("lenet", precision=8)
-    with pytest.raises(dn.DarknetError, match=r"32 or 16, not 16\.0"):
-        dn.train("lenet", precision=16.0)
 
 
 def test_the_command_line_takes_the_precision(run, write, tmp_path):

@@ -24,9 +24,10 @@ def fresh_cache(dev):
     return cache
 
 
-def reference_passes(conv, x, w, delta):
-    """The output, the input's delta and the weights' delta, in float64."""
-    (size, stride, _, pad, *_), groups = conv.window, conv.groups
+def check(dev, conv):
+    rng, (size, stride, _, pad, *_), groups = np.random.default_rng(0), conv.window, conv.groups
+    shapes = conv.input, (size, size, conv.input.c // groups, conv.output.c), conv.output
+    x, w, delta = values = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
     planes, d = x.transpose(0, 3, 1, 2).astype(float), delta.reshape(*conv.output[:3], groups, -1).astype(float)
     y = reference.convolve(planes, w.transpose(3, 2, 0, 1), (stride, stride), pad, 1, groups).transpose(0, 2, 3, 1)
     x_delta, updates = np.pad(np.zeros(x.shape), [(0, 0), (pad, pad), (pad, pad), (0, 0)]), np.zeros(w.shape)
@@ -35,14 +36,7 @@ def reference_passes(conv, x, w, delta):
         updates[i, j] = np.einsum("ngchw,nhwgf->cgf", cell, d, optimize=True).reshape(w[i, j].shape)
         part = x_delta[:, i::stride, j::stride][:, : conv.output.h, : conv.output.w]
         part += np.einsum("nhwgf,cgf->nhwgc", d, tap, optimize=True).reshape(part.shape)
-    return y, x_delta[:, pad : pad + conv.input.h, pad : pad + conv.input.w], updates
-
-
-def check(dev, conv):
-    rng = np.random.default_rng(0)
-    shapes = conv.input, conv.weights, conv.output
-    x, w, delta = values = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
-    y, x_delta, updates = reference_passes(conv, x, w, delta)
+    x_delta = x_delta[:, pad : pad + conv.input.h, pad : pad + conv.input.w]
 
     def run(kernel, first, second, old, *more):
         arrays = [on_device(dev, array) for array in (first, second, old)]

@@ -11,14 +11,7 @@ from darknet_py.device.backend import MemoryLimits
 from darknet_py.device.cpu.codegen.simd import LANES
 from darknet_py.device.cpu.conv import int16
 from darknet_py.device.cpu.conv.block import convolve_block, is_worth_fusing
-from darknet_py.device.cpu.conv.dispatch import (
-    convolve,
-    convolve_backward,
-    convolve_backward_int16,
-    convolve_fused,
-    convolve_updates,
-    convolve_updates_int16,
-)
+from darknet_py.device.cpu.conv.dispatch import convolve, convolve_backward, convolve_fused, convolve_updates
 from darknet_py.device.cpu.ops.batchnorm import batchnorm_backward, batchnorm_gain, batchnorm_roll, moments
 from darknet_py.device.cpu.ops.bias_activation import activate, activate_backward
 from darknet_py.device.cpu.ops.blas import add, copy, fill, multiply, transpose

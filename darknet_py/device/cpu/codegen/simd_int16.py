@@ -44,13 +44,3 @@ def _emit_pairs(b: ir.IRBuilder, first: ir.Value, second: ir.Value) -> Any:
 @emits(_emit_pairs)
 def int16_pairs(first: Vec, second: Vec) -> Vec:
     """Rounded, and side by side in each word."""
-
-
-def _emit_largest_magnitude(b: ir.IRBuilder, x: ir.Value, y: ir.Value) -> Any:
-    bits = (b.and_(b.bitcast(value, INT_VEC), INT_VEC(0x7FFFFFFF)) for value in (x, y))
-    return b.bitcast(call(b, f"llvm.smax.v{LANES}i32", INT_VEC, *bits), VEC)
-
-
-@emits(_emit_largest_magnitude)
-def largest_magnitude(x: Vec, y: Vec) -> Vec:
-    """Their bits are compared as integers, so NaN counts as the largest of all and is never lost."""

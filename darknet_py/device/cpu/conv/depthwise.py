@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from darknet_py.arrays import Host, Shape
-from darknet_py.device import Conv, Window
+from darknet_py.device import Conv, WeightCache, Window
 from darknet_py.device.cpu.codegen.jit import Floats, emit_loop, emit_opaque, inline, routine
 from darknet_py.device.cpu.codegen.simd import (
     I64,
@@ -236,6 +236,6 @@ def forward(p: Forward) -> None:
     _convolve(_parts(p.conv.output), p.x, p.weights, p.y, p.conv.input, p.conv.output, p.conv.window, False, p.store)
 
 
-def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool) -> None:
+def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, cache: WeightCache | None) -> None:
     s = make_store(accumulate=add)
     _convolve(_parts(conv.input), delta, weights, x_delta, conv.output, conv.input, conv.window, True, s)

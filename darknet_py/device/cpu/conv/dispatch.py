@@ -1,6 +1,5 @@
 """Chooses the algorithm for each pass of a convolution."""
 
-import functools
 from types import ModuleType
 from typing import Any
 
@@ -70,43 +69,31 @@ convolve = convolve_fused
 
 
 def convolve_backward(
-    delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, cache: WeightCache | None = None,
-    int16: bool = False,
-) -> None:  # fmt: skip
+    delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, cache: WeightCache | None = None
+) -> None:
     wide = grouped.merged(conv)
     if wide != conv:
         weights = grouped.merged_weights(weights, conv, cache)
-    if depthwise.suits(wide):
-        depthwise.backward(delta, weights, x_delta, wide, add)
-    elif winograd.suits_backward(wide, int16):
-        winograd.backward(delta, weights, x_delta, wide, add, int16)
-    else:
-        implicit_gemm.backward(delta, weights, x_delta, wide, add, cache, int16)
+    algorithm = depthwise if depthwise.suits(wide) else winograd if winograd.suits_backward(wide) else implicit_gemm
+    algorithm.backward(delta, weights, x_delta, wide, add, cache)
 
 
-def _updates(x: Host, delta: Host, weight_updates: Host, conv: Conv, int16: bool) -> None:
+def _updates_algorithm(conv: Conv) -> ModuleType:
     if depthwise.suits(conv):
-        depthwise_updates.updates(x, delta, weight_updates, conv)
-    elif winograd_updates.suits(conv, int16):
-        winograd_updates.updates(x, delta, weight_updates, conv, int16)
-    elif space_to_depth.suits_updates(conv, int16):
-        space_to_depth.updates(x, delta, weight_updates, conv, int16)
-    elif stem.suits(conv):
-        stem.updates(x, delta, weight_updates, conv)
-    else:
-        implicit_gemm.updates(x, delta, weight_updates, conv, int16)
+        return depthwise_updates
+    if winograd_updates.suits(conv):
+        return winograd_updates
+    if space_to_depth.suits_updates(conv):
+        return space_to_depth
+    return stem if stem.suits(conv) else implicit_gemm
 
 
-def convolve_updates(x: Host, delta: Host, weight_updates: Host, conv: Conv, int16: bool = False) -> None:
+def convolve_updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
     wide = grouped.merged(conv)
     if wide == conv:
-        _updates(x, delta, weight_updates, conv, int16)
+        _updates_algorithm(conv).updates(x, delta, weight_updates, conv)
         return
     sums = workspace(wide.weights.size)
     fill(sums, sums.size, 0.0)
-    _updates(x, delta, sums, wide, int16)
+    _updates_algorithm(wide).updates(x, delta, sums, wide)
     grouped.add_diagonal(sums, weight_updates, conv)
-
-
-convolve_backward_int16 = functools.partial(convolve_backward, int16=True)
-convolve_updates_int16 = functools.partial(convolve_updates, int16=True)

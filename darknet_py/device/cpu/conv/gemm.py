@@ -69,11 +69,6 @@ class Product(NamedTuple):
     upcoming: Upcoming
 
 
-@inline
-def with_matrix(b: Operand, matrix: Matrix) -> Operand:
-    return Operand(b.gemm, matrix, b.group_stride, b.format, b.factors)
-
-
 @indirect
 def _call_gemm(address: int, product: Product, scratch: Floats) -> None: ...
 
@@ -108,10 +103,10 @@ def pack_panels(b: Matrix, panels: Floats, depth: int, columns: int) -> None:
 
 
 @inline
-def panel_prefetching(panel: Floats, row_stride: int, upcoming: Upcoming, steps_done: int, all_steps: int) -> Panel:
-    """A panel, whose product prefetches its share. All the panels together take `all_steps` steps."""
+def panel_prefetching(panel: Floats, upcoming: Upcoming, steps_done: int, all_steps: int) -> Panel:
+    """A packed panel, whose product prefetches its share. All the panels together take `all_steps` steps."""
     per_step = upcoming.floats // all_steps + 1
-    return Panel(panel, row_stride, upcoming.data + steps_done * per_step, per_step)
+    return Panel(panel, PANEL, upcoming.data + steps_done * per_step, per_step)
 
 
 @routine()
@@ -132,7 +127,7 @@ def gemm_packed(product: Product, scratch: Floats) -> None:
             b_panel = Panel(panel, PANEL, following, PANEL)
             if upcoming.floats and depth * b.row_stride <= SMALL_B:
                 steps_done = k * panels + (j - columns.start) // PANEL * steps
-                b_panel = panel_prefetching(panel, PANEL, upcoming, steps_done, depth * panels)
+                b_panel = panel_prefetching(panel, upcoming, steps_done, depth * panels)
             multiply_panel(
                 FLOAT32, a_block, b_panel, c + j, c_stride, rows,
                 min(PANEL, columns.end - j), Depth(steps, 1, 0), block_store(s, j, k, k + steps == depth),
@@ -189,7 +184,7 @@ def gemm_plain(product: Product, scratch: Floats) -> None:
                         copy_floats(a_block.data + column * a.column_stride, packed_a + column * A_STRIP, height)
                     a_block = Matrix(packed_a, 1, A_STRIP)
                 for j in range(0, width, PANEL):
-                    panel = panel_prefetching(packed_b + j * steps, PANEL, upcoming, steps_done, all_steps)
+                    panel = panel_prefetching(packed_b + j * steps, upcoming, steps_done, all_steps)
                     steps_done += steps
                     target = c + top * c_stride + left + j
                     multiply_panel(

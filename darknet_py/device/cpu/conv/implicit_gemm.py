@@ -18,8 +18,8 @@ from darknet_py.device.cpu.conv.gemm import (
     Operand,
     Product,
     Upcoming,
+    gemm_plain,
     multiply,
-    with_matrix,
 )
 from darknet_py.device.cpu.conv.im2col import GATHER, SCATTER, move_patches, patch_floats, patch_stride
 from darknet_py.device.cpu.conv.int16 import FORMAT as INT16
@@ -31,8 +31,6 @@ from darknet_py.device.cpu.conv.operands import (
     packed_operand,
     plain_operand,
     sparse_operand,
-    updates_cost,
-    updates_operand,
 )
 from darknet_py.device.cpu.conv.problem import Forward, Layout
 from darknet_py.device.cpu.conv.sparse import is_sparse, sparse_updates
@@ -195,9 +193,8 @@ def _backward(task: Task, delta: Floats, b: Operand, x_delta: Floats, conv: Conv
 
 @Kernel
 def _updates(
-    task: Task, x: Floats, delta: Floats, operand: Operand, sums: Floats, conv: Conv, partition: Partition,
-    is_connected: int, s: Store,
-) -> None:  # fmt: skip
+    task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, partition: Partition, is_connected: int, s: Store
+) -> None:
     """sums += transpose(patches) @ delta. Each share of the pixels has its own sums. A slab is some of their rows."""
     depth, filters, all_filters = patch_floats(conv), conv.output.c // conv.groups, conv.output.c
     first, last = _pixel_share(conv, task, partition)
@@ -219,8 +216,11 @@ def _updates(
             else:
                 a = Matrix(patches.data + top, 1, patches.row_stride)
                 c = sums + top * all_filters + group * filters
-                deltas, columns = with_matrix(operand, b), Columns(0, filters)
-                multiply(Product(a, deltas, c, all_filters, bottom - top, columns, count, s, upcoming), task.scratch)
+                deltas = Operand(0, b, 0, FLOAT32, b.data)
+                gemm_plain(
+                    Product(a, deltas, c, all_filters, bottom - top, Columns(0, filters), count, s, upcoming),
+                    task.scratch,
+                )
 
 
 def _is_connected(conv: Conv) -> bool:
@@ -285,8 +285,7 @@ def forward(p: Forward) -> None:
     is_gated = p.factors is not None
     if _is_connected(conv) and p.layout.x_pitch == conv.input.c and not is_gated:
         one_row = conv.output.pixels == 1
-        repays_packing = one_row and p.cache is not None and conv.weights.size > BLOCK_FLOATS
-        sparse = sparse_operand(p.weights, conv, p.cache, p.int16 and repays_packing)
+        sparse = sparse_operand(p.weights, conv, p.cache, p.int16 and one_row and conv.weights.size > BLOCK_FLOATS)
         dense = NO_OPERAND if one_row else dense  # `is_sparse` is always true of one row
     shares, slabs = _share_out(conv, filters, min(BLOCK, ceil_div(filters, 4)))
     _forward(
@@ -295,10 +294,8 @@ def forward(p: Forward) -> None:
     )  # fmt: skip
 
 
-def backward(
-    delta: Host, weights: Any, x_delta: Host, conv: Conv, add: bool, cache: WeightCache | None, int16: bool
-) -> None:
-    b, block = _weights(weights, conv, cache, transposed=True, int16=int16)
+def backward(delta: Host, weights: Any, x_delta: Host, conv: Conv, add: bool, cache: WeightCache | None) -> None:
+    b, block = _weights(weights, conv, cache, transposed=True, int16=False)
     depth = conv.weights.pixels
     shares, slabs = _share_out(conv, depth, min(BLOCK, ceil_div(depth, 4)))
     s = make_store(accumulate=add)
@@ -319,13 +316,13 @@ def _tile_cost(rows: int, columns: int) -> float:
     return rows * (vectors + (0.5 if vectors % TILE_VECTORS == 1 else 0))
 
 
-def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv, int16: bool) -> None:
+def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
     channels, filters = conv.input.c, conv.output.c
     fills_tiles_better = _tile_cost(filters, channels) < 0.9 * _tile_cost(channels, filters)
     if fills_tiles_better and conv.window == POINT and conv.groups == 1 and conv.output.pixels > 4 * BLOCK_DEPTH:
         transposed = workspace(weight_updates.size)
         fill(transposed, transposed.size, 0.0)
-        updates(delta, x, transposed, conv._replace(input=conv.output, output=conv.input), int16)
+        updates(delta, x, transposed, conv._replace(input=conv.output, output=conv.input))
         transpose(transposed, weight_updates, 1, filters, channels, add=True)
         return
     shares, slabs = _share_out(conv, conv.weights.pixels, 2 * BLOCK_DEPTH)
@@ -333,9 +330,6 @@ def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv, int16: bool)
     partition = Partition(slabs, BLOCK_DEPTH // 2)
     scratch = _scratch(conv, partition.block, copies_input=conv.window != POINT)
     s = make_store(accumulate=True)
-    block_pixels = min(partition.block, ceil_div(conv.output.pixels, shares))
-    _, format = updates_cost(ceil_div(conv.weights.pixels, slabs), block_pixels, filters // conv.groups, int16)
-    operand = updates_operand(format)
-    _updates(shares * slabs, x, delta, operand, sums, conv, partition, _is_connected(conv), s, scratch=scratch)
+    _updates(shares * slabs, x, delta, sums, conv, partition, _is_connected(conv), s, scratch=scratch)
     if shares > 1:
         sum_parts(sums, weight_updates, shares, weight_updates.size, add=True)

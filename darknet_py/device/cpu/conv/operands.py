@@ -6,7 +6,7 @@ from typing import Any
 
 from darknet_py.device import Conv, WeightCache
 from darknet_py.device.cpu.codegen.simd import LANES
-from darknet_py.device.cpu.conv import fast_inner_product, gemm, int16, int16_updates, scaled, sparse
+from darknet_py.device.cpu.conv import fast_inner_product, gemm, int16, scaled, sparse
 from darknet_py.device.cpu.conv.gemm import Operand
 from darknet_py.device.cpu.conv.microkernel import FLOAT32, TILE_ROWS, Format, Matrix
 from darknet_py.device.cpu.runtime.launch import Offset, packed_weights
@@ -53,20 +53,6 @@ def _sizes(conv: Conv, transposed: bool) -> tuple[int, int]:
 def best_format(conv: Conv, cached: bool, use_int16: bool, transposed: bool = False) -> Format:
     sizes = conv.output.pixels, *_sizes(conv, transposed)
     return min(_formats(use_int16), key=lambda format: product_cost(*sizes, format, cached))
-
-
-def updates_cost(rows: int, depth: int, columns: int, use_int16: bool) -> tuple[float, Format]:
-    """For the weights' delta, whose depth is the pixels: the least cost, and the format that has it."""
-    costs = [(float(rows * depth * columns), FLOAT32)]
-    if use_int16:
-        costs.append((int16_updates.cost(rows, depth, columns), int16.FORMAT))
-    return min(costs, key=lambda pair: pair[0])
-
-
-def updates_operand(format: Format) -> Operand:
-    """Without its matrix, which is a block of deltas that the kernel picks."""
-    routine = gemm.gemm_plain if format == FLOAT32 else int16_updates.gemm_int16_updates
-    return _operand(routine, None, 0, 0, 0)._replace(format=format)
 
 
 def plain_operand(weights: Any, conv: Conv, transposed: bool, rows: int) -> Operand:

@@ -194,7 +194,7 @@ def gemm_scaled(product: Product, scratch: Floats) -> None:
                 b_panel = Panel(panel, PANEL, following, PANEL)
                 if upcoming.floats and depth * b.row_stride <= SMALL_B and top + height == rows:
                     words_done = words(format, k) * panels + (j - columns.start) // PANEL * block_words
-                    b_panel = panel_prefetching(panel, PANEL, upcoming, words_done, words(format, depth) * panels)
+                    b_panel = panel_prefetching(panel, upcoming, words_done, words(format, depth) * panels)
                 multiply_panel(
                     format, Matrix(scratch, a_stride, 1), b_panel, c + top * c_stride + j, c_stride, height,
                     min(PANEL, columns.end - j), Depth(block_words, 1, 0), block_store(s, j, k, k + steps == depth),

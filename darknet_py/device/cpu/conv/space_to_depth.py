@@ -93,15 +93,15 @@ def forward(p: Forward) -> None:
     winograd.convolve(inner, taps, winograd.forward_choice(inner))
 
 
-def suits_updates(conv: Conv, int16: bool) -> bool:
+def suits_updates(conv: Conv) -> bool:
     if not _can_fold(conv):
         return False
-    choice = choose_for_updates(folded(conv), int16)
-    return choice.variant is not None and choice.cost < choose_for_updates(conv, int16).cost
+    choice = choose_for_updates(folded(conv))
+    return choice.variant is not None and choice.cost < choose_for_updates(conv).cost
 
 
-def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv, int16: bool) -> None:
+def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
     sums = workspace(folded(conv).weights.size)
     fill(sums, sums.size, 0.0)
-    winograd_updates.updates(_fold_input(x, conv), delta, sums, folded(conv), int16)
+    winograd_updates.updates(_fold_input(x, conv), delta, sums, folded(conv))
     _fold_weights(weight_updates, sums, conv, unfold=True)

@@ -344,15 +344,15 @@ def _transposed(conv: Conv) -> Conv:
     return Conv(conv.output, conv.input, conv.window._replace(pad=conv.window.size - 1 - conv.window.pad), conv.groups)
 
 
-def _backward_choice(conv: Conv, int16: bool) -> Choice:
-    return choose(_transposed(conv), cached=False, gradient=True, use_int16=int16)
+def _backward_choice(conv: Conv) -> Choice:
+    return choose(_transposed(conv), cached=False, gradient=True)
 
 
-def suits_backward(conv: Conv, int16: bool) -> bool:
-    return conv.window.stride_x == 1 and _backward_choice(conv, int16).variant is not None
+def suits_backward(conv: Conv) -> bool:
+    return conv.window.stride_x == 1 and _backward_choice(conv).variant is not None
 
 
-def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, int16: bool) -> None:
+def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, cache: WeightCache | None) -> None:
     channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
     cells, tap_stride = conv.window.size**2, channels * conv.output.c
 
@@ -364,4 +364,4 @@ def backward(delta: Host, weights: Host, x_delta: Host, conv: Conv, add: bool, i
 
     transposed = _transposed(conv)
     problem = Forward(delta, None, x_delta, transposed, make_store(accumulate=add), dense(transposed))
-    convolve(problem, taps, _backward_choice(conv, int16))
+    convolve(problem, taps, _backward_choice(conv))

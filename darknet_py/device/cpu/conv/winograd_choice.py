@@ -1,7 +1,6 @@
 """Choosing Winograd's tile, and what to do about the weights, by a model of the cost in float32 multiplications."""
 
 import functools
-import math
 from typing import NamedTuple
 
 from darknet_py.arrays import ceil_div
@@ -9,7 +8,7 @@ from darknet_py.device import Conv
 from darknet_py.device.cpu.codegen.simd import LANES
 from darknet_py.device.cpu.conv import int16, stem
 from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Format
-from darknet_py.device.cpu.conv.operands import WEIGHT_COST, best_format, product_cost, updates_cost
+from darknet_py.device.cpu.conv.operands import WEIGHT_COST, best_format, product_cost
 from darknet_py.device.cpu.conv.transforms import VARIANTS, Variant
 from darknet_py.device.toom_cook import PRECISE
 
@@ -24,8 +23,6 @@ CACHE_FLOATS = 3 << 16  # of those results and that chunk. Past it they leave th
 
 CHUNK = 32  # channels whose weights are transformed at a time, on the fly
 MAX_TILES = 36  # that meet the weights at a time. More would leave the cache
-UPDATES_BLOCK = 64  # tiles at a time, for the weights' delta
-UPDATES_SLAB = 128  # the most channels, and filters, of one of its tasks
 INT16_VARIANTS = Variant(2, 3), Variant(4, 3), Variant(2, 5), Variant(4, 3, stride=2)  # larger tiles round too much
 
 
@@ -59,11 +56,6 @@ def _variants(conv: Conv, gradient: bool) -> list[Variant]:
     return [variant for variant in fitting if gradient or variant.m + variant.r - 1 <= PRECISE]
 
 
-def bears_int16(variant: Variant, gradient: bool) -> bool:
-    """For outputs and inputs' deltas, whose errors propagate. The weights' delta bears any tile."""
-    return variant in INT16_VARIANTS or (gradient and variant.n <= PRECISE)
-
-
 def _transforms_cost(conv: Conv, variant: Variant) -> int:
     vectors = ceil_div(conv.input.c // conv.groups, LANES) + ceil_div(conv.output.c // conv.groups, LANES)
     return TRANSFORM_COST * variant.n**2 * count_tiles(conv, variant.m) * vectors * LANES
@@ -78,10 +70,10 @@ def choose(conv: Conv, cached: bool, gradient: bool = False, use_int16: bool = F
         tiles, points = count_tiles(conv, variant.m), variant.n**2
         transforms = _transforms_cost(conv, variant)
         packing = 0 if cached else AHEAD_COST * points * channels * filters
-        takes_int16 = use_int16 and bears_int16(variant, gradient) and channels <= int16.MAX_DEPTH
+        takes_int16 = use_int16 and variant in INT16_VARIANTS and channels <= int16.MAX_DEPTH
         # The fast inner product gains nothing on a block of so few tiles.
         for format in (FLOAT32, int16.FORMAT) if takes_int16 else (FLOAT32,):
-            cost = points * product_cost(tiles, channels, filters, format, cached)
+            cost = points * product_cost(tiles, channels, filters, format)
             choices.append(Choice(cost + packing + transforms, variant, format))
 
         # On the fly, for each pair of a channel and a filter:
@@ -94,15 +86,11 @@ def choose(conv: Conv, cached: bool, gradient: bool = False, use_int16: bool = F
 
 
 @functools.lru_cache(4096)
-def choose_for_updates(conv: Conv, use_int16: bool = False) -> Choice:
+def choose_for_updates(conv: Conv) -> Choice:
     """For the weights' delta, whose transformed sums stay in the cache."""
-    channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
-    cost, _ = updates_cost(conv.weights.pixels, conv.output.pixels, filters, use_int16 and not stem.suits(conv))
-    choices = [Choice(cost + SUM_COST * conv.weights.pixels * filters, None)]
+    weights = conv.input.c * conv.output.c // conv.groups**2
+    choices = [Choice(conv.window.size**2 * weights * (conv.output.pixels + SUM_COST), None)]
     for variant in _variants(conv, gradient=True):
-        tiles = count_tiles(conv, variant.m)
-        sizes = min(channels, UPDATES_SLAB), min(tiles, UPDATES_BLOCK), min(filters, PANEL)  # of one product
-        cost, format = updates_cost(*sizes, use_int16)
-        products = variant.n**2 * channels * filters * (tiles * cost / math.prod(sizes) + TRANSFORM_COST)
-        choices.append(Choice(products + _transforms_cost(conv, variant), variant, format))
+        products = variant.n**2 * weights * (count_tiles(conv, variant.m) + TRANSFORM_COST)
+        choices.append(Choice(products + _transforms_cost(conv, variant), variant))
     return min(choices, key=lambda choice: choice.cost)

@@ -12,17 +12,16 @@ from darknet_py.device import Conv
 from darknet_py.device.cpu.codegen.jit import Floats
 from darknet_py.device.cpu.codegen.simd import LINE, odd_lines
 from darknet_py.device.cpu.conv.epilogue import Store, make_store, raw_store
-from darknet_py.device.cpu.conv.gemm import GEMM_SCRATCH, Columns, Operand, Product, Upcoming, multiply, with_matrix
 from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Depth, Matrix, Panel, multiply_panel
-from darknet_py.device.cpu.conv.operands import NO_OPERAND, updates_operand
 from darknet_py.device.cpu.conv.transforms import transform_delta, transform_input, transform_updates
-from darknet_py.device.cpu.conv.winograd_choice import UPDATES_BLOCK, UPDATES_SLAB, choose_for_updates
+from darknet_py.device.cpu.conv.winograd_choice import choose_for_updates
 from darknet_py.device.cpu.conv.winograd_tiles import Tiling, image_tile, make_tiling, whole_tile
 from darknet_py.device.cpu.ops.blas import sum_parts
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, span, workspace
 from darknet_py.device.threads import get_threads
 
-SLABS = UPDATES_SLAB, UPDATES_SLAB // 2, UPDATES_SLAB // 4
+BLOCK = 64  # tiles at a time
+SLABS = 128, 64, 32  # channels, and filters, of a task
 
 
 class Slabs(NamedTuple):
@@ -31,7 +30,7 @@ class Slabs(NamedTuple):
     shares: int
     channel_slabs: int
     filter_slabs: int
-    # Past that of the products, its scratch holds V, then D, then U for each panel of filters.
+    # Its scratch holds V, then D, then U for each panel of filters.
     v_point_stride: int
     v_tile_stride: int
     d_point_stride: int
@@ -40,10 +39,9 @@ class Slabs(NamedTuple):
 
 @Kernel
 def _updates(
-    task: Task, x: Floats, delta: Floats, int16_operand: Operand, sums: Floats, conv: Conv, tiling: Tiling,
-    slabs: Slabs, s: Store,
-) -> None:  # fmt: skip
-    """Each share of the tiles has sums of its own. `int16_operand` is missing in float32, where D needs no packing."""
+    task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, tiling: Tiling, slabs: Slabs, s: Store
+) -> None:
+    """Each share of the tiles has sums of its own."""
     channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
     points, size = tiling.n * tiling.n, conv.window.size
     rest, filter_slab = divmod(task.part, slabs.filter_slabs)
@@ -55,14 +53,14 @@ def _updates(
     first_channel = first_line * LINE
     rows = min(end_line * LINE, channels) - first_channel  # of this task's U
 
-    v = task.scratch + GEMM_SCRATCH
+    v = task.scratch
     d = v + points * slabs.v_point_stride
     all_u = d + points * slabs.d_point_stride
     tap_stride = channels * conv.output.c
     x = x + group * channels + first_channel
     sums = sums + share * size * size * tap_stride + first_channel * conv.output.c
 
-    blocks = (end_tile - first_tile + UPDATES_BLOCK - 1) // UPDATES_BLOCK
+    blocks = (end_tile - first_tile + BLOCK - 1) // BLOCK
     for block in range(blocks):
         start, end = span(end_tile - first_tile, block, blocks)
         start, tiles = first_tile + start, end - start
@@ -83,14 +81,7 @@ def _updates(
                 a = Matrix(v + point * slabs.v_point_stride, 1, slabs.v_tile_stride)
                 b = Panel(d + point * slabs.d_point_stride, PANEL, d + (point + 1) * slabs.d_point_stride, PANEL)
                 c = u + point * slabs.u_point_stride
-                adding = raw_store(s, block > 0)
-                if int16_operand.gemm:
-                    deltas = with_matrix(int16_operand, Matrix(b.data, PANEL, 1))
-                    upcoming = Upcoming(b.prefetch, tiles * PANEL)
-                    product = Product(a, deltas, c, PANEL, rows, Columns(0, width), tiles, adding, upcoming)
-                    multiply(product, task.scratch)
-                else:
-                    multiply_panel(FLOAT32, a, b, c, PANEL, rows, width, Depth(tiles, 1, 0), adding)
+                multiply_panel(FLOAT32, a, b, c, PANEL, rows, width, Depth(tiles, 1, 0), raw_store(s, block > 0))
             if block == blocks - 1:
                 for row in range(rows):
                     source = whole_tile(u + row * PANEL, tiling.n, slabs.u_point_stride, PANEL)
@@ -98,8 +89,8 @@ def _updates(
                     transform_updates(tiling.variant, source, target, width, s)
 
 
-def suits(conv: Conv, int16: bool) -> bool:
-    return choose_for_updates(conv, int16).variant is not None
+def suits(conv: Conv) -> bool:
+    return choose_for_updates(conv).variant is not None
 
 
 def _share_out(conv: Conv, tiles: int) -> tuple[int, int, int]:
@@ -110,14 +101,14 @@ def _share_out(conv: Conv, tiles: int) -> tuple[int, int, int]:
         channel_slabs = ceil_div(conv.input.c // conv.groups, slab)
         filter_slabs = ceil_div(conv.output.c // conv.groups, max(slab, PANEL))
         tasks = conv.groups * channel_slabs * filter_slabs
-        shares = max(1, min(ceil_div(2 * threads, tasks), tiles // UPDATES_BLOCK))
+        shares = max(1, min(ceil_div(2 * threads, tasks), tiles // BLOCK))
         if shares * tasks >= threads:
             break
     return shares, channel_slabs, filter_slabs
 
 
-def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv, int16: bool) -> None:
-    _, variant, format, _ = choose_for_updates(conv, int16)
+def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
+    variant = choose_for_updates(conv).variant
     assert variant
     tiling = make_tiling(conv, variant)
     channels = conv.input.c // conv.groups
@@ -125,7 +116,7 @@ def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv, int16: bool)
     shares, channel_slabs, filter_slabs = _share_out(conv, tiling.tiles)
     tasks = conv.groups * channel_slabs * filter_slabs
     rows = ceil_div(ceil_div(channels, LINE), channel_slabs) * LINE
-    tiles = min(UPDATES_BLOCK, tiling.tiles)
+    tiles = min(BLOCK, tiling.tiles)
     slabs = Slabs(
         shares=shares,
         channel_slabs=channel_slabs,
@@ -135,11 +126,12 @@ def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv, int16: bool)
         d_point_stride=odd_lines(tiles * PANEL),
         u_point_stride=odd_lines(rows * PANEL),
     )
-    u_floats = ceil_div(panels, filter_slabs) * slabs.u_point_stride
-    scratch = GEMM_SCRATCH + tiling.n**2 * (slabs.v_point_stride + slabs.d_point_stride + u_floats) + LINE
-    int16_operand = NO_OPERAND if format == FLOAT32 else updates_operand(format)
+    scratch = (
+        tiling.n**2
+        * (slabs.v_point_stride + slabs.d_point_stride + ceil_div(panels, filter_slabs) * slabs.u_point_stride)
+        + LINE
+    )
     sums = workspace(shares * weight_updates.size) if shares > 1 else weight_updates
-    s = make_store(accumulate=shares == 1)
-    _updates(shares * tasks, x, delta, int16_operand, sums, conv, tiling, slabs, s, scratch=scratch)
+    _updates(shares * tasks, x, delta, sums, conv, tiling, slabs, make_store(accumulate=shares == 1), scratch=scratch)
     if shares > 1:
         sum_parts(sums, weight_updates, shares, weight_updates.size, add=True)
