@@ -145,7 +145,7 @@ def _upright(frame: Any) -> Host:
     pixels: Host = frame.to_ndarray(format="rgb24")
     try:
         return np.rot90(pixels, round(frame.rotation / 90))
-    except ValueError:  # a display matrix of zeros has no angle
+    except ValueError:  # a display matrix that scales an axis to zero has no angle
         return pixels
 
 

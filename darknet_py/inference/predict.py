@@ -88,7 +88,7 @@ def run_network(
     after: Observer | None = None, images: bool = False,
 ) -> None:  # fmt: skip
     """One pass at this batch, which x need not fill. Afterwards these layers hold their outputs."""
-    if batch != net.shape.n or net.memory.fields_edited:
+    if batch != net.shape.n or net.memory.fields_edited:  # spares a small network the cost of resize's own checks
         resize_network(net, batch=batch)
     mode = set_input(net, x, lengths, train=False, images=images)
     run(net, inference_plan(net, tuple(l.index for l in layers), mode), FORWARD, after=after)
