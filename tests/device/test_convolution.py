@@ -12,7 +12,7 @@ from darknet_py.device.cpu.conv import depthwise, implicit_gemm, space_to_depth,
 from darknet_py.device.cpu.conv.dispatch import algorithm_for
 from darknet_py.device.cpu.conv.problem import Forward, dense
 from darknet_py.device.cpu.conv.transforms import VARIANTS
-from darknet_py.device.cpu.conv.winograd_choice import Choice
+from darknet_py.device.cpu.conv.winograd_choice import ON_THE_FLY, Choice
 from darknet_py.device.cpu.runtime.launch import Kernel
 from tests.support.checks import check_resize, close
 from tests.support.convolutions import check, make_conv
@@ -58,14 +58,24 @@ def test_the_cases_reach_every_algorithm():
         assert chosen.count(algorithm) >= 2, algorithm
 
 
-@pytest.mark.parametrize("on_the_fly", [False, True])
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: str(tuple(variant)))
-def test_cpu_winograd(variant, on_the_fly, monkeypatch):
+def test_cpu_winograd(variant, monkeypatch):
     """Whatever the model of costs would choose on this CPU."""
-    monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, variant, on_the_fly=on_the_fly))
+    monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, variant))
     monkeypatch.setattr("darknet_py.device.cpu.conv.winograd_updates.choose_for_updates", lambda _: Choice(0, variant))
     for channels, filters, groups in ((70, 128, 1), (38, 150, 2)):
         check(cpu, make_conv(2, 17, 15, channels, filters, variant.r, variant.stride, 1, groups))
+
+
+@pytest.mark.parametrize("count", [1, 5])
+@pytest.mark.parametrize(
+    "case", [(1, 4, 2, 1, 1), (1, 8, 8, 64, 96), (1, 9, 14, 37, 45), (2, 14, 10, 33, 16), (5, 17, 15, 70, 128)], ids=str
+)
+def test_cpu_winograd_on_the_fly(case, count, monkeypatch):
+    """One, an odd and an even number of bundles, and more than a task takes; with and without packed weights."""
+    monkeypatch.setattr(threads, "_count", count)
+    monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, ON_THE_FLY, on_the_fly=True))
+    check(cpu, make_conv(*case, 3, 1, 1, 1))
 
 
 @pytest.mark.parametrize("count", [1, 3, 64])

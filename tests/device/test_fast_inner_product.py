@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from darknet_py.device import cpu
 from darknet_py.device.cpu.codegen.jit import FEATURES
 from darknet_py.device.cpu.conv import fast_inner_product, implicit_gemm, winograd
+from darknet_py.device.cpu.conv.microkernel import FLOAT32
+from darknet_py.device.cpu.conv.transforms import VARIANTS
 from darknet_py.device.cpu.conv.winograd_choice import Choice
 from tests.support.checks import on_device
 from tests.support.convolutions import INPUTS, check, convolution_error, fresh_cache, make_conv, uneven_channels
@@ -38,6 +40,19 @@ def test_any_sizes_and_values(pixels, channels, filters, kind):
 )
 def test_all_passes(case):
     check(cpu, make_conv(*case))
+
+
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: str(tuple(variant)))
+def test_winograd_is_nearly_as_exact_with_it_as_without(variant, monkeypatch):
+    rng = np.random.default_rng(0)
+    conv = make_conv(2, 17, 15, 134, 150, variant.r, variant.stride, 1, 2)
+    x, weights = np.maximum(rng.normal(size=conv.input), 0), rng.normal(size=conv.weights)
+
+    def error(format):
+        monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, variant, format))
+        return convolution_error(conv, x, weights)
+
+    assert error(fast_inner_product.FORMAT) < 2.5 * error(FLOAT32)
 
 
 def test_large_inputs_with_small_weights_do_not_drown_the_rest():

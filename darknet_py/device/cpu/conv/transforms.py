@@ -48,7 +48,7 @@ INPUT, OUTPUT, DELTA, UPDATES = range(4)  # the transforms of tiles. The last tw
 
 
 @functools.cache
-def _matrices(variant: Variant) -> tuple[Host, Host, Host]:
+def matrices(variant: Variant) -> tuple[Host, Host, Host]:
     """A, G and B' of toom_cook.py. Each row of G is scaled to start with 1, and A makes up for it: weights may be
     transformed again in every pass, and that saves them a third of the arithmetic."""
     a, g, bt = polyphase(*variant)
@@ -86,7 +86,7 @@ def _mirrored(lines: Host) -> list[int]:
 HALF_SUM_AND_DIFFERENCE = np.array([[0.5, 0.5], [0.5, -0.5]])
 
 
-def _emit_product(b: ir.IRBuilder, matrix: Host, values: list[Any]) -> list[Any]:
+def emit_product(b: ir.IRBuilder, matrix: Host, values: list[Any]) -> list[Any]:
     """matrix @ values. Mirrored rows or columns share their even and their odd half, which halves the arithmetic."""
     matrix, values = matrix.copy(), list(values)
     if len(matrix) < len(values):  # the points are the columns
@@ -116,15 +116,17 @@ def _emit_transform(
     def slot(row: Any, column: Any) -> Any:
         return offset(b, between, b.add(b.mul(row, I64(ins)), column), VEC)
 
-    def prefetch(pointers: list[Any], tile: Any) -> None:
+    def prefetch(start: Any, offsets: list[Any], tile: Any) -> None:
         with b.if_then(is_nonzero(b, tile.ahead)):
-            for pointer in pointers:
-                emit_prefetch(b, offset(b, pointer, tile.ahead))
+            following = emit_opaque(b, offset(b, start, tile.ahead))
+            for at in offsets:
+                emit_prefetch(b, offset(b, following, at))
 
     # Edges cost no branches. A missing row of the source reads the nearest one, times zero. A missing column of the
     # target is written to the last one, before the value that belongs there.
     rows = [clamp(i, source.top, source.bottom) for i in range(ins)]
     row_masks = [emit_splat(b, b.uitofp(b.icmp_signed("==", row, I64(i)), F32)) for i, row in enumerate(rows)]
+    source_rows = [b.mul(row, source.row_stride) for row in rows]
     first_column = clamp(0, source.left, source.right)
     end_column = b.add(clamp(ins - 1, source.left, source.right), I64(1))
     target_columns = [b.mul(clamp(j, I64(0), target.right), target.column_stride) for j in range(outs)]
@@ -134,18 +136,17 @@ def _emit_transform(
             b.store(VEC(None), slot(I64(i), I64(j)))
     with emit_loop(b, channels, step=LANES) as c:
         with emit_loop(b, end_column, start=first_column) as column:
-            start = offset(b, source.corner, b.add(b.mul(column, source.column_stride), c))
-            pointers = [offset(b, start, b.mul(row, source.row_stride)) for row in rows]
-            prefetch(pointers, source)
-            values = [emit_load(b, pointer) for pointer in pointers]
+            start = emit_opaque(b, offset(b, source.corner, b.add(b.mul(column, source.column_stride), c)))
+            prefetch(start, source_rows, source)
+            values = [emit_load(b, offset(b, start, at)) for at in source_rows]
             values = [b.fmul(value, mask) for value, mask in zip(values, row_masks, strict=True)]
-            for i, value in enumerate(_emit_product(b, matrix, values)):
+            for i, value in enumerate(emit_product(b, matrix, values)):
                 b.store(value, slot(I64(i), column))
         with emit_loop(b, target_rows) as row:
-            start = offset(b, target.corner, b.add(b.mul(row, target.row_stride), c))
-            values = _emit_product(b, matrix, [read(b, slot(row, I64(j)), VEC) for j in range(ins)])
+            start = emit_opaque(b, offset(b, target.corner, b.add(b.mul(row, target.row_stride), c)))
+            values = emit_product(b, matrix, [read(b, slot(row, I64(j)), VEC) for j in range(ins)])
             cells = [Cell(offset(b, start, at), value, c) for at, value in zip(target_columns, values, strict=True)]
-            prefetch([cell.pointer for cell in cells], target)
+            prefetch(start, target_columns, target)
             cells.reverse()  # right to left, so that the true last column overwrites the missing ones
             if s is None:
                 emit_stores(b, [(cell.pointer, cell.value) for cell in cells], b.sub(channels, c))
@@ -158,7 +159,7 @@ def _emit_variants(
 ) -> None:
     between = stack_array(b, VEC, max(variant.n for variant in VARIANTS) ** 2)
     for i, variant in enumerate(VARIANTS):
-        a, g, bt = _matrices(variant)
+        a, g, bt = matrices(variant)
         matrix = {INPUT: bt, OUTPUT: a.T, DELTA: a, UPDATES: g.T}[kind]
         with b.if_then(b.icmp_signed("==", number, I64(i))):
             _emit_transform(b, matrix, between, Tile(*fields(b, source)), Tile(*fields(b, target)), channels, s)
@@ -199,15 +200,15 @@ def _emit_weights(
     source: Any = Cells(*fields(b, source_record))
     target: Any = Cells(*fields(b, target_record))
     for i, variant in enumerate(VARIANTS):
-        _, g, _ = _matrices(variant)
+        _, g, _ = matrices(variant)
         chosen = b.icmp_signed("==", number, I64(i))
         with b.if_then(chosen), emit_loop(b, channels) as c, emit_loop(b, filters, step=LANES) as j:
             taps = offset(b, source.data, b.add(b.mul(c, source.channel_stride), j))
             point = offset(b, target.data, b.add(b.mul(c, target.channel_stride), j))
             window = [emit_load(b, offset(b, taps, b.mul(source.cell_stride, I64(k)))) for k in range(variant.r**2)]
-            columns = [_emit_product(b, g, window[kx :: variant.r]) for kx in range(variant.r)]
+            columns = [emit_product(b, g, window[kx :: variant.r]) for kx in range(variant.r)]
             for row in zip(*columns, strict=True):
-                for value in _emit_product(b, g, list(row)):
+                for value in emit_product(b, g, list(row)):
                     write(b, point, value, align=4)
                     point = emit_opaque(b, offset(b, point, target.cell_stride))
 

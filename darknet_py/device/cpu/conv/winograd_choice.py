@@ -6,23 +6,25 @@ from typing import NamedTuple
 from darknet_py.arrays import ceil_div
 from darknet_py.device import Conv
 from darknet_py.device.cpu.codegen.simd import LANES
-from darknet_py.device.cpu.conv import int16, stem
-from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Format
-from darknet_py.device.cpu.conv.operands import WEIGHT_COST, best_format, product_cost
+from darknet_py.device.cpu.conv import fast_inner_product, int16, stem
+from darknet_py.device.cpu.conv.microkernel import FLOAT32, Format
+from darknet_py.device.cpu.conv.operands import best_format, product_cost
 from darknet_py.device.cpu.conv.transforms import VARIANTS, Variant
 from darknet_py.device.toom_cook import PRECISE
 
 # Measured, for each value:
 TRANSFORM_COST = 12  # of a tile
 AHEAD_COST = 50  # of a weight that is written to memory anew in each pass
-ON_THE_FLY_COST = 7  # of a weight that goes only as far as the cache
+ON_THE_FLY_COST = 3  # of a weight that goes only as far as the registers
 SUM_COST = 3  # of a weight's delta that is read and written
 GATHER_COST = 10  # of a patch, in the implicit GEMM
-CHUNK_OVERHEAD = 1.4  # of products that add to their results a chunk of channels at a time
-CACHE_FLOATS = 3 << 16  # of those results and that chunk. Past it they leave the cache, and take twice as long
+ON_THE_FLY_OVERHEAD = 1.4  # of products that also finish the transform of their weights
 
-CHUNK = 32  # channels whose weights are transformed at a time, on the fly
+ON_THE_FLY = Variant(4, 3)
+SIDE = 32  # channels, and filters, whose weights are transformed at a time, on the fly
+BUNDLE = 4  # tiles that meet those weights together
 MAX_TILES = 36  # that meet the weights at a time. More would leave the cache
+FAST_FILTERS = 384
 INT16_VARIANTS = Variant(2, 3), Variant(4, 3), Variant(2, 5), Variant(4, 3, stride=2)  # larger tiles round too much
 
 
@@ -56,6 +58,18 @@ def _variants(conv: Conv, gradient: bool) -> list[Variant]:
     return [variant for variant in fitting if gradient or variant.m + variant.r - 1 <= PRECISE]
 
 
+def _formats(conv: Conv, variant: Variant, cached: bool, use_int16: bool) -> list[Format]:
+    """The fast inner product repays its conversions only with weights that last, and many filters and tiles."""
+    formats = [FLOAT32]
+    is_large = conv.output.c // conv.groups >= FAST_FILTERS and count_tiles(conv, variant.m) > MAX_TILES
+    if conv.input.c // conv.groups <= int16.MAX_DEPTH:
+        if fast_inner_product.AVAILABLE and cached and is_large:
+            formats.append(fast_inner_product.FORMAT)
+        if use_int16 and variant in INT16_VARIANTS:
+            formats.append(int16.FORMAT)
+    return formats
+
+
 def _transforms_cost(conv: Conv, variant: Variant) -> int:
     vectors = ceil_div(conv.input.c // conv.groups, LANES) + ceil_div(conv.output.c // conv.groups, LANES)
     return TRANSFORM_COST * variant.n**2 * count_tiles(conv, variant.m) * vectors * LANES
@@ -70,18 +84,14 @@ def choose(conv: Conv, cached: bool, gradient: bool = False, use_int16: bool = F
         tiles, points = count_tiles(conv, variant.m), variant.n**2
         transforms = _transforms_cost(conv, variant)
         packing = 0 if cached else AHEAD_COST * points * channels * filters
-        takes_int16 = use_int16 and variant in INT16_VARIANTS and channels <= int16.MAX_DEPTH
-        # The fast inner product gains nothing on a block of so few tiles.
-        for format in (FLOAT32, int16.FORMAT) if takes_int16 else (FLOAT32,):
+        for format in _formats(conv, variant, cached, use_int16):
             cost = points * product_cost(tiles, channels, filters, format)
             choices.append(Choice(cost + packing + transforms, variant, format))
 
-        # On the fly, for each pair of a channel and a filter:
-        arithmetic = points * (CHUNK_OVERHEAD * tiles + ON_THE_FLY_COST * ceil_div(tiles, MAX_TILES))
-        if points * (min(tiles, MAX_TILES) + CHUNK) * PANEL > CACHE_FLOATS:
-            arithmetic *= 2
-        cost = channels * filters * (arithmetic + WEIGHT_COST / 2 * variant.r**2)  # the other half overlaps
-        choices.append(Choice(cost + transforms, variant, on_the_fly=True))
+        if variant == ON_THE_FLY and conv.groups == 1:
+            rows = ON_THE_FLY_OVERHEAD * ceil_div(tiles, BUNDLE) * BUNDLE + ON_THE_FLY_COST
+            cost = channels * ceil_div(filters, LANES) * LANES * points * rows
+            choices.append(Choice(cost + transforms, variant, on_the_fly=True))
     return min(choices, key=lambda choice: choice.cost)
 
 

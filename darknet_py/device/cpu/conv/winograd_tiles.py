@@ -1,12 +1,15 @@
-"""Where Winograd's tiles lie: in an image, and in a thread's scratch."""
+"""Where Winograd's tiles lie: in an image, and in a thread's scratch. And how one is stored."""
 
 from typing import NamedTuple
 
 from darknet_py.arrays import Shape
 from darknet_py.device import Conv
-from darknet_py.device.cpu.codegen.jit import Floats, inline
-from darknet_py.device.cpu.conv.transforms import VARIANTS, Tile, Variant
+from darknet_py.device.cpu.codegen.jit import Floats, inline, routine
+from darknet_py.device.cpu.conv.epilogue import Store, activate_block
+from darknet_py.device.cpu.conv.problem import Layout
+from darknet_py.device.cpu.conv.transforms import VARIANTS, Tile, Variant, transform_output
 from darknet_py.device.cpu.conv.winograd_choice import count_tiles
+from darknet_py.device.cpu.ops.pooling import maxpool_2x2
 
 
 class Tiling(NamedTuple):
@@ -37,3 +40,32 @@ def image_tile(image: Floats, shape: Shape, conv: Conv, m: int, index: int, step
 def whole_tile(corner: Floats, size: int, stride: int, ahead: int) -> Tile:
     """size x size cells that lie `stride` apart, row after row."""
     return Tile(corner, size * stride, stride, 0, size, 0, size, ahead)
+
+
+@inline
+def input_tile(x: Floats, pitch: int, conv: Conv, tiling: Tiling, index: int) -> Tile:
+    shape = Shape(conv.input.n, conv.input.h, conv.input.w, pitch)
+    return image_tile(x, shape, conv, tiling.m, index, tiling.m * conv.window.stride_x, conv.window.pad)
+
+
+@routine()
+def store_tile(
+    source: Tile, y: Floats, spare: Floats, conv: Conv, tiling: Tiling, index: int, filters: int, s: Store,
+    layout: Layout,
+) -> None:  # fmt: skip
+    """Transform a tile back into the output. With a maxpool, it goes by way of the scratch `spare`."""
+    pool = 2 if layout.maxpool else 1
+    shape = Shape(conv.output.n, conv.output.h // pool, conv.output.w // pool, layout.y_pitch)
+    target = image_tile(y, shape, conv, tiling.m, index, tiling.m // pool, 0)
+    whole = whole_tile(spare, tiling.m, filters, 0) if layout.maxpool else target
+    transform_output(tiling.variant, source, whole, filters, s)
+    if s.activation:
+        for row in range(min(tiling.m, whole.bottom)):
+            pixels = min(tiling.m, whole.right)
+            activate_block(whole.corner + row * whole.row_stride, s, pixels, whole.column_stride, filters)
+    if layout.maxpool:
+        for row in range(min(tiling.m // 2, target.bottom)):
+            maxpool_2x2(
+                spare + 2 * row * whole.row_stride, whole.row_stride, filters, target.corner + row * target.row_stride,
+                target.column_stride, min(tiling.m // 2, target.right), filters,
+            )  # fmt: skip

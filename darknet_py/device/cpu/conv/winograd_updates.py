@@ -15,7 +15,7 @@ from darknet_py.device.cpu.conv.epilogue import Store, make_store, raw_store
 from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Depth, Matrix, Panel, multiply_panel
 from darknet_py.device.cpu.conv.transforms import transform_delta, transform_input, transform_updates
 from darknet_py.device.cpu.conv.winograd_choice import choose_for_updates
-from darknet_py.device.cpu.conv.winograd_tiles import Tiling, image_tile, make_tiling, whole_tile
+from darknet_py.device.cpu.conv.winograd_tiles import Tiling, image_tile, input_tile, make_tiling, whole_tile
 from darknet_py.device.cpu.ops.blas import sum_parts
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, span, workspace
 from darknet_py.device.threads import get_threads
@@ -65,8 +65,7 @@ def _updates(
         start, end = span(end_tile - first_tile, block, blocks)
         start, tiles = first_tile + start, end - start
         for t in range(tiles):
-            step = tiling.m * conv.window.stride_x
-            source = image_tile(x, conv.input, conv, tiling.m, start + t, step, conv.window.pad)
+            source = input_tile(x, conv.input.c, conv, tiling, start + t)
             target = whole_tile(v + t * slabs.v_tile_stride, tiling.n, slabs.v_point_stride, slabs.v_tile_stride)
             transform_input(tiling.variant, source, target, rows)
         for panel in range(first_panel, end_panel):
