@@ -2,17 +2,20 @@
 
 With V[point][tile][channel] the transformed input and D[point][tile][filter] the transformed delta of the output, the
 transformed delta of the weights is U[point] = transpose(V[point]) @ D[point]: a sum over the tiles. A task keeps a slab
-of U in its cache, adds blocks of tiles to it, and at the end transforms it back.
+of U in its cache, and at the end transforms it back.
+
+In a narrow layer each task transforms its own tiles, a block at a time. In a wide one every slab would repeat that, so
+one launch transforms a block for all of them.
 """
 
 from typing import NamedTuple
 
 from darknet_py.arrays import Host, ceil_div
 from darknet_py.device import Conv
-from darknet_py.device.cpu.codegen.jit import Floats
+from darknet_py.device.cpu.codegen.jit import Floats, inline
 from darknet_py.device.cpu.codegen.simd import LINE, odd_lines
 from darknet_py.device.cpu.conv.epilogue import Store, make_store, raw_store
-from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Depth, Matrix, Panel, multiply_panel
+from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, TILE_ROWS, Depth, Matrix, Panel, multiply_panel
 from darknet_py.device.cpu.conv.transforms import transform_delta, transform_input, transform_updates
 from darknet_py.device.cpu.conv.winograd_choice import choose_for_updates
 from darknet_py.device.cpu.conv.winograd_tiles import Tiling, image_tile, input_tile, make_tiling, whole_tile
@@ -22,6 +25,9 @@ from darknet_py.device.threads import get_threads
 
 BLOCK = 64  # tiles at a time
 SLABS = 128, 64, 32  # channels, and filters, of a task
+WIDE = 128  # channels, from which on slabs share their transforms
+SHARED_BLOCK = 128  # tiles at a time then, which the last-level cache can hold
+SHARED_SLABS = 48, 32, 16  # and the channels of a task, which takes one panel of filters
 
 
 class Slabs(NamedTuple):
@@ -30,18 +36,60 @@ class Slabs(NamedTuple):
     shares: int
     channel_slabs: int
     filter_slabs: int
-    # Its scratch holds V, then D, then U for each panel of filters.
-    v_point_stride: int
-    v_tile_stride: int
-    d_point_stride: int
-    u_point_stride: int
+
+
+class Strides(NamedTuple):
+    """Of one slab of V, and of one panel of D and of U."""
+
+    v_point: int
+    v_tile: int
+    d_point: int
+    u_point: int
+
+
+class Block(NamedTuple):
+    """Some of the tiles."""
+
+    start: int
+    tiles: int
+
+
+@inline
+def _transform_inputs(
+    x: Floats, v: Floats, conv: Conv, tiling: Tiling, block: Block, channels: int, strides: Strides
+) -> None:
+    for t in range(block.tiles):
+        source = input_tile(x, conv.input.c, conv, tiling, block.start + t)
+        target = whole_tile(v + t * strides.v_tile, tiling.n, strides.v_point, strides.v_tile)
+        transform_input(tiling.variant, source, target, channels)
+
+
+@inline
+def _transform_deltas(
+    delta: Floats, d: Floats, conv: Conv, tiling: Tiling, block: Block, filters: int, strides: Strides
+) -> None:
+    for t in range(block.tiles):
+        source = image_tile(delta, conv.output, conv, tiling.m, block.start + t, tiling.m, 0)
+        transform_delta(tiling.variant, source, whole_tile(d + t * PANEL, tiling.n, strides.d_point, PANEL), filters)
+
+
+@inline
+def _transform_back(
+    u: Floats, sums: Floats, conv: Conv, tiling: Tiling, channels: int, filters: int, strides: Strides, s: Store
+) -> None:
+    tap_stride = conv.input.c // conv.groups * conv.output.c
+    for row in range(channels):
+        source = whole_tile(u + row * PANEL, tiling.n, strides.u_point, PANEL)
+        target = whole_tile(sums + row * conv.output.c, conv.window.size, tap_stride, conv.output.c)
+        transform_updates(tiling.variant, source, target, filters, s)
 
 
 @Kernel
 def _updates(
-    task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, tiling: Tiling, slabs: Slabs, s: Store
-) -> None:
-    """Each share of the tiles has sums of its own."""
+    task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, tiling: Tiling, slabs: Slabs, strides: Strides,
+    s: Store,
+) -> None:  # fmt: skip
+    """Each share of the tiles has sums of its own. The scratch holds V, then D, then U for each panel of filters."""
     channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
     points, size = tiling.n * tiling.n, conv.window.size
     rest, filter_slab = divmod(task.part, slabs.filter_slabs)
@@ -54,47 +102,79 @@ def _updates(
     rows = min(end_line * LINE, channels) - first_channel  # of this task's U
 
     v = task.scratch
-    d = v + points * slabs.v_point_stride
-    all_u = d + points * slabs.d_point_stride
-    tap_stride = channels * conv.output.c
+    d = v + points * strides.v_point
+    all_u = d + points * strides.d_point
     x = x + group * channels + first_channel
-    sums = sums + share * size * size * tap_stride + first_channel * conv.output.c
+    sums = sums + (share * size * size * channels + first_channel) * conv.output.c
 
     blocks = (end_tile - first_tile + BLOCK - 1) // BLOCK
-    for block in range(blocks):
-        start, end = span(end_tile - first_tile, block, blocks)
-        start, tiles = first_tile + start, end - start
-        for t in range(tiles):
-            source = input_tile(x, conv.input.c, conv, tiling, start + t)
-            target = whole_tile(v + t * slabs.v_tile_stride, tiling.n, slabs.v_point_stride, slabs.v_tile_stride)
-            transform_input(tiling.variant, source, target, rows)
+    for i in range(blocks):
+        start, end = span(end_tile - first_tile, i, blocks)
+        block = Block(first_tile + start, end - start)
+        _transform_inputs(x, v, conv, tiling, block, rows, strides)
         for panel in range(first_panel, end_panel):
             first_filter = group * filters + panel * PANEL
             width = min(PANEL, filters - panel * PANEL)
-            u = all_u + (panel - first_panel) * points * slabs.u_point_stride
-            for t in range(tiles):
-                source = image_tile(delta + first_filter, conv.output, conv, tiling.m, start + t, tiling.m, 0)
-                target = whole_tile(d + t * PANEL, tiling.n, slabs.d_point_stride, 0)
-                transform_delta(tiling.variant, source, target, width)
+            u = all_u + (panel - first_panel) * points * strides.u_point
+            _transform_deltas(delta + first_filter, d, conv, tiling, block, width, strides)
             for point in range(points):
-                a = Matrix(v + point * slabs.v_point_stride, 1, slabs.v_tile_stride)
-                b = Panel(d + point * slabs.d_point_stride, PANEL, d + (point + 1) * slabs.d_point_stride, PANEL)
-                c = u + point * slabs.u_point_stride
-                multiply_panel(FLOAT32, a, b, c, PANEL, rows, width, Depth(tiles, 1, 0), raw_store(s, block > 0))
-            if block == blocks - 1:
-                for row in range(rows):
-                    source = whole_tile(u + row * PANEL, tiling.n, slabs.u_point_stride, PANEL)
-                    target = whole_tile(sums + row * conv.output.c + first_filter, size, tap_stride, conv.output.c)
-                    transform_updates(tiling.variant, source, target, width, s)
+                a = Matrix(v + point * strides.v_point, 1, strides.v_tile)
+                b = Panel(d + point * strides.d_point, PANEL, d + (point + 1) * strides.d_point, PANEL)
+                c = u + point * strides.u_point
+                multiply_panel(FLOAT32, a, b, c, PANEL, rows, width, Depth(block.tiles, 1, 0), raw_store(s, i > 0))
+            if i == blocks - 1:
+                _transform_back(u, sums + first_filter, conv, tiling, rows, width, strides, s)
+
+
+@Kernel
+def _transform_block(
+    task: Task, x: Floats, delta: Floats, v: Floats, d: Floats, conv: Conv, tiling: Tiling, block: Block, slab: int,
+    strides: Strides,
+) -> None:  # fmt: skip
+    """Into V for each slab of so many channels, and D for each panel."""
+    points = tiling.n * tiling.n
+    first, last = span(block.tiles, task.part, task.parts)
+    share = Block(block.start + first, last - first)
+    for c in range(0, conv.input.c, slab):
+        target = v + c // slab * points * strides.v_point + first * strides.v_tile
+        _transform_inputs(x + c, target, conv, tiling, share, min(slab, conv.input.c - c), strides)
+    for j in range(0, conv.output.c, PANEL):
+        target = d + j // PANEL * points * strides.d_point + first * PANEL
+        _transform_deltas(delta + j, target, conv, tiling, share, min(PANEL, conv.output.c - j), strides)
+
+
+@Kernel
+def _multiply_block(
+    task: Task, v: Floats, d: Floats, sums: Floats, conv: Conv, tiling: Tiling, tiles: int, slab: int, strides: Strides,
+    s: Store,
+) -> None:  # fmt: skip
+    """Both operands come from far away. The upper rows of a product prefetch the next D, and the lower ones V."""
+    points = tiling.n * tiling.n
+    panel, channel_slab = divmod(task.part, (conv.input.c + slab - 1) // slab)
+    rows, width = min(slab, conv.input.c - channel_slab * slab), min(PANEL, conv.output.c - panel * PANEL)
+    upper = rows // (2 * TILE_ROWS) * TILE_ROWS
+    u = task.scratch
+    for point in range(points):
+        a = v + (channel_slab * points + point) * strides.v_point
+        b = d + (panel * points + point) * strides.d_point
+        halves = (0, upper, b + strides.d_point, PANEL), (upper, rows, a + strides.v_point, strides.v_tile)
+        for top, bottom, following, following_width in halves:
+            if top < bottom:
+                multiply_panel(
+                    FLOAT32, Matrix(a + top, 1, strides.v_tile), Panel(b, PANEL, following, following_width),
+                    u + point * strides.u_point + top * PANEL, PANEL, bottom - top, width, Depth(tiles, 1, 0),
+                    raw_store(s, 0),
+                )  # fmt: skip
+    corner = sums + channel_slab * slab * conv.output.c + panel * PANEL
+    _transform_back(u, corner, conv, tiling, rows, width, strides, s)
 
 
 def suits(conv: Conv) -> bool:
     return choose_for_updates(conv).variant is not None
 
 
-def _share_out(conv: Conv, tiles: int) -> tuple[int, int, int]:
-    """The numbers of shares of the tiles, of slabs of channels and of slabs of filters. Narrow slabs repeat more
-    transforms, so they are taken only to give every thread a task."""
+def _share_out(conv: Conv, tiles: int) -> Slabs:
+    """Narrow slabs repeat more transforms, so they are taken only to give every thread a task."""
     threads = get_threads()
     for slab in SLABS:
         channel_slabs = ceil_div(conv.input.c // conv.groups, slab)
@@ -103,34 +183,52 @@ def _share_out(conv: Conv, tiles: int) -> tuple[int, int, int]:
         shares = max(1, min(ceil_div(2 * threads, tasks), tiles // BLOCK))
         if shares * tasks >= threads:
             break
-    return shares, channel_slabs, filter_slabs
+    return Slabs(shares, channel_slabs, filter_slabs)
+
+
+def _strides(tiles: int, rows: int) -> Strides:
+    v_tile = odd_lines(rows)
+    return Strides(odd_lines(tiles * v_tile), v_tile, odd_lines(tiles * PANEL), odd_lines(rows * PANEL))
+
+
+def _narrow_updates(x: Host, delta: Host, weight_updates: Host, conv: Conv, tiling: Tiling, slabs: Slabs) -> None:
+    shares, channel_slabs, filter_slabs = slabs
+    rows = ceil_div(ceil_div(conv.input.c // conv.groups, LINE), channel_slabs) * LINE
+    panels = ceil_div(ceil_div(conv.output.c // conv.groups, PANEL), filter_slabs)
+    strides = _strides(min(BLOCK, tiling.tiles), rows)
+    scratch = tiling.n**2 * (strides.v_point + strides.d_point + panels * strides.u_point) + LINE
+    sums = workspace(shares * weight_updates.size) if shares > 1 else weight_updates
+    tasks = shares * conv.groups * channel_slabs * filter_slabs
+    _updates(tasks, x, delta, sums, conv, tiling, slabs, strides, make_store(accumulate=shares == 1), scratch=scratch)
+    if shares > 1:
+        sum_parts(sums, weight_updates, shares, weight_updates.size, add=True)
+
+
+def _wide_updates(x: Host, delta: Host, weight_updates: Host, conv: Conv, tiling: Tiling) -> None:
+    threads, points = get_threads(), tiling.n**2
+    panels = ceil_div(conv.output.c, PANEL)
+
+    def longest_queue(slab: int) -> int:
+        return ceil_div(ceil_div(conv.input.c, slab) * panels, threads) * (slab + TILE_ROWS)
+
+    slab = min(SHARED_SLABS, key=longest_queue)
+    slabs = ceil_div(conv.input.c, slab)
+    most = ceil_div(tiling.tiles, ceil_div(tiling.tiles, SHARED_BLOCK))
+    strides = _strides(most, slab)
+    v, d = workspace(slabs * points * strides.v_point), workspace(panels * points * strides.d_point)
+    s, scratch = make_store(accumulate=True), points * strides.u_point + LINE
+    for start in range(0, tiling.tiles, most):
+        tiles = min(most, tiling.tiles - start)
+        _transform_block(min(tiles, threads), x, delta, v, d, conv, tiling, Block(start, tiles), slab, strides)
+        _multiply_block(slabs * panels, v, d, weight_updates, conv, tiling, tiles, slab, strides, s, scratch=scratch)
 
 
 def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
     variant = choose_for_updates(conv).variant
     assert variant
     tiling = make_tiling(conv, variant)
-    channels = conv.input.c // conv.groups
-    panels = ceil_div(conv.output.c // conv.groups, PANEL)
-    shares, channel_slabs, filter_slabs = _share_out(conv, tiling.tiles)
-    tasks = conv.groups * channel_slabs * filter_slabs
-    rows = ceil_div(ceil_div(channels, LINE), channel_slabs) * LINE
-    tiles = min(BLOCK, tiling.tiles)
-    slabs = Slabs(
-        shares=shares,
-        channel_slabs=channel_slabs,
-        filter_slabs=filter_slabs,
-        v_point_stride=odd_lines(tiles * odd_lines(rows)),
-        v_tile_stride=odd_lines(rows),
-        d_point_stride=odd_lines(tiles * PANEL),
-        u_point_stride=odd_lines(rows * PANEL),
-    )
-    scratch = (
-        tiling.n**2
-        * (slabs.v_point_stride + slabs.d_point_stride + ceil_div(panels, filter_slabs) * slabs.u_point_stride)
-        + LINE
-    )
-    sums = workspace(shares * weight_updates.size) if shares > 1 else weight_updates
-    _updates(shares * tasks, x, delta, sums, conv, tiling, slabs, make_store(accumulate=shares == 1), scratch=scratch)
-    if shares > 1:
-        sum_parts(sums, weight_updates, shares, weight_updates.size, add=True)
+    slabs = _share_out(conv, tiling.tiles)
+    if conv.groups == 1 and conv.input.c >= WIDE and slabs.channel_slabs * slabs.filter_slabs > 2:
+        _wide_updates(x, delta, weight_updates, conv, tiling)
+    else:
+        _narrow_updates(x, delta, weight_updates, conv, tiling, slabs)
