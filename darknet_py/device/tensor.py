@@ -25,6 +25,13 @@ NOT_KEPT = (
     "network_predict(net, x, layers=[...]) keeps the outputs of the layers that it names"
 )
 
+_latest_change = object()
+
+
+def latest_change() -> object:
+    """A token that stays the same for as long as no tensor's version rises."""
+    return _latest_change
+
 
 class NeedsValues(BaseException):
     """A layer that is being traced has asked for a tensor's values. It is no Exception, so that no layer catches it."""
@@ -126,6 +133,12 @@ class Tensor(NDArrayOperatorsMixin):
             self.initial = None
         return self.own_storage
 
+    def touch(self) -> None:
+        """Note that the values change."""
+        global _latest_change
+        self.version += 1
+        _latest_change = object()
+
     def fetch(self) -> Callable[[], Host]:
         """Start to read the values. The function waits for them. On the CPU they are no copy."""
         return self.memory.dev.download(self.storage, self.shape, self.dtype)
@@ -143,7 +156,7 @@ class Tensor(NDArrayOperatorsMixin):
 
     def write(self, values: Host) -> None:
         """Replace all the values, from an array of this shape and type."""
-        self.live.version += 1
+        self.live.touch()
         self.memory.dev.upload(values, self.storage)
 
     @contextlib.contextmanager
@@ -153,7 +166,7 @@ class Tensor(NDArrayOperatorsMixin):
             yield self.read()
             return
         values = self.fetch()()
-        self.live.version += 1  # on the CPU an edit is in place, even one that fails halfway
+        self.live.touch()  # on the CPU an edit is in place, even one that fails halfway
         yield values
         self.write(values)
 

@@ -28,7 +28,7 @@ def run_eagerly(memory: Memory, op: Op) -> None:
     def run_kernel(call: Op) -> None:
         _write_back(memory)  # the kernel must see what NumPy has written
         for tensor in call.written:
-            tensor.version += 1
+            tensor.touch()
         recording = memory.dev.record(lambda: getattr(memory.dev, call.kernel)(*call.args.values()))
         link_alone(memory, recording)()
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from darknet_py.arrays import ceil_div
 from darknet_py.device.backend import Program, Recording, Storage
-from darknet_py.device.tensor import Memory, Tensor
+from darknet_py.device.tensor import Memory, Tensor, latest_change
 from darknet_py.plan.eager import run_eagerly
 from darknet_py.plan.memory import SIMILAR_SIZE, Block, lifetimes, share_blocks, survivors
 from darknet_py.plan.operations import EAGER, Op, Uses
@@ -48,10 +48,12 @@ class Plan:
 
         # Running a stage raises the versions of the persistent tensors that it writes.
         self.written = {name: _persistent(t for op in stage for t in op.written) for name, stage in stages.items()}
+        self.eager_stages = {name for name, stage in stages.items() if any(op.kernel == EAGER for op in stage)}
         # The constants and the packed weights are out of date once one of these tensors has a new version.
         self.watched = _persistent(tensor for op in stages[CONSTANTS] for tensor in op.tensors)
         self.watched += [entry.weights for entry in self.packed]
         self.watched_versions = -1  # their sum at the last refresh. Versions only rise, so any change shows in it
+        self.checked_at: object = None  # the `latest_change` at which that sum was last taken
 
     def _plan_memory(self, ops: list[Op], pinned: Collection[Tensor]) -> None:
         lives = lifetimes(op.tensors for op in ops)
@@ -222,7 +224,7 @@ class Executor:
             binding.segments[stages, by_layer] = self._link(plan, binding, ops, by_layer)
         for name in stages:
             for tensor in plan.written[name]:
-                tensor.version += 1
+                tensor.touch()
         for op, program in binding.segments[stages, by_layer]:
             if program:
                 program()
@@ -231,16 +233,22 @@ class Executor:
             if after:
                 after(op.layer)
 
-    def run(self, plan: Plan, *stages: str, after: Observer | None = None) -> None:
-        """Run these stages, after bringing the constants and the packed weights up to date."""
-        binding = plan.binding or self._bind(plan)
-        kept_before = self.memory.kept
-        self.memory.kept = {}
+    def _refresh(self, plan: Plan, binding: Binding) -> None:
+        latest = latest_change()
         if plan.watched_versions != sum(map(_version, plan.watched)):
             self._run(plan, binding, (CONSTANTS,), None)
             for entry in plan.packed:
                 self.cache.refresh(entry)
             plan.watched_versions = sum(map(_version, plan.watched))
+        plan.checked_at = latest
+
+    def run(self, plan: Plan, *stages: str, after: Observer | None = None) -> None:
+        """Run these stages, after bringing the constants and the packed weights up to date."""
+        binding = plan.binding or self._bind(plan)
+        kept_before = self.memory.kept
+        self.memory.kept = {}
+        if plan.checked_at is not latest_change():
+            self._refresh(plan, binding)
         self._run(plan, binding, stages, after)
         # An update computes no outputs, so by itself it leaves readable only what this plan had computed before.
         if stages[0] != UPDATE:

@@ -28,7 +28,6 @@ from darknet_py.network.passes import (
 from darknet_py.network.resize import Snapshot, resize_network
 from darknet_py.network.solver import step_numbers
 from darknet_py.plan.execution import UPDATE, Plan
-from darknet_py.plan.operations import EAGER
 from darknet_py.training.distributed.all_reduce import AllReduce
 from darknet_py.training.signals import deferred_signals
 from darknet_py.training.tasks.task import Sample
@@ -77,7 +76,7 @@ class Transaction:
 
     def _run_eager_backward(self, plan: Plan, stages: tuple[str, ...]) -> tuple[str, ...]:
         """An eager layer cuts a backward pass into several programs, so it runs first. Returns the other stages."""
-        if BACKWARD not in stages or not any(op.kernel == EAGER for op in plan.stages[BACKWARD]):
+        if BACKWARD not in stages or BACKWARD not in plan.eager_stages:
             return stages
         self.save_gradients()
         run(self.net, plan, BACKWARD)

@@ -230,7 +230,7 @@ def _convolve_taps(p: Forward, taps: Taps) -> None:
     tiling = make_tiling(conv, ON_THE_FLY)
     bundles, chunks = ceil_div(tiling.tiles, BUNDLE), ceil_div(conv.input.c, SIDE)
     v = workspace(chunks * bundles * BUNDLE_FLOATS)
-    _transform_inputs(parts_for(v.size), p.x, v, conv, tiling, p.layout.x_pitch)
+    _transform_inputs(parts_for(2 * v.size), p.x, v, conv, tiling, p.layout.x_pitch)
     slabs = min(ceil_div(conv.output.c, LINE), threads)
     shares = max(ceil_div(bundles, MAX_BUNDLES), min(bundles, threads // slabs))
     scratch = HALF * H_ROW + SPARE + ceil_div(bundles, shares) * BUNDLE_FLOATS + LINE

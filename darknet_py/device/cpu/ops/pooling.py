@@ -2,7 +2,7 @@
 
 import math
 
-from darknet_py.arrays import Host, Shape
+from darknet_py.arrays import Host, Shape, ceil_div
 from darknet_py.device import Window
 from darknet_py.device.cpu.codegen.jit import Floats, Ints, inline
 from darknet_py.device.cpu.codegen.simd import LANES, LINE, Vec, as_ints, load, splat, store, store_ints, where
@@ -121,14 +121,18 @@ def sum_pixels(x: Floats, pixels: int, pitch: int) -> Vec:
 
 @Kernel
 def _avgpool(task: Task, x: Floats, y: Floats, shape: Shape) -> None:
-    first, last = span(shape.n, task.part, task.parts)
-    for n in range(first, last):
-        clear_floats(y + n * shape.c, shape.c)
+    vectors = (shape.c + LANES - 1) // LANES
+    first, last = span(shape.n * vectors, task.part, task.parts)
+    while first < last:  # takes some channels of one image
+        n, c0 = first // vectors, first % vectors * LANES
+        c1 = min(shape.c, c0 + (last - first) * LANES)
+        clear_floats(y + n * shape.c + c0, c1 - c0)
         for row in range(n * shape.h, (n + 1) * shape.h):  # a sum of row sums rounds less than one long sum
-            for c in range(0, shape.c, LANES):
+            for c in range(c0, c1, LANES):
                 total = sum_pixels(x + row * shape.w * shape.c + c, shape.w, shape.c)
-                store(y + n * shape.c + c, load(y + n * shape.c + c) + total / (shape.h * shape.w), shape.c - c)
+                store(y + n * shape.c + c, load(y + n * shape.c + c) + total / (shape.h * shape.w), c1 - c)
+        first = (n + 1) * vectors
 
 
 def avgpool(x: Host, y: Host, shape: Shape) -> None:
-    _avgpool(parts_for(shape.size, shape.n), x, y, shape)
+    _avgpool(parts_for(shape.size, ceil_div(shape.n * shape.c, 4 * LINE)), x, y, shape)

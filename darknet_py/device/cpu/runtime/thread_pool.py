@@ -191,9 +191,10 @@ class _Pool:
     def __init__(self, threads: int) -> None:
         self.work = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)(load(_work).address)
         self.threads = threads
-        self.control = zeros((QUEUES + threads * LINE,), np.int64)
+        control = zeros((QUEUES + threads * LINE,), np.int64)
+        self.address = address(control)
+        self.control = control.data  # whose items are quicker to set than an array's
         self.control[THREADS] = threads
-        self.address = address(self.control)
         self.scratch = zeros((threads, 0))
         self.awake = threading.Event()
         self.workers = [threading.Thread(target=self.serve, args=[i], daemon=True) for i in range(1, threads)]
@@ -253,6 +254,8 @@ if hasattr(os, "register_at_fork"):
 
 def _choose_slot() -> _Slot:
     """An idle one if the cores have room for another pass. Otherwise the caller waits its turn at any."""
+    if not _slots[0].lock.locked():
+        return _slots[0]
     count = concurrent_passes()
     idle = (index for index in range(count) if not _slots[index].lock.locked())
     return _slots[next(idle, next(_turns) % count)]
