@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen
 from numba.core.caching import FunctionCache
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AbstractTemplate, infer_global
@@ -55,6 +56,24 @@ def optimisation_level(most: int) -> Iterator[None]:
             yield
         finally:
             numba.config.OPT = level
+
+
+class _InlinedLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_final_module(self) -> None:
+        """Callers link a copy of the functions. The originals are marked as lying elsewhere, so no code is made."""
+        self._shared_module = self._final_module.clone()
+        for module, linkage in ((self._shared_module, "linkonce_odr"), (self._final_module, "available_externally")):
+            for function in module.functions:
+                if not function.is_declaration:
+                    function.linkage = linkage
+
+
+class InlinedOnly(Compiler):  # type: ignore[misc]
+    """A pipeline for functions that run only inside their callers. numba's own would also optimise each by itself and
+    make machine code of it, which is a quarter of the time of a first run."""
+
+    def __init__(self, typing: Any, target: Any, _: Any, *others: Any) -> None:
+        super().__init__(typing, target, _InlinedLibrary(target.codegen(), "inlined"), *others)
 
 
 def forget_cached(function: Callable[..., Any]) -> None:

@@ -22,6 +22,7 @@ from numba.extending import register_jitable
 from darknet_py.arrays import A
 from darknet_py.device.jit_cache import compile_cached
 from darknet_py.device.numba_private import (
+    InlinedOnly,
     call,
     call_address,
     cpu_features,
@@ -129,7 +130,8 @@ def emit_opaque(b: ir.IRBuilder, pointer: Any) -> Any:
 
 def inline(function: F) -> F:
     """A helper that is compiled into each of its callers. Python cannot call it."""
-    compiled: F = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    no_wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    compiled: F = numba.njit(forceinline=True, pipeline_class=InlinedOnly, **no_wrappers, **OPTIONS)(function)
     return compiled
 
 
