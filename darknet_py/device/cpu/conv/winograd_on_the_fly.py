@@ -178,9 +178,9 @@ def _transform_inputs(task: Task, x: Floats, v: Floats, conv: Conv, tiling: Tili
     chunks = (conv.input.c + SIDE - 1) // SIDE
     first, last = span(tiling.tiles * chunks, task.part, task.parts)
     for i in range(first, last):
-        tile, chunk = divmod(i, chunks)
+        chunk, tile = divmod(i, tiling.tiles)
         source = input_tile(x + chunk * SIDE, pitch, conv, tiling, tile)
-        target = whole_tile(v + chunk * chunk_floats + _tile_start(tile), N, POINT, 0)
+        target = whole_tile(v + chunk * chunk_floats + _tile_start(tile), N, POINT, SIDE)
         transform_input(tiling.variant, source, target, min(SIDE, conv.input.c - chunk * SIDE))
 
 
