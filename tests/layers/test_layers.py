@@ -64,6 +64,15 @@ def test_activations_at_extremes(name, write, gpu):
     np.testing.assert_allclose(dn.network_predict(net, x)[0][..., 0, 0], ACTIVATIONS[name](x.astype(float)), 1e-5, 1e-6)
 
 
+@pytest.mark.parametrize("name", ["logistic", "swish", "mish"])
+def test_activations_keep_their_relative_precision_in_the_tail(name, write):
+    x = np.linspace(-80, 80, 4001, dtype=np.float32)[None]
+    net = dn.load_network(write(f"[net] inputs={x.size} [activation] activation={name}"))
+    expected = ACTIVATIONS[name](x.astype(float))
+    error = abs(dn.network_predict(net, x)[0][..., 0, 0] - expected)
+    assert (error <= (6e-7 + 1e-7 * abs(x)) * abs(expected)).all()
+
+
 def train_through(write, gpu, layer, x, truth):
     """One pass of a layer between two others. Returns its output and its input's delta."""
     _, c, h, w = x.shape

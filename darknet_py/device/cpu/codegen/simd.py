@@ -22,6 +22,7 @@ LINE = 16  # floats in a cache line
 F32, I16, I32, I64 = ir.FloatType(), ir.IntType(16), ir.IntType(32), ir.IntType(64)
 VEC, INT_VEC, MASK = (ir.VectorType(lane, LANES) for lane in (F32, I32, ir.IntType(1)))
 ROUNDER = 1.5 * 2**23 + 127  # adding this rounds to a whole number, and leaves that plus 127 in the lowest bits
+LOG2_E = math.log2(math.e)
 FUSE = ["contract"]  # lets LLVM turn a * b + c into one instruction
 
 
@@ -204,14 +205,31 @@ def _low_bits_as_exponent(x: Vec) -> Vec: ...
 
 
 @inline
+def _exp_near_zero(r: Vec, unit: float) -> Vec:
+    """exp(r * unit) by a fitted polynomial, up to ln(2) / 2 on either side."""
+    square = unit * unit
+    high = 0.16668118 * square * unit + r * (0.0418991 * square * square + r * (0.0082615 * square * square * unit))
+    return 1 + r * (0.99999953 * unit + r * (0.49999138 * square + r * high))
+
+
+@inline
 def exp(x: Vec) -> Vec:
-    """2**n times a fitted polynomial of the remainder, which is below ln(2) / 2. Saturates instead of overflowing."""
+    """2**n times the exp of the remainder. Saturates instead of overflowing."""
     x = clip(x, -87.0, 87.0)
-    biased = x * 1.442695041 + ROUNDER
+    biased = x * LOG2_E + ROUNDER
     n = biased - ROUNDER
     r = x - n * 0.693359375 + n * 2.12194440e-4  # ln(2) in two parts, the first exact in float32
-    series = 1 + r * (0.99999953 + r * (0.49999138 + r * (0.16668118 + r * (0.0418991 + r * 0.0082615))))
-    return series * _low_bits_as_exponent(biased)
+    return _exp_near_zero(r, 1.0) * _low_bits_as_exponent(biased)
+
+
+@inline
+def rough_exp(x: Vec, factor: float) -> Vec:
+    """exp(factor * x) in fewer steps, for a constant factor. Its relative error grows by 1e-7 with each unit of the
+    exponent, which does no harm in a function that has levelled off by then."""
+    x = clip(x, -87.0 / abs(factor), 87.0 / abs(factor))
+    biased = x * (factor * LOG2_E) + ROUNDER
+    r = x * (factor * LOG2_E) + (ROUNDER - biased)
+    return _exp_near_zero(r, 1 / LOG2_E) * _low_bits_as_exponent(biased)
 
 
 @emits(lambda b, x: b.sitofp(b.sub(b.ashr(b.bitcast(x, INT_VEC), INT_VEC(23)), INT_VEC(127)), VEC))

@@ -3,7 +3,7 @@
 from darknet_py.device import RAMPS
 from darknet_py.device import Activation as Act
 from darknet_py.device.cpu.codegen.jit import inline
-from darknet_py.device.cpu.codegen.simd import Vec, clip, exp, floor, where
+from darknet_py.device.cpu.codegen.simd import Vec, clip, exp, floor, rough_exp, where
 
 NO_RAMP = -1.0
 _RAMP_SLOPES = tuple(RAMPS.get(kind, NO_RAMP) for kind in Act)
@@ -11,12 +11,12 @@ _RAMP_SLOPES = tuple(RAMPS.get(kind, NO_RAMP) for kind in Act)
 
 @inline
 def logistic(x: Vec) -> Vec:
-    return 1 / (1 + exp(0 - x))
+    return 1 / (1 + rough_exp(x, -1.0))
 
 
 @inline
 def _tanh_softplus(x: Vec) -> Vec:
-    e = exp(where(x > 20, 20, x))
+    e = rough_exp(where(x > 20, 20, x), 1.0)
     return e * (e + 2) / (e * (e + 2) + 2)
 
 
@@ -24,7 +24,7 @@ def _tanh_softplus(x: Vec) -> Vec:
 def _normal(x: Vec) -> tuple[Vec, Vec]:
     """The normal distribution's integral up to x, within 1e-7 (Abramowitz and Stegun, 26.2.17), and its density."""
     t = 1 / (1 + 0.2316419 * where(x < 0, 0 - x, x))
-    density = 0.3989422804 * exp(x * x * -0.5)
+    density = 0.3989422804 * rough_exp(x * x, -0.5)
     tail = density * t * (0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))))
     return where(x < 0, tail, 1 - tail), density
 
@@ -51,7 +51,7 @@ def value_and_slope(x: Vec, kind: int) -> tuple[Vec, Vec]:
         return x * t, t + x * (1 - t * t) * logistic(x)
     if kind == Act.SWISH:
         s = logistic(x)
-        return x * s, s * (1 + x * (1 - s))
+        return x / (1 + rough_exp(x, -1.0)), s * (1 + x * (1 - s))
     if kind == Act.LOGISTIC:
         s = logistic(x)
         return s, s * (1 - s)

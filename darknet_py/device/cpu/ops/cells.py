@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from darknet_py.device.cpu.codegen.jit import Floats, inline
-from darknet_py.device.cpu.codegen.simd import LANES, Vec, load, store
+from darknet_py.device.cpu.codegen.simd import LANES, Vec, load, rough_exp, store
 from darknet_py.device.cpu.ops.activations import logistic
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span
 
@@ -30,7 +30,7 @@ def _logistic(x: Vec) -> tuple[Vec, Vec]:
 @inline
 def _tanh(x: Vec) -> tuple[Vec, Vec]:
     """The value and the slope."""
-    s = logistic(2 * x)
+    s = 1 / (1 + rough_exp(x, -2.0))
     return 2 * s - 1, 4 * s * (1 - s)
 
 
