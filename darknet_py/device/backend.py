@@ -63,8 +63,8 @@ class Backend(Kernels[Any], Protocol):
         With `check`, returns whether all of x is finite in float32.
         """
 
-    def get_nchw(self, x: Storage, shape: Shape) -> Host:
-        """A new (N, C, H, W) array."""
+    def get_nchw(self, x: Storage, shape: Shape) -> tuple[Host, bool]:
+        """A new (N, C, H, W) array, and whether all of it is finite."""
 
     def record(self, work: Callable[[], None]) -> Recording: ...
 

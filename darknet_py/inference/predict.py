@@ -11,7 +11,7 @@ from darknet_py.layer import Layer
 from darknet_py.layers.recurrent import carried_state
 from darknet_py.network import Network, output_layers
 from darknet_py.network.layer_weights import find_layer
-from darknet_py.network.passes import FORWARD, check_finite_input, get_output, inference_plan, run, set_input
+from darknet_py.network.passes import FORWARD, check_finite_input, inference_plan, run, set_input
 from darknet_py.network.resize import Snapshot, preserving, resize_network, set_size
 from darknet_py.plan.execution import Observer
 from darknet_py.plan.packed import link_alone
@@ -140,10 +140,10 @@ def predict_images(net: Network, x: Host, batch: int, state: FrameState | None =
 
 def _predict(net: Network, x: Host, batch: int, layers: Sequence[Layer], lengths: Host | None) -> list[Host]:
     run_network(net, x, batch, layers, lengths)
-    outputs = [get_output(net, l) for l in layers]
-    if len(x) < batch:
-        outputs = [output[: len(x)] for output in outputs]
-    _check_outputs(net, x, layers, outputs, images=False)
+    fetched = [net.dev.get_nchw(l.output.storage, l.out_shape) for l in layers]
+    outputs = [output if len(x) == batch else output[: len(x)] for output, _ in fetched]
+    if not all(finite for _, finite in fetched):  # which may be only in the rows past x
+        _check_outputs(net, x, layers, outputs, images=False)
     return outputs
 
 

@@ -96,7 +96,8 @@ def set_progress(net: Network, passes: int, seen: int, seed: int, first_row: int
 
 def get_output(net: Network, l: Layer) -> Host:
     """A new (N, C, H, W) array."""
-    return net.dev.get_nchw(l.output.storage, l.out_shape)
+    output, _ = net.dev.get_nchw(l.output.storage, l.out_shape)
+    return output
 
 
 def _context(net: Network, mode: Mode) -> PassContext:

@@ -11,10 +11,13 @@ import llvmlite.binding
 import numba
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import darknet_py as dn
 from darknet_py import device
-from darknet_py.device import arguments, numba_private, threads
+from darknet_py.arrays import Shape
+from darknet_py.device import arguments, cpu, numba_private, threads
 from darknet_py.device.cpu.codegen import jit
 from darknet_py.device.cpu.runtime import thread_pool
 
@@ -83,3 +86,14 @@ def test_networks_in_different_threads_run_side_by_side_where_the_cores_have_roo
         second = callers.submit(dn.network_predict, nets[1], x)
         assert np.array_equal(first.result()[0], expected[0])
         assert np.array_equal(second.result()[0], expected[1])
+
+
+@given(st.tuples(*[st.sampled_from([1, 2, 3, 17])] * 3, st.sampled_from([1, 3, 16, 255])), st.data())
+def test_outputs_change_their_layout_and_any_value_that_is_not_finite_is_noticed(sizes, data):
+    shape = Shape(*sizes)
+    x = cpu.allocate(shape)
+    x[...] = np.random.default_rng(0).normal(size=shape) * 1e37
+    y, finite = cpu.get_nchw(x, shape)
+    assert finite and np.array_equal(y, x.transpose(0, 3, 1, 2))
+    x.flat[data.draw(st.integers(0, x.size - 1))] = data.draw(st.sampled_from([np.nan, np.inf, -np.inf]))
+    assert not cpu.get_nchw(x, shape)[1]

@@ -68,7 +68,10 @@ def test_activations_at_extremes(name, write, gpu):
 def test_activations_keep_their_relative_precision_in_the_tail(name, write):
     x = np.linspace(-80, 80, 4001, dtype=np.float32)[None]
     net = dn.load_network(write(f"[net] inputs={x.size} [activation] activation={name}"))
-    expected = ACTIVATIONS[name](x.astype(float))
+    z = x.astype(float)
+    logistic = 1 / (1 + np.exp(-z))
+    formulas = {"logistic": logistic, "swish": z * logistic, "mish": z * np.tanh(np.logaddexp(0, z))}
+    expected = formulas[name]
     error = abs(dn.network_predict(net, x)[0][..., 0, 0] - expected)
     assert (error <= (6e-7 + 1e-7 * abs(x)) * abs(expected)).all()
 

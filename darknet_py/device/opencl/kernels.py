@@ -50,13 +50,14 @@ class OpenCL(Convolutions, BiasActivations):
                 self.transpose(staging, y, n, c, h * w)
         return True
 
-    def get_nchw(self, x: Gpu, shape: Shape) -> Host:
+    def get_nchw(self, x: Gpu, shape: Shape) -> tuple[Host, bool]:
         n, h, w, c = shape
         nchw = x
         if h * w > 1:
             nchw = self.reuse("nchw", shape.size)
             self.transpose(x, nchw, n, h * w, c)
-        return self.download(nchw, (n, c, h, w))()
+        y = self.download(nchw, (n, c, h, w))()
+        return y, bool(np.isfinite(y).all())
 
     def spin(self, x: Gpu) -> int:
         count = 16 * self.full_occupancy * self.limits.width

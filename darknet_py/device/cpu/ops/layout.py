@@ -6,8 +6,7 @@ import numpy as np
 
 from darknet_py.arrays import Host, Shape
 from darknet_py.device.cpu.codegen.jit import Floats, Ints, inline
-from darknet_py.device.cpu.codegen.simd import as_ints
-from darknet_py.device.cpu.ops.blas import transpose
+from darknet_py.device.cpu.codegen.simd import LANES, as_ints, transpose_square
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span
 
 RUN = 1024  # pixels that are interleaved while they are in the first-level cache
@@ -62,10 +61,28 @@ def set_nchw(x: Host, y: Host, check: bool) -> bool:
     return bool(finite) or not check
 
 
-def get_nchw(x: Host, shape: Shape) -> Host:
+@Kernel
+def _to_nchw(task: Task, x: Floats, y: Floats, finite: Ints, images: int, channels: int, pixels: int) -> None:
+    """Clears finite[0] if x is not."""
+    strips = (pixels + LANES - 1) // LANES
+    first, last = span(images * strips, task.part, task.parts)
+    for strip in range(first, last):
+        n, start = strip // strips, strip % strips * LANES
+        count = min(LANES, pixels - start)
+        source = x + (n * pixels + start) * channels
+        if not _is_finite(source, count * channels):
+            finite[0] = 0
+        for c in range(0, channels, LANES):
+            target = y + (n * channels + c) * pixels + start
+            transpose_square(source + c, channels, target, pixels, count, channels - c)
+
+
+def get_nchw(x: Host, shape: Shape) -> tuple[Host, bool]:
     n, h, w, c = shape
-    if h * w == 1:
-        return np.ndarray((n, c, 1, 1), np.float32, x).copy()
     y = np.empty((n, c, h, w), np.float32)
-    transpose(x, y, n, h * w, c)
-    return y
+    finite = ctypes.c_int32(1)
+    if c == 1 or h * w == 1:  # both layouts are the same
+        _to_nhwc(parts_for(y.size), x, y, ctypes.addressof(finite), 1, 1, y.size)
+    else:
+        _to_nchw(parts_for(y.size), x, y, ctypes.addressof(finite), n, c, h * w)
+    return y, bool(finite)
