@@ -35,7 +35,7 @@ def _softmax(task: Task, x: Floats, starts: Ints, rows: int, size: int, groups: 
         for j in range(0, count, LANES):
             e = exp((load(p + j) - largest) / temperature)
             store(p + j, e, count - j)
-            total += sum_lanes(first_lanes(e, count - j))
+            total += float(sum_lanes(first_lanes(e, count - j)))
         for j in range(0, count, LANES):
             store(p + j, load(p + j) / total, count - j)
 
