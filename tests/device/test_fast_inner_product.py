@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from darknet_py.device import cpu
 from darknet_py.device.cpu.codegen.jit import FEATURES
-from darknet_py.device.cpu.conv import fast_inner_product, implicit_gemm, winograd
+from darknet_py.device.cpu.conv import fast_inner_product, fast_updates, implicit_gemm, winograd
 from darknet_py.device.cpu.conv.microkernel import FLOAT32
 from darknet_py.device.cpu.conv.transforms import VARIANTS
 from darknet_py.device.cpu.conv.winograd_choice import Choice
@@ -23,6 +23,9 @@ def always_chosen():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(implicit_gemm, "best_format", lambda *_: fast_inner_product.FORMAT)
         patch.setattr(winograd, "choose", lambda *_, **__: Choice(0, None))
+        patch.setattr(fast_inner_product, "AVAILABLE", True)
+        patch.setattr(fast_updates, "LEAST_SIDE", 0)
+        patch.setattr(fast_updates, "LEAST_DEPTH", 0)
         yield
 
 
@@ -53,6 +56,24 @@ def test_winograd_is_nearly_as_exact_with_it_as_without(variant, monkeypatch):
         return convolution_error(conv, x, weights)
 
     assert error(fast_inner_product.FORMAT) < 2.5 * error(FLOAT32)
+
+
+SPARSE = {"sparse": lambda rng, shape: rng.normal(size=shape) * (rng.random(shape) < 0.03)}
+
+
+@given(
+    st.integers(1, 300), st.sampled_from([1, 17, 70, 801]), st.integers(1, 150),
+    *[st.sampled_from(["normal", "bytes", "zeros", "outliers", "sparse"])] * 2, st.sampled_from([1, 1e-22, 1e22]),
+)  # fmt: skip
+def test_the_weights_delta_for_any_sizes_and_values(pixels, channels, filters, x_kind, delta_kind, size):
+    rng, conv = np.random.default_rng(0), make_conv(1, 2, pixels, channels, filters, 1, 1, 0, 1)
+    x = ((INPUTS | SPARSE)[x_kind](rng, conv.input) * size).astype(np.float32)
+    delta = ((INPUTS | SPARSE)[delta_kind](rng, conv.output) / size).astype(np.float32)
+    updates = cpu.allocate(conv.weights)
+    cpu.convolve_updates(on_device(cpu, x), on_device(cpu, delta), updates, conv)
+    x, delta = x.reshape(-1, channels).astype(float), delta.reshape(-1, filters).astype(float)
+    norms = np.outer(np.linalg.norm(x, axis=0), np.linalg.norm(delta, axis=0))
+    assert (abs(updates[0, 0] - x.T @ delta) <= LIMIT * norms + 1e-15).all()
 
 
 def test_large_inputs_with_small_weights_do_not_drown_the_rest():

@@ -9,7 +9,7 @@ implicit_gemm   any convolution as a matrix product, on patches that im2col gath
 winograd        3x3 and 5x5 in fewer multiplications. winograd_choice picks the tile, and transforms emits its code
 winograd_on_the_fly      the same for few tiles, where transformed weights would take too long to read
 stem, depthwise, space_to_depth, grouped      special shapes
-*_updates       the weights' delta, where that needs a kernel of its own
+*_updates       the weights' delta, where that needs a kernel or a product of its own
 block           a 1x1, a depthwise and a 1x1 convolution in one pass
 dispatch        the entries of the table of kernels, which choose among these
 """

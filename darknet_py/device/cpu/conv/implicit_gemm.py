@@ -10,6 +10,7 @@ from darknet_py.arrays import Host, ceil_div
 from darknet_py.device import POINT, Conv, WeightCache
 from darknet_py.device.cpu.codegen.jit import Floats, inline
 from darknet_py.device.cpu.codegen.simd import LANES, LINE, load, store
+from darknet_py.device.cpu.conv import fast_updates
 from darknet_py.device.cpu.conv.epilogue import Store, activate_block, make_store, raw_store, store_from
 from darknet_py.device.cpu.conv.gemm import (
     BLOCK_DEPTH,
@@ -18,7 +19,6 @@ from darknet_py.device.cpu.conv.gemm import (
     Operand,
     Product,
     Upcoming,
-    gemm_plain,
     multiply,
 )
 from darknet_py.device.cpu.conv.im2col import GATHER, SCATTER, move_patches, patch_floats, patch_stride
@@ -28,6 +28,7 @@ from darknet_py.device.cpu.conv.operands import (
     NO_OPERAND,
     WEIGHT_COST,
     best_format,
+    delta_operand,
     packed_operand,
     plain_operand,
     sparse_operand,
@@ -193,7 +194,7 @@ def _backward(task: Task, delta: Floats, b: Operand, x_delta: Floats, conv: Conv
 
 @Kernel
 def _updates(
-    task: Task, x: Floats, delta: Floats, sums: Floats, conv: Conv, partition: Partition, is_connected: int, s: Store
+    task: Task, x: Floats, delta: Operand, sums: Floats, conv: Conv, partition: Partition, is_connected: int, s: Store
 ) -> None:
     """sums += transpose(patches) @ delta. Each share of the pixels has its own sums. A slab is some of their rows."""
     depth, filters, all_filters = patch_floats(conv), conv.output.c // conv.groups, conv.output.c
@@ -206,18 +207,18 @@ def _updates(
         count = min(partition.block, last - start)
         # The wider of the two arrays is prefetched, if its next block has room in the cache.
         is_x_wider = _is_pointwise(conv) and conv.input.c > all_filters
-        wider, pitch = (x, conv.input.c) if is_x_wider else (delta, all_filters)
+        wider, pitch = (x, conv.input.c) if is_x_wider else (delta.matrix.data, all_filters)
         upcoming = Upcoming(wider + (start + count) * pitch, count * pitch if count * pitch <= 4 * BLOCK_FLOATS else 0)
         for group in range(conv.groups):
             patches = _patches(x, conv.input.c, conv, group, start, count, task.scratch + GEMM_SCRATCH)
-            b = Matrix(delta + start * all_filters + group * filters, all_filters, 1)
+            b = Matrix(delta.matrix.data + start * all_filters + group * filters, all_filters, 1)
             if is_connected and is_sparse(patches.data, count, depth):
                 sparse_updates(patches.data, b.data, sums, count, depth, top, bottom, filters)
             else:
                 a = Matrix(patches.data + top, 1, patches.row_stride)
                 c = sums + top * all_filters + group * filters
-                deltas = Operand(0, b, 0, FLOAT32, b.data)
-                gemm_plain(
+                deltas = Operand(delta.gemm, b, 0, delta.format, delta.factors)
+                multiply(
                     Product(a, deltas, c, all_filters, bottom - top, Columns(0, filters), count, s, upcoming),
                     task.scratch,
                 )
@@ -329,7 +330,10 @@ def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
     sums = workspace(shares * weight_updates.size) if shares > 1 else weight_updates
     partition = Partition(slabs, BLOCK_DEPTH // 2)
     scratch = _scratch(conv, partition.block, copies_input=conv.window != POINT)
+    b = delta_operand(delta, conv, conv.weights.pixels // slabs)
+    if b.format != FLOAT32:
+        scratch = fast_updates.scratch_floats(partition.block)
     s = make_store(accumulate=True)
-    _updates(shares * slabs, x, delta, sums, conv, partition, _is_connected(conv), s, scratch=scratch)
+    _updates(shares * slabs, x, b, sums, conv, partition, _is_connected(conv), s, scratch=scratch)
     if shares > 1:
         sum_parts(sums, weight_updates, shares, weight_updates.size, add=True)

@@ -4,9 +4,9 @@ import functools
 import math
 from typing import Any
 
-from darknet_py.device import Conv, WeightCache
+from darknet_py.device import POINT, Conv, WeightCache
 from darknet_py.device.cpu.codegen.simd import LANES
-from darknet_py.device.cpu.conv import fast_inner_product, gemm, int16, scaled, sparse
+from darknet_py.device.cpu.conv import fast_inner_product, fast_updates, gemm, int16, scaled, sparse
 from darknet_py.device.cpu.conv.gemm import Operand
 from darknet_py.device.cpu.conv.microkernel import FLOAT32, TILE_ROWS, Format, Matrix
 from darknet_py.device.cpu.runtime.launch import Offset, packed_weights
@@ -85,6 +85,16 @@ def packed_operand(
     packed = packed_weights(cache, key, floats + conv.groups * depth, pack)
     factors: Any = Offset(packed, floats)
     return _operand(scaled.gemm_scaled, packed, width, 1, group_floats)._replace(format=format, factors=factors)
+
+
+def delta_operand(delta: Any, conv: Conv, rows: int) -> Operand:
+    """The output's delta, as B of the products that give so many rows of the weights' delta."""
+    filters = conv.output.c // conv.groups
+    is_large = min(rows, filters) >= fast_updates.LEAST_SIDE and conv.output.pixels >= fast_updates.LEAST_DEPTH
+    plain = _operand(gemm.gemm_plain, delta, conv.output.c, 1, filters)
+    if fast_inner_product.AVAILABLE and is_large and conv.window == POINT:
+        return plain._replace(gemm=fast_updates.gemm_transposed, format=fast_inner_product.FORMAT)  # type: ignore[arg-type]
+    return plain
 
 
 def sparse_operand(weights: Any, conv: Conv, cache: WeightCache | None, use_int16: bool) -> Operand:
