@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from darknet_py.arrays import ceil_div
 from darknet_py.device import Conv
-from darknet_py.device.cpu.codegen.simd import LANES
+from darknet_py.device.cpu.codegen.simd import LANES, REGISTERS
 from darknet_py.device.cpu.conv import fast_inner_product, int16, stem
 from darknet_py.device.cpu.conv.microkernel import FLOAT32, Format
 from darknet_py.device.cpu.conv.operands import best_format, product_cost
@@ -14,11 +14,11 @@ from darknet_py.device.toom_cook import PRECISE
 
 # Measured, for each value:
 TRANSFORM_COST = 12  # of a tile
-AHEAD_COST = 50  # of a weight that is written to memory anew in each pass
+AHEAD_COST = 5 * max(LANES, 8) // 2  # of a weight that is written to memory anew in each pass
 ON_THE_FLY_COST = 3  # of a weight that goes only as far as the registers
 SUM_COST = 3  # of a weight's delta that is read and written
 GATHER_COST = 10  # of a patch, in the implicit GEMM
-ON_THE_FLY_OVERHEAD = 1.4  # of products that also finish the transform of their weights
+ON_THE_FLY_OVERHEAD = 1.4 if REGISTERS >= 32 else 1.8  # of products that also finish the transform of their weights
 
 ON_THE_FLY = Variant(4, 3)
 SIDE = 32  # channels, and filters, whose weights are transformed at a time, on the fly
