@@ -91,10 +91,10 @@ def delta_operand(delta: Any, conv: Conv, rows: int) -> Operand:
     """The output's delta, as B of the products that give so many rows of the weights' delta."""
     filters = conv.output.c // conv.groups
     is_large = min(rows, filters) >= fast_updates.LEAST_SIDE and conv.output.pixels >= fast_updates.LEAST_DEPTH
-    plain = _operand(gemm.gemm_plain, delta, conv.output.c, 1, filters)
     if fast_inner_product.AVAILABLE and is_large and conv.window == POINT:
-        return plain._replace(gemm=fast_updates.gemm_transposed, format=fast_inner_product.FORMAT)  # type: ignore[arg-type]
-    return plain
+        operand = _operand(fast_updates.gemm_transposed, delta, conv.output.c, 1, filters)
+        return operand._replace(format=fast_inner_product.FORMAT)
+    return _operand(gemm.gemm_plain, delta, conv.output.c, 1, filters)
 
 
 def sparse_operand(weights: Any, conv: Conv, cache: WeightCache | None, use_int16: bool) -> Operand:

@@ -215,7 +215,7 @@ def _share_out(conv: Conv, tiling: Tiling, format: Format) -> tuple[int, int, in
 
 
 def _row_stride(floats: int) -> int:
-    """Rows start on whole vectors where they have several, and avoid sharing a few cache sets."""
+    """Rows of a vector or more start on whole vectors. Rows a power of two apart would share a few cache sets."""
     if floats % 256 == 0:
         return odd_lines(floats)
     return floats if floats < LANES else ceil_div(floats, LANES) * LANES

@@ -24,7 +24,7 @@ ON_THE_FLY = Variant(4, 3)
 SIDE = 32  # channels, and filters, whose weights are transformed at a time, on the fly
 BUNDLE = 4  # tiles that meet those weights together
 MAX_TILES = 36  # that meet the weights at a time. More would leave the cache
-FAST_FILTERS = 384
+FAST_FILTERS = 384  # from which on the fast inner product is a candidate
 INT16_VARIANTS = Variant(2, 3), Variant(4, 3), Variant(2, 5), Variant(4, 3, stride=2)  # larger tiles round too much
 
 
@@ -62,11 +62,10 @@ def _formats(conv: Conv, variant: Variant, cached: bool, use_int16: bool) -> lis
     """The fast inner product repays its conversions only with weights that last, and many filters and tiles."""
     formats = [FLOAT32]
     is_large = conv.output.c // conv.groups >= FAST_FILTERS and count_tiles(conv, variant.m) > MAX_TILES
-    if conv.input.c // conv.groups <= int16.MAX_DEPTH:
-        if fast_inner_product.AVAILABLE and cached and is_large:
-            formats.append(fast_inner_product.FORMAT)
-        if use_int16 and variant in INT16_VARIANTS:
-            formats.append(int16.FORMAT)
+    if fast_inner_product.AVAILABLE and cached and is_large:
+        formats.append(fast_inner_product.FORMAT)
+    if use_int16 and variant in INT16_VARIANTS and conv.input.c // conv.groups <= int16.MAX_DEPTH:
+        formats.append(int16.FORMAT)
     return formats
 
 
