@@ -66,4 +66,5 @@ def _scale_panel(x: Floats, y: Floats, stride: int, depth: int, columns: int) ->
 
 
 _ROUTINES: tuple[Any, Any, Any] = fast_tiles, _scale_rows, _scale_panel
-FORMAT = Format(*_ROUTINES, FAST_TILE_ROWS, values=3, words=3, block_depth=384)
+_BLOCK_DEPTH = 513 if LANES == 16 else 384  # a panel of AVX-512 leaves the first-level cache at either
+FORMAT = Format(*_ROUTINES, FAST_TILE_ROWS, values=3, words=3, block_depth=_BLOCK_DEPTH)
