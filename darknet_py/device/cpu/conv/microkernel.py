@@ -35,6 +35,7 @@ from darknet_py.device.numba_private import fields, offset, read, variable
 TILE_ROWS = 6
 TILE_VECTORS = REGISTERS // 8
 FAST_TILE_ROWS = (REGISTERS - 4) // TILE_VECTORS - 2  # it also holds two rows of B, two numbers of A and two sums
+NARROW_TILE_ROWS = 8  # of a plain tile of one vector. With fewer sums, each would wait for its last addition
 PANEL = TILE_VECTORS * LANES  # columns of the widest tile
 SHALLOW = 64  # steps of depth. Such a tile is done before its part of C could arrive, so a later tile's is prefetched
 TRAILER = 2  # words that end each row of A and each column of B in a scaled format
@@ -204,10 +205,10 @@ def _emit_every_size(arithmetic: Arithmetic, builder: ir.IRBuilder, *values: Any
         tiles = builder.select(is_low, builder.mul(args.tiles, args.rows), args.tiles)
         args = args._replace(rows=builder.select(is_low, I64(1), args.rows), tiles=tiles)
     vectors_less_one = builder.udiv(builder.sub(args.columns, I64(1)), I64(LANES))
-    size = builder.add(builder.mul(vectors_less_one, I64(TILE_ROWS)), args.rows)
+    size = builder.add(builder.mul(vectors_less_one, I64(NARROW_TILE_ROWS)), args.rows)
     for vectors in range(1, TILE_VECTORS + 1):
-        for rows in heights:
-            with builder.if_then(builder.icmp_signed("==", size, I64((vectors - 1) * TILE_ROWS + rows))):
+        for rows in range(1, NARROW_TILE_ROWS + 1) if vectors == 1 and arithmetic is Arithmetic.PLAIN else heights:
+            with builder.if_then(builder.icmp_signed("==", size, I64((vectors - 1) * NARROW_TILE_ROWS + rows))):
                 _emit_tiles(builder, arithmetic, rows, vectors, args)
 
 
@@ -215,14 +216,14 @@ def _emit_every_size(arithmetic: Arithmetic, builder: ir.IRBuilder, *values: Any
 def _float32_tiles(
     a: Matrix, b: Panel, c: Floats, c_stride: int, rows: int, tiles: int, columns: int, depth: Depth, store: Store
 ) -> None:
-    """So many tiles, one below another, each of up to TILE_ROWS rows and PANEL columns."""
+    """So many tiles, one below another, each of up to TILE_ROWS (or NARROW_TILE_ROWS) rows and PANEL columns."""
 
 
 @routine(functools.partial(_emit_every_size, Arithmetic.INT16))
 def int16_tiles(
     a: Matrix, b: Panel, c: Floats, c_stride: int, rows: int, tiles: int, columns: int, depth: Depth, store: Store
 ) -> None:
-    """The same in int16."""
+    """The same in int16, with up to TILE_ROWS rows."""
 
 
 @routine(functools.partial(_emit_every_size, Arithmetic.FAST))
@@ -247,7 +248,8 @@ def multiply_panel(
 
     The rows are cut into tiles of nearly equal heights, since a low tile would wait for its own sums.
     """
-    all_tiles = (rows + format.tile_rows - 1) // format.tile_rows
+    most = NARROW_TILE_ROWS if columns <= LANES and not format.tiles else format.tile_rows
+    all_tiles = (rows + most - 1) // most
     height, taller_tiles = divmod(rows, all_tiles)
     width = min(LINE, (b.prefetch_width + all_tiles - 1) // all_tiles)  # each tile prefetches its share
     b = Panel(b.data, b.row_stride, b.prefetch, width)
