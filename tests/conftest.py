@@ -6,7 +6,6 @@ from hypothesis import HealthCheck, settings
 from PIL import Image
 
 from darknet_py.cli import main
-from tests.support import pocl
 from tests.support.checks import LIMITS, force_limits
 
 settings.register_profile(
@@ -14,7 +13,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # tests press Ctrl-C, which a background job would ignore
-pocl.repair_here_and_in_subprocesses()
 
 
 def pytest_addoption(parser):

@@ -59,9 +59,9 @@ def forward_detection_layer(l: DetectionLayer, s: State[A]) -> None:
 def decode_detection(l: DetectionLayer, output: Host, thresh: float) -> tuple[Host, Host]:
     g = l.grid
     cells = l.per_class
-    classes, confidences, boxes = np.split(output.ravel(), [cells * g.classes, cells * (g.classes + g.anchors)])
+    classes, confidences, flat = np.split(output.ravel(), [cells * g.classes, cells * (g.classes + g.anchors)])
     cell = np.arange(cells).repeat(g.anchors)
-    boxes = boxes.reshape(-1, 4).copy()
+    boxes = flat.reshape(-1, 4).copy()
     boxes[:, 0] = (boxes[:, 0] + cell % g.w) / g.w
     boxes[:, 1] = (boxes[:, 1] + cell // g.w) / g.h
     if l.loss.sqrt:  # the network predicts the roots of w and h

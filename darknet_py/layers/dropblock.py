@@ -47,7 +47,7 @@ def _image_mask(l: DropblockLayer, strength: float, rng: np.random.Generator) ->
     rows = np.arange(h)[:, None, None] - rng.integers(h - side + 1, size=c)  # counted from each square's corner
     columns = np.arange(w)[:, None] - rng.integers(w - side + 1, size=c)
     dropped = (hit & (rows >= 0) & (rows < side)) & ((columns >= 0) & (columns < side))
-    kept = h * w * c - hit.sum() * side**2
+    kept = h * w * c - int(hit.sum()) * side**2
     return np.where(dropped, np.float32(0), np.float32(h * w * c / max(kept, 1)))
 
 

@@ -170,10 +170,9 @@ def test_transposes_in_tiles(monkeypatch):
     assert (rt.download(y, (3, 18, 37))() == x.transpose(0, 2, 1) + 1).all()
 
 
-def test_an_old_pocl_that_cannot_compile_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(programs, "is_old_pocl", lambda device: True)
-    monkeypatch.setattr(programs, "source", lambda *_: "#error unknown target CPU 'generic'")
-    with pytest.raises(dn.DarknetError, match="Install a later PoCL"):
+def test_a_program_that_cannot_be_built_gives_the_compiler_s_words(monkeypatch):
+    monkeypatch.setattr(programs, "source", lambda *_: "#error no such instruction")
+    with pytest.raises(dn.DarknetError, match=r"(?s)could not build layout\.cl.*no such instruction"):
         programs.build(platforms.choose_device(None), "layout", (("UNIQUE", 1),))
 
 

@@ -14,11 +14,9 @@ INSTALL = """No OpenCL device was found. Install the OpenCL driver for your hard
   AMD      the graphics driver or ROCm; or Mesa (Debian: mesa-opencl-icd) with RUSTICL_ENABLE=radeonsi
   Intel    the graphics driver (Debian: intel-opencl-icd)
 Without a GPU, leave out --gpu. To try OpenCL on the CPU:
-  Linux    pocl-opencl-icd on Debian; or on older x86-64 CPUs, pip install pocl-binary-distribution
+  Linux    pocl-opencl-icd on Debian; or on x86-64, pip install pocl-binary-distribution
   Windows  Intel's CPU Runtime for OpenCL
 On Linux, if clinfo shows a device that is missing here, set OCL_ICD_VENDORS to the folder with its .icd file."""
-OLD_POCL = """This is PyPI's PoCL 3.0, which cannot compile for a CPU as new as this one. Install a later PoCL instead,
-such as Debian's pocl-opencl-icd or conda-forge's pocl."""
 VENDORS = {0x10DE: "NVIDIA", 0x1002: "AMD", 0x8086: "Intel"}  # by PCI's numbers
 SUB_GROUP_EXTENSIONS = {"cl_intel_subgroups", "cl_intel_required_subgroup_size"}
 
@@ -42,11 +40,6 @@ def kind(device: cl.Device) -> str:
 
 def describe(device: cl.Device) -> str:
     return f"{device.name.strip()} (OpenCL {kind(device)}, {device.platform.name} {device.driver_version})"
-
-
-def is_old_pocl(device: cl.Device) -> bool:
-    """Its LLVM calls a CPU that it does not know "generic", and then refuses that name."""
-    return "PoCL 3.0" in device.platform.version and device.version.endswith("x86_64-unknown-linux-gnu-generic")
 
 
 class Limits(NamedTuple):
@@ -93,7 +86,7 @@ def read_limits(device: cl.Device) -> Limits:
 
 def _rank(device: cl.Device) -> tuple[bool, bool, int]:
     """A GPU before a CPU, one with its own memory before a built-in one, and then the largest."""
-    size = 0 if is_old_pocl(device) else device.max_compute_units * device.max_clock_frequency
+    size = device.max_compute_units * device.max_clock_frequency
     return kind(device) != "CPU", not device.host_unified_memory, size
 
 

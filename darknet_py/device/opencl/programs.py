@@ -9,7 +9,7 @@ import pyopencl as cl
 from darknet_py import device as table
 from darknet_py.boxes import ANCHOR_PULL_IMAGES, TRUTH, BoxLoss
 from darknet_py.device.arena import ARENA_PAGE
-from darknet_py.device.opencl.platforms import OLD_POCL, describe, is_old_pocl
+from darknet_py.device.opencl.platforms import describe
 from darknet_py.errors import DarknetError, compiling
 from darknet_py.files import shipped
 
@@ -28,6 +28,8 @@ DEFAULTS: Defines = (
     ("ARENA_PAGE", ARENA_PAGE),
     ("TRANSPOSE_SIDE", TRANSPOSE_SIDE),
     ("ALIGNED", 1),
+    ("PAIRED", 1),
+    ("PLAIN", 0),
     ("ACTIVATION", 0),
     ("SECOND_OUTPUT", 0),
 )
@@ -70,8 +72,7 @@ def _build(device: cl.Device, file: str, defines: Defines) -> cl.Program:
             program: cl.Program = cl.Program(context(device), source(file, defines)).build(["-cl-std=CL1.2", "-w"])
             return program
     except cl.Error as error:
-        cause = OLD_POCL if is_old_pocl(device) and "generic" in str(error) else error
-        raise DarknetError(f"{describe(device)} could not build {file}.cl:\n{cause}") from None
+        raise DarknetError(f"{describe(device)} could not build {file}.cl:\n{error}") from None
     finally:
         slow.cancel()
 

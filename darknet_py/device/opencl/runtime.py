@@ -104,8 +104,6 @@ class Runtime(Buffers):
 
     def _argument(self, value: Any, storage: Callable[[Tensor], Gpu]) -> Any:
         """Python's int and float are OpenCL's, a tuple is a struct, a NumPy array is constant, and None is null."""
-        if value is None:  # pyopencl's set_arg refuses None up to 2026.1.2
-            return struct.pack("P", 0)
         if isinstance(value, Tensor):
             return storage(value)
         if isinstance(value, WholeArena):

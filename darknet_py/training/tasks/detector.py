@@ -69,7 +69,7 @@ class BoxTask(ImageTask):
             if not head.random or update >= settled:
                 return Batch(shape, fill)
             rng = np.random.default_rng([seed, update // HOLD, 3])
-            return Batch(random_shape(shape, head.random, stride, rng.random(), rng.choice([-1, 1])), fill)
+            return Batch(random_shape(shape, head.random, stride, rng.random(), int(rng.choice([-1, 1]))), fill)
 
         with closing(self.load(net, itertools.starmap(batch, to_load))) as batches:
             for (x, boxes), (_, _, own) in zip(batches, to_train, strict=False):
