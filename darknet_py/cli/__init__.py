@@ -18,9 +18,9 @@ from darknet_py.network.ranks import launched
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
+        from darknet_py.progress import Bar
 
-        tqdm.write(record.getMessage(), sys.stderr)  # above the progress bar, if there is one
+        Bar.write(record.getMessage(), sys.stderr)  # above the progress bar, if there is one
 
 
 @contextlib.contextmanager

@@ -7,12 +7,11 @@ from darknet_py.errors import log
 
 def tune(args: Namespace) -> None:
     """Time the ways to run each convolution on an OpenCL device, and keep the fastest for later runs."""
-    from tqdm import tqdm
-
     from darknet_py.device.opencl.kernels import OpenCL
     from darknet_py.device.opencl.problems import Problem
     from darknet_py.device.opencl.tuned import add_choice, path_for
     from darknet_py.device.opencl.tuner import tune_problem
+    from darknet_py.progress import Bar
 
     args.gpu = True
     net, x = open_with_input(args)
@@ -24,7 +23,7 @@ def tune(args: Namespace) -> None:
     del net  # its memory is needed
     log.info("Tuning on %s.", rt.describe())
     rows = []
-    for problem in tqdm(problems, unit="convolution", leave=False, disable=None):
+    for problem in Bar(problems, unit="convolution", leave=False, disable=None):
         choice, seconds, untuned_seconds = tune_problem(rt, problem, args.train)
         add_choice(rt, problem, choice)  # at once, in case of Ctrl-C
         rows.append(

@@ -40,7 +40,7 @@ def _save_interval(seconds_to_save: float) -> float:
 
 class Checkpointer:
     def __init__(self, net: Network, task: Task, run: RunFolder, origin: Origin, best: float | None, progress: bool):
-        from tqdm import tqdm
+        from darknet_py.progress import Bar
 
         self.net = net
         self.task = task
@@ -52,7 +52,7 @@ class Checkpointer:
         self.save_due = now + _save_interval(0)
         self.drawn_at = now
         self.started_at = now - (run.rows[-1][COLUMNS.index("seconds")] if run.rows else 0)
-        self.bar = tqdm(
+        self.bar = Bar(
             initial=net.updates,
             total=net.solver.max_batches,
             bar_format="{n}/{total} |{bar}| {desc}",

@@ -92,7 +92,11 @@ def test_killing_a_rank_ends_the_job_and_the_run_resumes(run, tiny, colours):
             time.sleep(0.01)
         ranks = [p for p in psutil.Process(job.pid).children(recursive=True) if "python" in p.name()]
         ranks[-1].kill()
-        assert job.wait(30) != 0 and len(ranks) == 2
+        try:
+            assert job.wait(30) != 0
+        finally:
+            job.terminate()  # or a failure would wait for the run's end
+    assert len(ranks) == 2  # and no helper process, such as the tracker of multiprocessing's locks
     assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs(ranks, 5)[1])
     assert train(2, tiny, "--resume", "--max-batches", 40)["top1"] == 1
 

@@ -1,0 +1,12 @@
+"""The progress bar."""
+
+import threading
+
+from tqdm import tqdm
+
+
+class Bar(tqdm):  # type: ignore[type-arg]
+    """tqdm's own lock is one between processes, for which Python starts a second interpreter."""
+
+
+Bar.set_lock(threading.RLock())
