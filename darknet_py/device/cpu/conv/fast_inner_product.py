@@ -19,7 +19,8 @@ from darknet_py.device.cpu.codegen.simd import LANES, first_lanes, load, splat, 
 from darknet_py.device.cpu.conv.microkernel import FAST_TILE_ROWS, OFFSET, SCALE, Format, fast_tiles
 from darknet_py.device.cpu.conv.scaled import ROW_NORM, column_scales, row_scale
 
-AVAILABLE = "+clzero" in FEATURES and "+vaes" in FEATURES  # only Zen 3 and later have both
+# Only AMD's cores have clzero. With AVX2's 16 registers the tile is small, and on Zen 3 slower than a plain one.
+AVAILABLE = "+clzero" in FEATURES and "+avx512f" in FEATURES
 SPEEDUP = 1.2  # of the microkernel over the plain one
 
 
@@ -66,5 +67,4 @@ def _scale_panel(x: Floats, y: Floats, stride: int, depth: int, columns: int) ->
 
 
 _ROUTINES: tuple[Any, Any, Any] = fast_tiles, _scale_rows, _scale_panel
-_BLOCK_DEPTH = 513 if LANES == 16 else 384  # a panel of AVX-512 leaves the first-level cache at either
-FORMAT = Format(*_ROUTINES, FAST_TILE_ROWS, values=3, words=3, block_depth=_BLOCK_DEPTH)
+FORMAT = Format(*_ROUTINES, FAST_TILE_ROWS, values=3, words=3, block_depth=513)
