@@ -82,7 +82,8 @@ def choose(conv: Conv, cached: bool, gradient: bool = False, use_int16: bool = F
     for variant in _variants(conv, gradient):
         tiles, points = count_tiles(conv, variant.m), variant.n**2
         transforms = _transforms_cost(conv, variant)
-        packing = 0 if cached else AHEAD_COST * points * channels * filters
+        written = points + variant.r**2 * gradient  # the input's delta has its weights transposed first
+        packing = 0 if cached else AHEAD_COST * written * channels * filters
         for format in _formats(conv, variant, cached, use_int16):
             cost = points * product_cost(tiles, channels, filters, format)
             choices.append(Choice(cost + packing + transforms, variant, format))
