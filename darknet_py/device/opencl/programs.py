@@ -28,8 +28,6 @@ DEFAULTS: Defines = (
     ("ARENA_PAGE", ARENA_PAGE),
     ("TRANSPOSE_SIDE", TRANSPOSE_SIDE),
     ("ALIGNED", 1),
-    ("PAIRED", 1),
-    ("PLAIN", 0),
     ("ACTIVATION", 0),
     ("SECOND_OUTPUT", 0),
 )
