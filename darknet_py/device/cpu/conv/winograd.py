@@ -32,7 +32,7 @@ from darknet_py.device.threads import get_threads
 
 
 class Weights(NamedTuple):
-    """An array [group][panel of filters][cell][channel][filter], where the cells are taps or points."""
+    """An array [group][cell][panel of filters][channel][filter], where the cells are taps or points."""
 
     data: Floats
     group_stride: int
@@ -143,20 +143,18 @@ def _convert_weights(
 ) -> None:  # fmt: skip
     first, last = span(groups * panels * points, task.part, task.parts)
     for i in range(first, last):
-        panel, point = divmod(i, points)  # the panel is counted through all groups
-        source = u.data + panel * u.panel_stride + point * u.cell_stride
-        target = converted.data + panel * converted.panel_stride + point * converted.cell_stride
-        width = u.channel_stride
-        convert_panel(format, source, factors + panel // panels * channels, target, width, channels, width)
+        source, target = u.data + i * u.panel_stride, converted.data + i * converted.panel_stride
+        group, width = i // (points * panels), u.channel_stride
+        convert_panel(format, source, factors + group * channels, target, width, channels, width)
 
 
 def _u_layout(conv: Conv, tiling: Tiling, rows: int) -> Weights:
     """Of transformed weights with so many rows at each point, in the order in which the products read them."""
     filters = conv.output.c // conv.groups
     width = min(PANEL, ceil_div(filters, LANES) * LANES)  # a narrow group's panel would be mostly padding
-    point_stride = odd_lines(rows * width)
-    panel_stride = tiling.n**2 * point_stride
-    return Weights(None, ceil_div(filters, PANEL) * panel_stride, panel_stride, point_stride, width)  # type: ignore[arg-type]
+    panel_stride = odd_lines(rows * width)
+    point_stride = ceil_div(filters, PANEL) * panel_stride
+    return Weights(None, tiling.n**2 * point_stride, panel_stride, point_stride, width)  # type: ignore[arg-type]
 
 
 def _prepare_weights(
