@@ -6,6 +6,7 @@ gemm            cache blocking and packing around it; sparse skips the zeros of 
 scaled          products whose operands are converted first: int16, and AMD's fast_inner_product
 operands        chooses the kind of product for a layer, and packs its weights
 implicit_gemm   any convolution as a matrix product, on patches that im2col gathers
+batched         many small products in one call
 winograd        3x3 and 5x5 in fewer multiplications. winograd_choice picks the tile, and transforms emits its code
 winograd_on_the_fly      the same for few tiles, where transformed weights would take too long to read
 stem, depthwise, space_to_depth, grouped      special shapes

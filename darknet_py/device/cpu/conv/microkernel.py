@@ -6,6 +6,7 @@ row times one number of A. The same source serves three kinds of arithmetic. Bes
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
@@ -88,20 +89,21 @@ class Depth(NamedTuple):
     run_stride: int
 
 
-class _Arguments(NamedTuple):
-    """Those of `_float32_tiles`, as LLVM values."""
+class Tiles(NamedTuple):
+    """So many tiles, one below another, as LLVM values."""
 
-    a: Any
-    b: Any
+    a: Any  # a Matrix
+    b: Any  # a Panel
     c: Any
     c_stride: Any
-    rows: Any
-    tiles: Any
-    columns: Any
-    depth: Any
-    store: Any
+    rows: Any  # of each: up to the format's `tile_rows`, or NARROW_TILE_ROWS
+    count: Any
+    columns: Any  # up to PANEL
+    depth: Any  # a Depth
+    next_a: tuple[Any, Any] | None = None  # a pointer and a width, to be prefetched as a Panel's are
 
 
+Finish = Callable[[list[Cell], Any], None]  # stores so many lanes of a column of a tile's vectors
 Sums = dict[tuple[int, int], Any]  # a tile's variables, by row and vector
 Words = Callable[[int], Any]  # a word of A in every lane, by row
 
@@ -130,7 +132,9 @@ def _emit_fast_step(b: ir.IRBuilder, sums: Sums, a0: Words, a1: Words, b0: list[
 MULTIPLY_ADDS = {Arithmetic.PLAIN: emit_fma, Arithmetic.FAST: _emit_fma_in_place, Arithmetic.INT16: emit_dot_pairs}
 
 
-def _emit_tiles(builder: ir.IRBuilder, arithmetic: Arithmetic, rows: int, vectors: int, args: _Arguments) -> None:
+def _emit_size(
+    builder: ir.IRBuilder, arithmetic: Arithmetic, rows: int, vectors: int, args: Tiles, finish: Finish, is_c_far: bool
+) -> None:
     a: Any = Matrix(*fields(builder, args.a))
     panel: Any = Panel(*fields(builder, args.b))
     depth: Any = Depth(*fields(builder, args.depth))
@@ -152,13 +156,15 @@ def _emit_tiles(builder: ir.IRBuilder, arithmetic: Arithmetic, rows: int, vector
         k = builder.add(depth.steps, I64(word))
         return a_words(a_rows, k), b_row(k)
 
+    streams = [(panel.prefetch, panel.prefetch_width), *filter(None, [args.next_a])]
     is_shallow = builder.icmp_signed("<", builder.mul(depth.steps, depth.runs), I64(SHALLOW))
     rows_ahead = builder.select(is_shallow, I64(3 * rows), I64(0))
-    with emit_loop(builder, args.tiles) as tile:
+    with emit_loop(builder, args.count) as tile:
         top = builder.mul(tile, I64(rows))
         a_rows = at(a.data, a.row_stride, top)
         c = at(args.c, args.c_stride, top)
-        prefetch = at(panel.prefetch, panel.prefetch_width, builder.mul(tile, depth.steps))
+        steps_before = builder.mul(tile, depth.steps)
+        prefetches = [(at(start, width, steps_before), width) for start, width in streams]
         if arithmetic is Arithmetic.FAST:
             row_offsets, column_offsets = trailers(a_rows, OFFSET)
             sums = {(i, j): variable(builder, builder.fadd(row_offsets(i), column_offsets[j])) for i, j in places}
@@ -166,14 +172,14 @@ def _emit_tiles(builder: ir.IRBuilder, arithmetic: Arithmetic, rows: int, vector
             zero = (INT_VEC if arithmetic is Arithmetic.INT16 else VEC)(None)
             sums = {place: variable(builder, zero) for place in places}
         for i, j in places:
-            if j * LANES % LINE == 0:
+            if is_c_far and j * LANES % LINE == 0:
                 emit_prefetch(builder, at(c, args.c_stride, builder.add(rows_ahead, I64(i)), j))
 
         runs = depth.runs if arithmetic is Arithmetic.PLAIN else I64(1)
         with emit_loop(builder, runs) as run, emit_loop(builder, turns) as turn:
             steps = [builder.add(turn, builder.mul(turns, I64(part))) for part in range(parts)]
-            for step in steps:
-                emit_prefetch(builder, at(prefetch, panel.prefetch_width, step))
+            for step, (start, width) in itertools.product(steps, prefetches):
+                emit_prefetch(builder, at(start, width, step))
             a_run = at(a_rows, depth.run_stride, run)
             if arithmetic is Arithmetic.FAST:
                 k0, k1 = steps[:2]
@@ -192,41 +198,45 @@ def _emit_tiles(builder: ir.IRBuilder, arithmetic: Arithmetic, rows: int, vector
         for j in range(vectors):
             cells = [Cell(at(c, args.c_stride, I64(i), j), values[i, j], I64(j * LANES)) for i in range(rows)]
             lanes = builder.sub(args.columns, I64(j * LANES)) if j == vectors - 1 else I64(LANES)
-            emit_epilogue(builder, args.store, cells, lanes)
+            finish(cells, lanes)
 
 
-def _emit_every_size(arithmetic: Arithmetic, builder: ir.IRBuilder, *values: Any) -> None:
-    """One loop for each size of tile, since the number of registers is fixed when compiling."""
-    args = _Arguments(*values)
+def emit_tiles(builder: ir.IRBuilder, arithmetic: Arithmetic, args: Tiles, finish: Finish, is_c_far: bool) -> None:
+    """One loop for each size of tile, since the number of registers is fixed when compiling. A far C is prefetched."""
     heights: Sequence[int] = range(1, TILE_ROWS + 1)
     if arithmetic is Arithmetic.FAST:  # it is not chosen for few rows, so low tiles are not worth compiling
         heights = 1, FAST_TILE_ROWS - 1, FAST_TILE_ROWS
         is_low = builder.icmp_signed("<", args.rows, I64(heights[1]))
-        tiles = builder.select(is_low, builder.mul(args.tiles, args.rows), args.tiles)
-        args = args._replace(rows=builder.select(is_low, I64(1), args.rows), tiles=tiles)
+        tiles = builder.select(is_low, builder.mul(args.count, args.rows), args.count)
+        args = args._replace(rows=builder.select(is_low, I64(1), args.rows), count=tiles)
     vectors_less_one = builder.udiv(builder.sub(args.columns, I64(1)), I64(LANES))
     size = builder.add(builder.mul(vectors_less_one, I64(NARROW_TILE_ROWS)), args.rows)
     for vectors in range(1, TILE_VECTORS + 1):
         for rows in range(1, NARROW_TILE_ROWS + 1) if vectors == 1 and arithmetic is Arithmetic.PLAIN else heights:
             with builder.if_then(builder.icmp_signed("==", size, I64((vectors - 1) * NARROW_TILE_ROWS + rows))):
-                _emit_tiles(builder, arithmetic, rows, vectors, args)
+                _emit_size(builder, arithmetic, rows, vectors, args, finish, is_c_far)
 
 
-@routine(functools.partial(_emit_every_size, Arithmetic.PLAIN))
+def _emit_with_epilogue(arithmetic: Arithmetic, builder: ir.IRBuilder, *values: Any) -> None:
+    *tiles, store = values
+    emit_tiles(builder, arithmetic, Tiles(*tiles), functools.partial(emit_epilogue, builder, store), is_c_far=True)
+
+
+@routine(functools.partial(_emit_with_epilogue, Arithmetic.PLAIN))
 def _float32_tiles(
     a: Matrix, b: Panel, c: Floats, c_stride: int, rows: int, tiles: int, columns: int, depth: Depth, store: Store
 ) -> None:
     """So many tiles, one below another, each of up to TILE_ROWS (or NARROW_TILE_ROWS) rows and PANEL columns."""
 
 
-@routine(functools.partial(_emit_every_size, Arithmetic.INT16))
+@routine(functools.partial(_emit_with_epilogue, Arithmetic.INT16))
 def int16_tiles(
     a: Matrix, b: Panel, c: Floats, c_stride: int, rows: int, tiles: int, columns: int, depth: Depth, store: Store
 ) -> None:
     """The same in int16, with up to TILE_ROWS rows."""
 
 
-@routine(functools.partial(_emit_every_size, Arithmetic.FAST))
+@routine(functools.partial(_emit_with_epilogue, Arithmetic.FAST))
 def fast_tiles(
     a: Matrix, b: Panel, c: Floats, c_stride: int, rows: int, tiles: int, columns: int, depth: Depth, store: Store
 ) -> None:
@@ -241,15 +251,19 @@ def _call_tiles(
 
 
 @inline
+def count_tiles(format: Format, rows: int, columns: int) -> int:
+    """Into which the rows of a product are cut. They get nearly equal heights, since a low tile would wait for its own
+    sums."""
+    most = NARROW_TILE_ROWS if columns <= LANES and not format.tiles else format.tile_rows
+    return (rows + most - 1) // most
+
+
+@inline
 def multiply_panel(
     format: Format, a: Matrix, b: Panel, c: Floats, c_stride: int, rows: int, columns: int, depth: Depth, store: Store
 ) -> None:
-    """c = a @ b for any number of rows and up to PANEL columns.
-
-    The rows are cut into tiles of nearly equal heights, since a low tile would wait for its own sums.
-    """
-    most = NARROW_TILE_ROWS if columns <= LANES and not format.tiles else format.tile_rows
-    all_tiles = (rows + most - 1) // most
+    """c = a @ b for any number of rows and up to PANEL columns."""
+    all_tiles = count_tiles(format, rows, columns)
     height, taller_tiles = divmod(rows, all_tiles)
     width = min(LINE, (b.prefetch_width + all_tiles - 1) // all_tiles)  # each tile prefetches its share
     b = Panel(b.data, b.row_stride, b.prefetch, width)

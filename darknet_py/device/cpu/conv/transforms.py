@@ -16,6 +16,7 @@ from darknet_py.device.cpu.codegen.simd import (
     FUSE,
     I64,
     LANES,
+    LINE,
     VEC,
     emit_fma,
     emit_load,
@@ -105,10 +106,14 @@ def emit_product(b: ir.IRBuilder, matrix: Host, values: list[Any]) -> list[Any]:
 
 
 def _emit_transform(
-    b: ir.IRBuilder, matrix: Host, between: Any, source: Any, target: Any, channels: Any, s: Any
+    b: ir.IRBuilder, kind: int, matrix: Host, between: Any, source: Any, target: Any, channels: Any, s: Any
 ) -> None:
     """First down each column, into `between`; then along each row. The Store `s` may be None."""
     outs, ins = matrix.shape
+    if kind in (INPUT, DELTA):  # a tile of points is whole, so its edges need no code
+        target = target._replace(bottom=I64(outs), right=I64(outs))
+    else:
+        source = source._replace(top=I64(0), bottom=I64(ins), left=I64(0), right=I64(ins))
 
     def clamp(i: int, low: Any, end: Any) -> Any:
         return call(b, "llvm.smin.i64", I64, call(b, "llvm.smax.i64", I64, I64(i), low), b.sub(end, I64(1)))
@@ -116,8 +121,9 @@ def _emit_transform(
     def slot(row: Any, column: Any) -> Any:
         return offset(b, between, b.add(b.mul(row, I64(ins)), column), VEC)
 
-    def prefetch(start: Any, offsets: list[Any], tile: Any) -> None:
-        with b.if_then(is_nonzero(b, tile.ahead)):
+    def prefetch(start: Any, offsets: list[Any], tile: Any, channel: Any) -> None:
+        starts_line = b.not_(is_nonzero(b, b.urem(channel, I64(LINE))))
+        with b.if_then(b.and_(starts_line, is_nonzero(b, tile.ahead))):
             following = emit_opaque(b, offset(b, start, tile.ahead))
             for at in offsets:
                 emit_prefetch(b, offset(b, following, at))
@@ -137,7 +143,7 @@ def _emit_transform(
     with emit_loop(b, channels, step=LANES) as c:
         with emit_loop(b, end_column, start=first_column) as column:
             start = emit_opaque(b, offset(b, source.corner, b.add(b.mul(column, source.column_stride), c)))
-            prefetch(start, source_rows, source)
+            prefetch(start, source_rows, source, c)
             values = [emit_load(b, offset(b, start, at)) for at in source_rows]
             values = [b.fmul(value, mask) for value, mask in zip(values, row_masks, strict=True)]
             for i, value in enumerate(emit_product(b, matrix, values)):
@@ -146,7 +152,7 @@ def _emit_transform(
             start = emit_opaque(b, offset(b, target.corner, b.add(b.mul(row, target.row_stride), c)))
             values = emit_product(b, matrix, [read(b, slot(row, I64(j)), VEC) for j in range(ins)])
             cells = [Cell(offset(b, start, at), value, c) for at, value in zip(target_columns, values, strict=True)]
-            prefetch(start, target_columns, target)
+            prefetch(start, target_columns, target, c)
             cells.reverse()  # right to left, so that the true last column overwrites the missing ones
             if s is None:
                 emit_stores(b, [(cell.pointer, cell.value) for cell in cells], b.sub(channels, c))
@@ -162,7 +168,7 @@ def _emit_variants(
         a, g, bt = matrices(variant)
         matrix = {INPUT: bt, OUTPUT: a.T, DELTA: a, UPDATES: g.T}[kind]
         with b.if_then(b.icmp_signed("==", number, I64(i))):
-            _emit_transform(b, matrix, between, Tile(*fields(b, source)), Tile(*fields(b, target)), channels, s)
+            _emit_transform(b, kind, matrix, between, Tile(*fields(b, source)), Tile(*fields(b, target)), channels, s)
 
 
 @routine(functools.partial(_emit_variants, INPUT))

@@ -18,9 +18,10 @@ from darknet_py.arrays import Host, ceil_div
 from darknet_py.device import Conv, WeightCache
 from darknet_py.device.cpu.codegen.jit import Floats, inline
 from darknet_py.device.cpu.codegen.simd import LANES, LINE, odd_lines
-from darknet_py.device.cpu.conv import scaled, winograd_on_the_fly
-from darknet_py.device.cpu.conv.epilogue import Store, make_store, raw_store, store_from
-from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, TRAILER, Depth, Format, Matrix, Panel, multiply_panel
+from darknet_py.device.cpu.conv import batched, scaled, winograd_on_the_fly
+from darknet_py.device.cpu.conv.batched import Batch, Matrices, multiply_by
+from darknet_py.device.cpu.conv.epilogue import Store, make_store, store_from
+from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, TRAILER, Format, Matrix
 from darknet_py.device.cpu.conv.problem import Forward, Layout, dense
 from darknet_py.device.cpu.conv.scaled import convert_panel, convert_rows, words
 from darknet_py.device.cpu.conv.transforms import Cells, transform_input, transform_weights
@@ -42,6 +43,7 @@ class Weights(NamedTuple):
 
 
 class Products(NamedTuple):
+    multiply: int  # the address of one of batched.ROUTINES
     format: Format
     factors: Floats  # of a scaled format, [group][channel]
     depth: int  # words in a row of V
@@ -63,25 +65,6 @@ class Blocking(NamedTuple):
 def _cells(weights: Weights, group: int, panel: int, channel: int) -> Cells:
     start = group * weights.group_stride + panel * weights.panel_stride + channel * weights.channel_stride
     return Cells(weights.data + start, weights.cell_stride, weights.channel_stride)
-
-
-@inline
-def _multiply(
-    slots: Floats, u: Floats, weights: Weights, points: int, tiles: int, filters: int, products: Products,
-    blocking: Blocking, s: Store,
-) -> None:  # fmt: skip
-    """M = V @ U for the filters whose transformed weights start at u."""
-    for point in range(points):
-        m = slots + point * blocking.slot
-        v = Matrix(m + blocking.slot, blocking.v_tile_stride, 1)
-        for j in range(0, filters, PANEL):
-            panel = u + j // PANEL * weights.panel_stride + point * weights.cell_stride
-            following = panel + weights.panel_stride
-            if j + PANEL >= filters:
-                following = u + (point + 1) % points * weights.cell_stride
-            b = Panel(panel, weights.channel_stride, following, weights.channel_stride)
-            width, depth = min(PANEL, filters - j), Depth(products.depth, 1, 0)
-            multiply_panel(products.format, v, b, m + j, blocking.m_tile_stride, tiles, width, depth, raw_store(s, 0))
 
 
 @Kernel
@@ -112,8 +95,11 @@ def _convolve(
             else:
                 transform_input(tiling.variant, source, whole_tile(row, tiling.n, blocking.slot, 0), channels)
 
-        u = _cells(weights, group, first_panel, 0).data
-        _multiply(slots, u, weights, points, tiles, width, products, blocking, s)
+        slab = _cells(weights, group, first_panel, 0)
+        v = Matrices(slots + blocking.slot, blocking.slot, blocking.v_tile_stride, 0)
+        u = Matrices(slab.data, slab.cell_stride, slab.channel_stride, weights.panel_stride)
+        m = Matrices(slots, blocking.slot, blocking.m_tile_stride, PANEL)
+        multiply_by(products.multiply, Batch(products.format, v, u, m, points, tiles, width, products.depth))
 
         first_filter = group * filters + first_panel * PANEL
         slab_store = store_from(s, first_filter, 0)
@@ -229,11 +215,11 @@ def convolve(p: Forward, taps: Callable[[], Weights], choice: Choice) -> None:
     weights, factors = _prepare_weights(taps, conv, tiling, choice, p.cache)
     blocks, group_slabs, filter_slabs = _share_out(conv, tiling, choice.format)
     tiles = ceil_div(tiling.tiles, blocks)
-    products = Products(choice.format, factors, words(choice.format, channels))
+    products = Products(batched.ROUTINES[choice.format], choice.format, factors, words(choice.format, channels))
     filters = conv.output.c // conv.groups
     width = min(filters, ceil_div(ceil_div(filters, PANEL), filter_slabs) * PANEL)
     v_tile_stride = _row_stride(channels) if choice.format == FLOAT32 else scaled.row_words(choice.format, channels)
-    m_tile_stride = _row_stride(width)
+    m_tile_stride = _row_stride(max(width, LANES))
     slot = odd_lines(tiles * max(v_tile_stride, m_tile_stride))
     blocking = Blocking(group_slabs, filter_slabs, slot, v_tile_stride, m_tile_stride)
     scratch = slot + tiling.n**2 * (slot + max(channels + LINE, width)) + LINE

@@ -14,8 +14,9 @@ from darknet_py.arrays import Host, ceil_div
 from darknet_py.device import Conv
 from darknet_py.device.cpu.codegen.jit import Floats, inline
 from darknet_py.device.cpu.codegen.simd import LINE, odd_lines
-from darknet_py.device.cpu.conv.epilogue import Store, make_store, raw_store
-from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, TILE_ROWS, Depth, Matrix, Panel, multiply_panel
+from darknet_py.device.cpu.conv.batched import Batch, Matrices, multiply_transposed
+from darknet_py.device.cpu.conv.epilogue import Store, make_store
+from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, TILE_ROWS
 from darknet_py.device.cpu.conv.transforms import transform_delta, transform_input, transform_updates
 from darknet_py.device.cpu.conv.winograd_choice import choose_for_updates
 from darknet_py.device.cpu.conv.winograd_tiles import Tiling, image_tile, input_tile, make_tiling, whole_tile
@@ -27,7 +28,8 @@ BLOCK = 64  # tiles at a time
 SLABS = 128, 64, 32  # channels, and filters, of a task
 WIDE = 128  # channels, from which on slabs share their transforms
 SHARED_BLOCK = 128  # tiles at a time then, which the last-level cache can hold
-SHARED_SLABS = 48, 32, 16  # and the channels of a task, which takes one panel of filters
+SHARED_SLABS = (48, 32, 16) if PANEL > LINE else (16,)  # and the channels of a task
+U_FLOATS = 1 << 16  # of a task that takes several panels, because long rows of the weights are quicker to reach
 
 
 class Slabs(NamedTuple):
@@ -39,12 +41,13 @@ class Slabs(NamedTuple):
 
 
 class Strides(NamedTuple):
-    """Of one slab of V, and of one panel of D and of U."""
+    """Of one slab of V, of one panel of D, and of a task's U."""
 
     v_point: int
     v_tile: int
     d_point: int
     u_point: int
+    u_row: int
 
 
 class Block(NamedTuple):
@@ -74,12 +77,24 @@ def _transform_deltas(
 
 
 @inline
+def _multiply(
+    v: Floats, d: Floats, u: Floats, points: int, channels: int, filters: int, tiles: int, strides: Strides,
+    accumulate: int,
+) -> None:  # fmt: skip
+    """For one slab of the channels."""
+    a = Matrices(v, strides.v_point, strides.v_tile, 0)
+    b = Matrices(d, strides.d_point, PANEL, points * strides.d_point)
+    c = Matrices(u, strides.u_point, strides.u_row, PANEL)
+    multiply_transposed(Batch(FLOAT32, a, b, c, points, channels, filters, tiles), accumulate)
+
+
+@inline
 def _transform_back(
     u: Floats, sums: Floats, conv: Conv, tiling: Tiling, channels: int, filters: int, strides: Strides, s: Store
 ) -> None:
     tap_stride = conv.input.c // conv.groups * conv.output.c
     for row in range(channels):
-        source = whole_tile(u + row * PANEL, tiling.n, strides.u_point, PANEL)
+        source = whole_tile(u + row * strides.u_row, tiling.n, strides.u_point, strides.u_row)
         target = whole_tile(sums + row * conv.output.c, conv.window.size, tap_stride, conv.output.c)
         transform_updates(tiling.variant, source, target, filters, s)
 
@@ -117,11 +132,7 @@ def _updates(
             width = min(PANEL, filters - panel * PANEL)
             u = all_u + (panel - first_panel) * points * strides.u_point
             _transform_deltas(delta + first_filter, d, conv, tiling, block, width, strides)
-            for point in range(points):
-                a = Matrix(v + point * strides.v_point, 1, strides.v_tile)
-                b = Panel(d + point * strides.d_point, PANEL, d + (point + 1) * strides.d_point, PANEL)
-                c = u + point * strides.u_point
-                multiply_panel(FLOAT32, a, b, c, PANEL, rows, width, Depth(block.tiles, 1, 0), raw_store(s, i > 0))
+            _multiply(v, d, u, points, rows, width, block.tiles, strides, int(i > 0))
             if i == blocks - 1:
                 _transform_back(u, sums + first_filter, conv, tiling, rows, width, strides, s)
 
@@ -148,23 +159,14 @@ def _multiply_block(
     task: Task, v: Floats, d: Floats, sums: Floats, conv: Conv, tiling: Tiling, tiles: int, slab: int, strides: Strides,
     s: Store,
 ) -> None:  # fmt: skip
-    """Both operands come from far away. The upper rows of a product prefetch the next D, and the lower ones V."""
+    """A task takes one slab of the channels, and as many filters as a row of its U has."""
     points = tiling.n * tiling.n
-    panel, channel_slab = divmod(task.part, (conv.input.c + slab - 1) // slab)
-    rows, width = min(slab, conv.input.c - channel_slab * slab), min(PANEL, conv.output.c - panel * PANEL)
-    upper = rows // (2 * TILE_ROWS) * TILE_ROWS
+    filter_slab, channel_slab = divmod(task.part, (conv.input.c + slab - 1) // slab)
+    panel = filter_slab * strides.u_row // PANEL
+    rows, width = min(slab, conv.input.c - channel_slab * slab), min(strides.u_row, conv.output.c - panel * PANEL)
     u = task.scratch
-    for point in range(points):
-        a = v + (channel_slab * points + point) * strides.v_point
-        b = d + (panel * points + point) * strides.d_point
-        halves = (0, upper, b + strides.d_point, PANEL), (upper, rows, a + strides.v_point, strides.v_tile)
-        for top, bottom, following, following_width in halves:
-            if top < bottom:
-                multiply_panel(
-                    FLOAT32, Matrix(a + top, 1, strides.v_tile), Panel(b, PANEL, following, following_width),
-                    u + point * strides.u_point + top * PANEL, PANEL, bottom - top, width, Depth(tiles, 1, 0),
-                    raw_store(s, 0),
-                )  # fmt: skip
+    own_v, own_d = v + channel_slab * points * strides.v_point, d + panel * points * strides.d_point
+    _multiply(own_v, own_d, u, points, rows, width, tiles, strides, 0)
     corner = sums + channel_slab * slab * conv.output.c + panel * PANEL
     _transform_back(u, corner, conv, tiling, rows, width, strides, s)
 
@@ -186,16 +188,16 @@ def _share_out(conv: Conv, tiles: int) -> Slabs:
     return Slabs(shares, channel_slabs, filter_slabs)
 
 
-def _strides(tiles: int, rows: int) -> Strides:
+def _strides(tiles: int, rows: int, width: int) -> Strides:
     v_tile = odd_lines(rows)
-    return Strides(odd_lines(tiles * v_tile), v_tile, odd_lines(tiles * PANEL), odd_lines(rows * PANEL))
+    return Strides(odd_lines(tiles * v_tile), v_tile, odd_lines(tiles * PANEL), odd_lines(rows * width), width)
 
 
 def _narrow_updates(x: Host, delta: Host, weight_updates: Host, conv: Conv, tiling: Tiling, slabs: Slabs) -> None:
     shares, channel_slabs, filter_slabs = slabs
     rows = ceil_div(ceil_div(conv.input.c // conv.groups, LINE), channel_slabs) * LINE
     panels = ceil_div(ceil_div(conv.output.c // conv.groups, PANEL), filter_slabs)
-    strides = _strides(min(BLOCK, tiling.tiles), rows)
+    strides = _strides(min(BLOCK, tiling.tiles), rows, PANEL)
     scratch = tiling.n**2 * (strides.v_point + strides.d_point + panels * strides.u_point) + LINE
     sums = workspace(shares * weight_updates.size) if shares > 1 else weight_updates
     tasks = shares * conv.groups * channel_slabs * filter_slabs
@@ -214,13 +216,16 @@ def _wide_updates(x: Host, delta: Host, weight_updates: Host, conv: Conv, tiling
     slab = min(SHARED_SLABS, key=longest_queue)
     slabs = ceil_div(conv.input.c, slab)
     most = ceil_div(tiling.tiles, ceil_div(tiling.tiles, SHARED_BLOCK))
-    strides = _strides(most, slab)
+    own_panels = min(U_FLOATS // (points * slab * PANEL), slabs * panels // (4 * threads), panels)
+    width = max(1, own_panels) * PANEL
+    strides = _strides(most, slab, width)
+    tasks = slabs * ceil_div(conv.output.c, width)
     v, d = workspace(slabs * points * strides.v_point), workspace(panels * points * strides.d_point)
     s, scratch = make_store(accumulate=True), points * strides.u_point + LINE
     for start in range(0, tiling.tiles, most):
         tiles = min(most, tiling.tiles - start)
         _transform_block(min(tiles, threads), x, delta, v, d, conv, tiling, Block(start, tiles), slab, strides)
-        _multiply_block(slabs * panels, v, d, weight_updates, conv, tiling, tiles, slab, strides, s, scratch=scratch)
+        _multiply_block(tasks, v, d, weight_updates, conv, tiling, tiles, slab, strides, s, scratch=scratch)
 
 
 def updates(x: Host, delta: Host, weight_updates: Host, conv: Conv) -> None:
