@@ -126,7 +126,11 @@ def _multiply_int16(batch: Batch) -> None:
     _multiply(_int16_tiles, batch, batch.a.row_stride, 1, 0)
 
 
-ROUTINES = {FLOAT32: _multiply_float32, fast_inner_product.FORMAT: _multiply_fast, int16.FORMAT: _multiply_int16}
+ROUTINES: dict[Format, Any] = {
+    FLOAT32: _multiply_float32,
+    fast_inner_product.FORMAT: _multiply_fast,
+    int16.FORMAT: _multiply_int16,
+}
 
 
 @indirect
