@@ -80,8 +80,13 @@ def _emit_dot(b: ir.IRBuilder, coefficients: Host, values: list[Any]) -> Any:
 
 
 def _mirrored(lines: Host) -> list[int]:
-    """Each i where lines i and i + 1 belong to the points p and -p, and so differ only in signs."""
-    return [i for i in range(1, len(lines) - 2, 2) if np.allclose(abs(lines[i]), abs(lines[i + 1]))]
+    """Each i where lines i and i + 1 belong to the points p and -p, and so differ only in signs. No line is in
+    two pairs."""
+    pairs: list[int] = []
+    for i in range(len(lines) - 1):
+        if i - 1 not in pairs and np.allclose(abs(lines[i]), abs(lines[i + 1])):
+            pairs.append(i)
+    return pairs
 
 
 HALF_SUM_AND_DIFFERENCE = np.array([[0.5, 0.5], [0.5, -0.5]])

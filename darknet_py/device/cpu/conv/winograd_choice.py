@@ -25,7 +25,8 @@ SIDE = 32  # channels, and filters, whose weights are transformed at a time, on 
 BUNDLE = 4  # tiles that meet those weights together
 MAX_TILES = 36  # that meet the weights at a time. More would leave the cache
 FAST_FILTERS = 384  # from which on the fast inner product is a candidate
-INT16_VARIANTS = Variant(2, 3), Variant(4, 3), Variant(2, 5), Variant(4, 3, stride=2)  # larger tiles round too much
+# Larger tiles round too much:
+INT16_VARIANTS = Variant(2, 3), Variant(4, 3), Variant(5, 3), Variant(2, 5), Variant(4, 3, stride=2)
 
 
 class Choice(NamedTuple):
@@ -82,7 +83,7 @@ def choose(conv: Conv, cached: bool, gradient: bool = False, use_int16: bool = F
     for variant in _variants(conv, gradient):
         tiles, points = count_tiles(conv, variant.m), variant.n**2
         transforms = _transforms_cost(conv, variant)
-        written = points + variant.r**2 * gradient  # the input's delta has its weights transposed first
+        written = points + variant.r**2 if gradient else points  # the input's delta has its weights transposed first
         packing = 0 if cached else AHEAD_COST * written * channels * filters
         for format in _formats(conv, variant, cached, use_int16):
             cost = points * product_cost(tiles, channels, filters, format)
