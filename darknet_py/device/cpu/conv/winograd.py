@@ -7,8 +7,8 @@ product. In the letters of Lavin and Gray's paper:
     U[point][channel][filter]  the transformed weights
     M[point][tile][filter]     V @ U, which is transformed back into the output
 
-A task takes a block of tiles through all three steps while they are in its cache. Here U is made ahead of time;
-`winograd_on_the_fly` does without it.
+A task takes a block of tiles through all three steps while they are in its cache. With few tiles, tasks take some of
+the filters each, and share one V. Here U is made ahead of time; `winograd_on_the_fly` does without it.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from darknet_py.arrays import Host, ceil_div
 from darknet_py.device import Conv, WeightCache
-from darknet_py.device.cpu.codegen.jit import Floats, inline
+from darknet_py.device.cpu.codegen.jit import Floats, inline, routine
 from darknet_py.device.cpu.codegen.simd import LANES, LINE, odd_lines
 from darknet_py.device.cpu.conv import batched, scaled, winograd_on_the_fly
 from darknet_py.device.cpu.conv.batched import Batch, Matrices, multiply_by
@@ -24,7 +24,7 @@ from darknet_py.device.cpu.conv.epilogue import Store, make_store, store_from
 from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, TRAILER, Format, Matrix
 from darknet_py.device.cpu.conv.problem import Forward, Layout, dense
 from darknet_py.device.cpu.conv.scaled import convert_panel, convert_rows, words
-from darknet_py.device.cpu.conv.transforms import Cells, transform_input, transform_weights
+from darknet_py.device.cpu.conv.transforms import Cells, Tile, transform_input, transform_weights
 from darknet_py.device.cpu.conv.winograd_choice import MAX_TILES, Choice, choose
 from darknet_py.device.cpu.conv.winograd_tiles import Tiling, input_tile, make_tiling, store_tile, whole_tile
 from darknet_py.device.cpu.ops.blas import transpose
@@ -67,11 +67,40 @@ def _cells(weights: Weights, group: int, panel: int, channel: int) -> Cells:
     return Cells(weights.data + start, weights.cell_stride, weights.channel_stride)
 
 
+@routine()
+def _transform_tile(
+    source: Tile, v: Floats, point_stride: int, spare: Floats, tiling: Tiling, products: Products, group: int,
+    channels: int,
+) -> None:  # fmt: skip
+    """Into a row of each point of V. A scaled format goes by way of the scratch `spare`."""
+    if products.format.row_converter:
+        transform_input(tiling.variant, source, whole_tile(spare, tiling.n, channels + LINE, 0), channels)
+        factors = products.factors + group * channels
+        convert_rows(products.format, spare, channels + LINE, factors, v, point_stride, tiling.n * tiling.n, channels)
+    else:
+        transform_input(tiling.variant, source, whole_tile(v, tiling.n, point_stride, 0), channels)
+
+
+@Kernel
+def _transform_inputs(
+    task: Task, x: Floats, pitch: int, v: Matrices, conv: Conv, tiling: Tiling, products: Products
+) -> None:
+    """A V for all the tasks of `_convolve`. Its points are counted through all groups."""
+    channels = conv.input.c // conv.groups
+    first, last = span(conv.groups * tiling.tiles, task.part, task.parts)
+    for i in range(first, last):
+        group, tile = divmod(i, tiling.tiles)
+        source = input_tile(x + group * channels, pitch, conv, tiling, tile)
+        row = v.data + group * tiling.n * tiling.n * v.point_stride + tile * v.row_stride
+        _transform_tile(source, row, v.point_stride, task.scratch, tiling, products, group, channels)
+
+
 @Kernel
 def _convolve(
-    task: Task, x: Floats, weights: Weights, y: Floats, conv: Conv, tiling: Tiling, products: Products,
-    blocking: Blocking, s: Store, layout: Layout,
+    task: Task, x: Floats, shared: Matrices, weights: Weights, y: Floats, conv: Conv, tiling: Tiling,
+    products: Products, blocking: Blocking, s: Store, layout: Layout,
 ) -> None:  # fmt: skip
+    """If `shared` has strides, it is V. Otherwise each task transforms its own part of x."""
     channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
     points = tiling.n * tiling.n
     rest, filter_slab = divmod(task.part, blocking.filter_slabs)
@@ -85,18 +114,17 @@ def _convolve(
     spare = slots + (points + 1) * blocking.slot  # a tile before it is converted or pooled
 
     for group in range(first_group, end_group):
-        for t in range(tiles):
-            source = input_tile(x + group * channels, layout.x_pitch, conv, tiling, first_tile + t)
-            row = slots + blocking.slot + t * blocking.v_tile_stride
-            if products.format.row_converter:
-                transform_input(tiling.variant, source, whole_tile(spare, tiling.n, channels + LINE, 0), channels)
-                factors = products.factors + group * channels
-                convert_rows(products.format, spare, channels + LINE, factors, row, blocking.slot, points, channels)
-            else:
-                transform_input(tiling.variant, source, whole_tile(row, tiling.n, blocking.slot, 0), channels)
+        if shared.point_stride:
+            start = group * points * shared.point_stride + first_tile * shared.row_stride
+            v = Matrices(shared.data + start, shared.point_stride, shared.row_stride, 0)
+        else:
+            v = Matrices(slots + blocking.slot, blocking.slot, blocking.v_tile_stride, 0)
+            for t in range(tiles):
+                source = input_tile(x + group * channels, layout.x_pitch, conv, tiling, first_tile + t)
+                row = v.data + t * v.row_stride
+                _transform_tile(source, row, v.point_stride, spare, tiling, products, group, channels)
 
         slab = _cells(weights, group, first_panel, 0)
-        v = Matrices(slots + blocking.slot, blocking.slot, blocking.v_tile_stride, 0)
         u = Matrices(slab.data, slab.cell_stride, slab.channel_stride, weights.panel_stride)
         m = Matrices(slots, blocking.slot, blocking.m_tile_stride, PANEL)
         multiply_by(products.multiply, Batch(products.format, v, u, m, points, tiles, width, products.depth))
@@ -193,6 +221,7 @@ def _share_out(conv: Conv, tiling: Tiling, format: Format) -> tuple[int, int, in
     # With too few blocks to go round, threads share out the groups, and then the filters too.
     group_slabs = min(conv.groups, max(1, threads // blocks))
     filter_slabs = min(panels, max(1, threads // (blocks * group_slabs)))
+    filter_slabs = ceil_div(panels, ceil_div(panels, filter_slabs))  # no more than shorten the widest
     slabs = group_slabs * filter_slabs
     blocks = min(ceil_div(blocks * slabs, threads) * threads // slabs, tiling.tiles)  # the same for every thread
     return blocks, group_slabs, filter_slabs
@@ -203,6 +232,14 @@ def _row_stride(floats: int) -> int:
     if floats % 256 == 0:
         return odd_lines(floats)
     return floats if floats < LANES else ceil_div(floats, LANES) * LANES
+
+
+def _shared_inputs(p: Forward, tiling: Tiling, products: Products, tile_stride: int, scratch: int) -> Matrices:
+    point_stride = odd_lines(tiling.tiles * tile_stride)
+    v = Matrices(workspace(p.conv.groups * tiling.n**2 * point_stride), point_stride, tile_stride, 0)
+    tasks = min(get_threads(), p.conv.groups * tiling.tiles)
+    _transform_inputs(tasks, p.x, p.layout.x_pitch, v, p.conv, tiling, products, scratch=scratch)
+    return v
 
 
 def convolve(p: Forward, taps: Callable[[], Weights], choice: Choice) -> None:
@@ -220,11 +257,17 @@ def convolve(p: Forward, taps: Callable[[], Weights], choice: Choice) -> None:
     width = min(filters, ceil_div(ceil_div(filters, PANEL), filter_slabs) * PANEL)
     v_tile_stride = _row_stride(channels) if choice.format == FLOAT32 else scaled.row_words(choice.format, channels)
     m_tile_stride = _row_stride(max(width, LANES))
-    slot = odd_lines(tiles * max(v_tile_stride, m_tile_stride))
+    spare = tiling.n**2 * max(channels + LINE, width) + LINE
+    if filter_slabs > 1:  # each would repeat the input's transform
+        shared = _shared_inputs(p, tiling, products, v_tile_stride, spare)
+        slot = odd_lines(tiles * m_tile_stride)
+    else:
+        shared = Matrices(None, 0, 0, 0)  # type: ignore[arg-type]
+        slot = odd_lines(tiles * max(v_tile_stride, m_tile_stride))
     blocking = Blocking(group_slabs, filter_slabs, slot, v_tile_stride, m_tile_stride)
-    scratch = slot + tiling.n**2 * (slot + max(channels + LINE, width)) + LINE
+    scratch = (tiling.n**2 + 1) * slot + spare
     tasks = blocks * group_slabs * filter_slabs
-    _convolve(tasks, p.x, weights, p.y, conv, tiling, products, blocking, p.store, p.layout, scratch=scratch)
+    _convolve(tasks, p.x, shared, weights, p.y, conv, tiling, products, blocking, p.store, p.layout, scratch=scratch)
 
 
 def plain_taps(weights: Any, conv: Conv) -> Weights:
