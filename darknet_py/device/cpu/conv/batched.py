@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from darknet_py.device.cpu.codegen.jit import Floats, emits, indirect, inline, routine
-from darknet_py.device.cpu.codegen.simd import LINE, emit_load
+from darknet_py.device.cpu.codegen.simd import LINE, emit_load, prefetch
 from darknet_py.device.cpu.conv import fast_inner_product, int16
 from darknet_py.device.cpu.conv.epilogue import Cell
+from darknet_py.device.cpu.conv.gemm import Upcoming
 from darknet_py.device.cpu.conv.microkernel import (
     FLOAT32,
     PANEL,
@@ -48,6 +49,8 @@ class Batch(NamedTuple):
     rows: int
     columns: int
     depth: int  # in words
+    next_input: Upcoming  # these two are prefetched meanwhile
+    next_output: Upcoming
 
 
 def _emit_tiles(arithmetic: Arithmetic, prefetches_a: bool, b: ir.IRBuilder, *values: Any) -> None:
@@ -85,18 +88,34 @@ _prefetching_tiles = _inlined_microkernel(Arithmetic.PLAIN, prefetches_a=True)
 
 
 @inline
+def _first_share(upcoming: Upcoming, shares: int) -> Upcoming:
+    return Upcoming(upcoming.data, (upcoming.floats + shares * LINE - 1) // (shares * LINE) * LINE)
+
+
+@inline
+def _prefetch(share: Upcoming) -> Upcoming:
+    """Returns the next share."""
+    for i in range(0, share.floats, LINE):
+        prefetch(share.data + i)
+    return Upcoming(share.data + share.floats, share.floats)
+
+
+@inline
 def _multiply(microkernel: Any, batch: Batch, row_stride: int, column_stride: int, accumulate: int) -> None:
     """The strides are A's. They are constants where they can be."""
-    format, a, b, c, points, rows, columns, depth = batch
+    format, a, b, c, points, rows, columns, depth, next_input, next_output = batch
+    panels = (columns + PANEL - 1) // PANEL
+    input_share, output_share = _first_share(next_input, points * panels), _first_share(next_output, points * panels)
     all_tiles = count_tiles(format, rows, columns)
     height, taller_tiles = divmod(rows, all_tiles)
     share = min(LINE, (b.row_stride + all_tiles - 1) // all_tiles)  # of the next panel, which each tile prefetches
-    a_share = min(LINE, a.point_stride // (all_tiles * depth * ((columns + PANEL - 1) // PANEL)) + 1)
+    a_share = min(LINE, a.point_stride // (all_tiles * depth * panels) + 1)
     for point in range(points):
         next_a = a.data + (point + 1) * a.point_stride
         for j in range(0, columns, PANEL):
             panel = b.data + point * b.point_stride + j // PANEL * b.panel_stride
             following = panel + b.panel_stride if j + PANEL < columns else b.data + (point + 1) * b.point_stride
+            input_share, output_share = _prefetch(input_share), _prefetch(output_share)
             tile, top = 0, 0
             while tile < all_tiles:
                 tile_rows, count = (height + 1, taller_tiles) if tile < taller_tiles else (height, all_tiles - tile)

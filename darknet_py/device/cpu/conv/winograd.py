@@ -21,15 +21,25 @@ from darknet_py.device.cpu.codegen.simd import LANES, LINE, odd_lines
 from darknet_py.device.cpu.conv import batched, scaled, winograd_on_the_fly
 from darknet_py.device.cpu.conv.batched import Batch, Matrices, multiply_by
 from darknet_py.device.cpu.conv.epilogue import Store, make_store, store_from
+from darknet_py.device.cpu.conv.gemm import Upcoming
 from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, TRAILER, Format, Matrix
 from darknet_py.device.cpu.conv.problem import Forward, Layout, dense
 from darknet_py.device.cpu.conv.scaled import convert_panel, convert_rows, words
 from darknet_py.device.cpu.conv.transforms import Cells, Tile, transform_input, transform_weights
 from darknet_py.device.cpu.conv.winograd_choice import MAX_TILES, Choice, choose
-from darknet_py.device.cpu.conv.winograd_tiles import Tiling, input_tile, make_tiling, store_tile, whole_tile
+from darknet_py.device.cpu.conv.winograd_tiles import (
+    Tiling,
+    input_tile,
+    make_tiling,
+    pixels_ahead,
+    store_tile,
+    whole_tile,
+)
 from darknet_py.device.cpu.ops.blas import transpose
 from darknet_py.device.cpu.runtime.launch import Kernel, Offset, Task, packed_weights, parts_for, span, workspace
 from darknet_py.device.threads import get_threads
+
+CACHED_FLOATS = 1 << 22  # of input and output. Prefetching fewer than these costs more than it saves
 
 
 class Weights(NamedTuple):
@@ -59,6 +69,7 @@ class Blocking(NamedTuple):
     slot: int
     v_tile_stride: int
     m_tile_stride: int
+    prefetches: int  # its products fetch the input and the output of later tiles
 
 
 @inline
@@ -112,6 +123,12 @@ def _convolve(
     width = min(filters, end_panel * PANEL) - first_panel * PANEL
     slots = task.scratch
     spare = slots + (points + 1) * blocking.slot  # a tile before it is converted or pooled
+    next_x, next_y = Upcoming(x, 0), Upcoming(y, 0)
+    if blocking.prefetches:
+        step = tiling.m * conv.window.stride_x
+        next_x = pixels_ahead(x, conv.input, layout.x_pitch, conv, tiling, step, end_tile, tiles)
+    if blocking.prefetches and not layout.maxpool:
+        next_y = pixels_ahead(y, conv.output, layout.y_pitch, conv, tiling, tiling.m, first_tile, tiles)
 
     for group in range(first_group, end_group):
         if shared.point_stride:
@@ -127,7 +144,8 @@ def _convolve(
         slab = _cells(weights, group, first_panel, 0)
         u = Matrices(slab.data, slab.cell_stride, slab.channel_stride, weights.panel_stride)
         m = Matrices(slots, blocking.slot, blocking.m_tile_stride, PANEL)
-        multiply_by(products.multiply, Batch(products.format, v, u, m, points, tiles, width, products.depth))
+        batch = Batch(products.format, v, u, m, points, tiles, width, products.depth, next_x, next_y)
+        multiply_by(products.multiply, batch)
 
         first_filter = group * filters + first_panel * PANEL
         slab_store = store_from(s, first_filter, 0)
@@ -264,7 +282,8 @@ def convolve(p: Forward, taps: Callable[[], Weights], choice: Choice) -> None:
     else:
         shared = Matrices(None, 0, 0, 0)  # type: ignore[arg-type]
         slot = odd_lines(tiles * max(v_tile_stride, m_tile_stride))
-    blocking = Blocking(group_slabs, filter_slabs, slot, v_tile_stride, m_tile_stride)
+    prefetches = conv.groups == filter_slabs == 1 and conv.input.size + conv.output.size > CACHED_FLOATS
+    blocking = Blocking(group_slabs, filter_slabs, slot, v_tile_stride, m_tile_stride, prefetches)
     scratch = (tiling.n**2 + 1) * slot + spare
     tasks = blocks * group_slabs * filter_slabs
     _convolve(tasks, p.x, shared, weights, p.y, conv, tiling, products, blocking, p.store, p.layout, scratch=scratch)

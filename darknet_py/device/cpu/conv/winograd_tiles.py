@@ -6,6 +6,7 @@ from darknet_py.arrays import Shape
 from darknet_py.device import Conv
 from darknet_py.device.cpu.codegen.jit import Floats, inline, routine
 from darknet_py.device.cpu.conv.epilogue import Store, activate_block
+from darknet_py.device.cpu.conv.gemm import Upcoming
 from darknet_py.device.cpu.conv.problem import Layout
 from darknet_py.device.cpu.conv.transforms import VARIANTS, Tile, Variant, transform_output
 from darknet_py.device.cpu.conv.winograd_choice import count_tiles
@@ -46,6 +47,27 @@ def whole_tile(corner: Floats, size: int, stride: int, ahead: int) -> Tile:
 def input_tile(x: Floats, pitch: int, conv: Conv, tiling: Tiling, index: int) -> Tile:
     shape = Shape(conv.input.n, conv.input.h, conv.input.w, pitch)
     return image_tile(x, shape, conv, tiling.m, index, tiling.m * conv.window.stride_x, conv.window.pad)
+
+
+@inline
+def _pixels_before(shape: Shape, conv: Conv, m: int, step: int, index: int) -> int:
+    """As many as the tiles cover that come before tile `index`, and one more row of tiles."""
+    tile_rows, tile_columns = (conv.output.h + m - 1) // m, (conv.output.w + m - 1) // m
+    line, column = divmod(index + tile_columns, tile_columns)
+    n, row = divmod(line, tile_rows)
+    top, bottom = min(shape.h, row * step), min(shape.h, row * step + step)
+    return (n * shape.h + top) * shape.w + (bottom - top) * shape.w * column // tile_columns
+
+
+@inline
+def pixels_ahead(
+    image: Floats, shape: Shape, pitch: int, conv: Conv, tiling: Tiling, step: int, first: int, tiles: int
+) -> Upcoming:
+    """A run of memory to prefetch for these tiles. It lies a row of tiles ahead of them, so that the runs for the
+    earlier tiles have covered a row by the time that it starts."""
+    start = _pixels_before(shape, conv, tiling.m, step, first)
+    end = _pixels_before(shape, conv, tiling.m, step, first + tiles)
+    return Upcoming(image + start * pitch, (end - start) * pitch)
 
 
 @routine()

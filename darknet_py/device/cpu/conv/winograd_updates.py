@@ -16,6 +16,7 @@ from darknet_py.device.cpu.codegen.jit import Floats, inline
 from darknet_py.device.cpu.codegen.simd import LINE, odd_lines
 from darknet_py.device.cpu.conv.batched import Batch, Matrices, multiply_transposed
 from darknet_py.device.cpu.conv.epilogue import Store, make_store
+from darknet_py.device.cpu.conv.gemm import Upcoming
 from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, TILE_ROWS
 from darknet_py.device.cpu.conv.transforms import transform_delta, transform_input, transform_updates
 from darknet_py.device.cpu.conv.winograd_choice import choose_for_updates
@@ -85,7 +86,8 @@ def _multiply(
     a = Matrices(v, strides.v_point, strides.v_tile, 0)
     b = Matrices(d, strides.d_point, PANEL, points * strides.d_point)
     c = Matrices(u, strides.u_point, strides.u_row, PANEL)
-    multiply_transposed(Batch(FLOAT32, a, b, c, points, channels, filters, tiles), accumulate)
+    nothing = Upcoming(v, 0)
+    multiply_transposed(Batch(FLOAT32, a, b, c, points, channels, filters, tiles, nothing, nothing), accumulate)
 
 
 @inline
