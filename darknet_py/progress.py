@@ -6,7 +6,7 @@ from tqdm import tqdm
 
 
 class Bar(tqdm):  # type: ignore[type-arg]
-    """tqdm's own lock is one between processes, for which Python starts a second interpreter."""
+    """tqdm with a lock between threads. Its own is between processes, for which Python starts a second interpreter."""
 
 
 Bar.set_lock(threading.RLock())

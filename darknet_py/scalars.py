@@ -22,7 +22,7 @@ def _plain(value: Any) -> Any:
 
 
 def numeric_parameters(function: Callable[..., Any]) -> set[str]:
-    """Those whose annotation mentions int, float or bool. Not arrays, though older NumPy's ArrayLike mentions them."""
+    """Those whose annotation mentions int, float or bool. Not arrays, though NumPy 2.4's ArrayLike mentions them."""
     annotations = {name: str(p.annotation) for name, p in inspect.signature(function).parameters.items()}
     numeric = {name for name, text in annotations.items() if re.search(r"\b(int|float|bool)\b", text)}
     return {name for name in numeric if "numpy" not in annotations[name]}

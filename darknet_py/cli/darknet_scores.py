@@ -50,10 +50,11 @@ def mean_precision(args: Namespace) -> None:
         false, true = np.bincount(hits[own[confident[own]]], minlength=2)
         print(f"class_id = {i}, name = {class_name(net, i)}, ap = {aps[-1]:.2%}   \t (TP = {true}, FP = {false}) ")
     false, true = np.bincount(hits[confident], minlength=2)
-    precision = true / max(int(true + false), 1)
+    detections = max(int(true + false), 1)
+    precision = true / detections
     recall = true / max(truths, 1)
     f1 = 2 * precision * recall / max(precision + recall, 1e-9)
-    average_iou = matches.overlaps[confident].sum() / max(true + false, 1)
+    average_iou = matches.overlaps[confident].sum() / detections
     start = f" for conf_thresh = {args.thresh:.2f}"
     print(f"\n{start}, precision = {precision:.2f}, recall = {recall:.2f}, F1-score = {f1:.2f} ")
     print(f"{start}, TP = {true}, FP = {false}, FN = {truths - true}, average IoU = {100 * average_iou:.2f} % ")
