@@ -83,3 +83,9 @@ def write_video(path, frames, codec="h264", times=None, tone=None, container_for
 def quarters_found(output):
     """The quarter of each box that `detect --json` printed."""
     return [quarter_of(d["box"]) for record in records(output) for d in record["detections"]]
+
+
+def frame_times(path):
+    av = pytest.importorskip("av")
+    with av.open(path) as container:
+        return [frame.time for frame in container.decode(video=0)]
