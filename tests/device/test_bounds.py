@@ -24,7 +24,8 @@ def python(*words, **variables):
 def test_kernels_between_guard_pages(features):
     """Every width runs the convolutions and the golden cases. This CPU's own is compiled already, and runs more."""
     lanes, registers = VECTORS[features]
-    words = [f"tests/device/test_convolution.py::test_cpu{kind}" for kind in ("", "_winograd", "_winograd_on_the_fly")]
+    kinds = "", "_winograd", "_winograd_wide", "_winograd_on_the_fly"
+    words = [f"tests/device/test_convolution.py::test_cpu{kind}" for kind in kinds]
     words += ["tests/device/test_int16.py", "tests/device/test_fast_inner_product.py"]
     words += ["tests/plan/test_blocks.py", "tests/network/test_golden.py"]
     if (lanes, registers) == (simd.LANES, simd.REGISTERS):

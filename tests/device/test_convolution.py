@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import darknet_py as dn
 from darknet_py import set_threads
 from darknet_py.device import Conv, cpu, threads
-from darknet_py.device.cpu.conv import depthwise, implicit_gemm, space_to_depth, stem, winograd
+from darknet_py.device.cpu.conv import depthwise, implicit_gemm, space_to_depth, stem, winograd, winograd_updates
 from darknet_py.device.cpu.conv.dispatch import algorithm_for
 from darknet_py.device.cpu.conv.problem import Forward, dense
 from darknet_py.device.cpu.conv.transforms import VARIANTS
@@ -58,13 +58,24 @@ def test_the_cases_reach_every_algorithm():
         assert chosen.count(algorithm) >= 2, algorithm
 
 
+@pytest.mark.parametrize("count", [1, 12])
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: str(tuple(variant)))
-def test_cpu_winograd(variant, monkeypatch):
-    """Whatever the model of costs would choose on this CPU."""
+def test_cpu_winograd(variant, count, monkeypatch):
+    """Whatever the model of costs would choose on this CPU. One thread prefetches, and many share their input."""
+    monkeypatch.setattr(threads, "_count", count)
+    monkeypatch.setattr(winograd, "CACHED_FLOATS", 0)
     monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, variant))
-    monkeypatch.setattr("darknet_py.device.cpu.conv.winograd_updates.choose_for_updates", lambda _: Choice(0, variant))
+    monkeypatch.setattr(winograd_updates, "choose_for_updates", lambda _: Choice(0, variant))
     for channels, filters, groups in ((70, 128, 1), (38, 150, 2)):
         check(cpu, make_conv(2, 17, 15, channels, filters, variant.r, variant.stride, 1, groups))
+
+
+@pytest.mark.parametrize("case", [(1, 5, 6, 270, 150), (3, 23, 25, 131, 290)], ids=str)
+def test_cpu_winograd_wide(case, monkeypatch):
+    """A task of the weights' delta takes several panels of filters, and the last takes fewer."""
+    monkeypatch.setattr(threads, "_count", 1)
+    monkeypatch.setattr(winograd_updates, "choose_for_updates", lambda _: Choice(0, VARIANTS[0]))
+    check(cpu, make_conv(*case, 3, 1, 1, 1))
 
 
 @pytest.mark.parametrize("count", [1, 5])

@@ -61,6 +61,13 @@ def test_winograd(variant, kind, monkeypatch):
         check(make_conv(2, 13, 11, channels, filters, variant.r, variant.stride, 1, groups), kind, 2e-3)
 
 
+@pytest.mark.parametrize("count", [1, 12])
+def test_winograd_with_its_own_and_with_a_shared_input(count, monkeypatch):
+    monkeypatch.setattr("darknet_py.device.threads._count", count)
+    monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, INT16_VARIANTS[1], int16.FORMAT))
+    check(make_conv(2, 13, 11, 74, 280, 3, 1, 1, 2), "normal", 2e-3)
+
+
 @pytest.mark.parametrize("variant", [None, INT16_VARIANTS[1]])
 def test_large_inputs_with_small_weights_do_not_drown_the_rest(variant, only_gemm, monkeypatch):
     monkeypatch.setattr(winograd, "choose", lambda *_, **__: Choice(0, variant, int16.FORMAT))
