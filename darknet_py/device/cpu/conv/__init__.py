@@ -8,7 +8,8 @@ operands        chooses the kind of product for a layer, and packs its weights
 implicit_gemm   any convolution as a matrix product, on patches that im2col gathers
 batched         many small products in one call
 winograd        3x3 and 5x5 in fewer multiplications. winograd_choice picks the tile, and transforms emits its code
-winograd_on_the_fly      the same for few tiles, where transformed weights would take too long to read
+winograd_weights         its weights, transformed ahead of time
+winograd_on_the_fly      Winograd for few tiles, where transformed weights would take too long to read
 stem, depthwise, space_to_depth, grouped      special shapes
 *_updates       the weights' delta, where that needs a kernel or a product of its own
 block           a 1x1, a depthwise and a 1x1 convolution in one pass

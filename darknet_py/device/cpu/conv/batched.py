@@ -23,19 +23,19 @@ from darknet_py.device.cpu.conv.microkernel import (
     Matrix,
     Panel,
     Tiles,
-    count_tiles,
+    count_register_tiles,
     emit_tiles,
 )
 from darknet_py.device.numba_private import is_nonzero, write
 
 
 class Matrices(NamedTuple):
-    """An array [point][panel][row][PANEL], in any order of the first three. A has no panels: its rows are whole."""
+    """One matrix for each point. The columns of B and C lie side by side within a panel, and those of A throughout."""
 
     data: Floats
     point_stride: int
     row_stride: int
-    panel_stride: int
+    panel_stride: int  # unused for A
 
 
 class Batch(NamedTuple):
@@ -65,16 +65,15 @@ def _emit_tiles(arithmetic: Arithmetic, prefetches_a: bool, b: ir.IRBuilder, *va
                 for pointer, value, _ in cells:
                     write(b, pointer, value, align=4)
 
-    emit_tiles(
-        b,
-        arithmetic,
-        Tiles(*tiles)._replace(next_a=(next_a, a_share) if prefetches_a else None),
-        finish,
-        is_c_far=False,
-    )
+    args = Tiles(*tiles)
+    if prefetches_a:
+        args = args._replace(next_a=(next_a, a_share))
+    emit_tiles(b, arithmetic, args, finish, is_c_far=False)
 
 
 def _inlined_microkernel(arithmetic: Arithmetic, prefetches_a: bool = False) -> Any:
+    """With `prefetches_a`, each step of the depth prefetches `a_share` floats from `next_a` on."""
+
     def tiles(
         a: Matrix, b: Panel, c: Floats, c_stride: int, rows: int, count: int, columns: int, depth: Depth,
         accumulate: int, next_a: Floats, a_share: int,
@@ -83,7 +82,9 @@ def _inlined_microkernel(arithmetic: Arithmetic, prefetches_a: bool = False) -> 
     return emits(functools.partial(_emit_tiles, arithmetic, prefetches_a))(tiles)
 
 
-_plain_tiles, _fast_tiles, _int16_tiles = map(_inlined_microkernel, Arithmetic)
+_plain_tiles = _inlined_microkernel(Arithmetic.PLAIN)
+_fast_tiles = _inlined_microkernel(Arithmetic.FAST)
+_int16_tiles = _inlined_microkernel(Arithmetic.INT16)
 _prefetching_tiles = _inlined_microkernel(Arithmetic.PLAIN, prefetches_a=True)
 
 
@@ -102,13 +103,13 @@ def _prefetch(share: Upcoming) -> Upcoming:
 
 @inline
 def _multiply(microkernel: Any, batch: Batch, row_stride: int, column_stride: int, accumulate: int) -> None:
-    """The strides are A's. They are constants where they can be."""
+    """The strides are A's. Each caller passes a constant for one of them, which shortens the inner loop."""
     format, a, b, c, points, rows, columns, depth, next_input, next_output = batch
     panels = (columns + PANEL - 1) // PANEL
     input_share, output_share = _first_share(next_input, points * panels), _first_share(next_output, points * panels)
-    all_tiles = count_tiles(format, rows, columns)
+    all_tiles = count_register_tiles(format, rows, columns)
     height, taller_tiles = divmod(rows, all_tiles)
-    share = min(LINE, (b.row_stride + all_tiles - 1) // all_tiles)  # of the next panel, which each tile prefetches
+    b_share = min(LINE, (b.row_stride + all_tiles - 1) // all_tiles)  # floats that each step prefetches
     a_share = min(LINE, a.point_stride // (all_tiles * depth * panels) + 1)
     for point in range(points):
         next_a = a.data + (point + 1) * a.point_stride
@@ -121,9 +122,10 @@ def _multiply(microkernel: Any, batch: Batch, row_stride: int, column_stride: in
                 tile_rows, count = (height + 1, taller_tiles) if tile < taller_tiles else (height, all_tiles - tile)
                 a_rows = Matrix(a.data + point * a.point_stride + top * row_stride, row_stride, column_stride)
                 c_rows = c.data + point * c.point_stride + j // PANEL * c.panel_stride + top * c.row_stride
+                b_panel = Panel(panel, b.row_stride, following + tile * depth * b_share, b_share)
                 microkernel(
-                    a_rows, Panel(panel, b.row_stride, following + tile * depth * share, share), c_rows, c.row_stride,
-                    tile_rows, count, min(PANEL, columns - j), Depth(depth, 1, 0), accumulate, next_a, a_share,
+                    a_rows, b_panel, c_rows, c.row_stride, tile_rows, count, min(PANEL, columns - j),
+                    Depth(depth, 1, 0), accumulate, next_a, a_share,
                 )  # fmt: skip
                 tile += count
                 next_a = next_a + count * depth * a_share

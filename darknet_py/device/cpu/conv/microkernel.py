@@ -156,7 +156,9 @@ def _emit_size(
         k = builder.add(depth.steps, I64(word))
         return a_words(a_rows, k), b_row(k)
 
-    streams = [(panel.prefetch, panel.prefetch_width), *filter(None, [args.next_a])]
+    streams = [(panel.prefetch, panel.prefetch_width)]
+    if args.next_a:
+        streams.append(args.next_a)
     is_shallow = builder.icmp_signed("<", builder.mul(depth.steps, depth.runs), I64(SHALLOW))
     rows_ahead = builder.select(is_shallow, I64(3 * rows), I64(0))
     with emit_loop(builder, args.count) as tile:
@@ -251,9 +253,8 @@ def _call_tiles(
 
 
 @inline
-def count_tiles(format: Format, rows: int, columns: int) -> int:
-    """Into which the rows of a product are cut. They get nearly equal heights, since a low tile would wait for its own
-    sums."""
+def count_register_tiles(format: Format, rows: int, columns: int) -> int:
+    """Down a product's rows. Callers give them nearly equal heights, since a low tile would wait for its own sums."""
     most = NARROW_TILE_ROWS if columns <= LANES and not format.tiles else format.tile_rows
     return (rows + most - 1) // most
 
@@ -263,7 +264,7 @@ def multiply_panel(
     format: Format, a: Matrix, b: Panel, c: Floats, c_stride: int, rows: int, columns: int, depth: Depth, store: Store
 ) -> None:
     """c = a @ b for any number of rows and up to PANEL columns."""
-    all_tiles = count_tiles(format, rows, columns)
+    all_tiles = count_register_tiles(format, rows, columns)
     height, taller_tiles = divmod(rows, all_tiles)
     width = min(LINE, (b.prefetch_width + all_tiles - 1) // all_tiles)  # each tile prefetches its share
     b = Panel(b.data, b.row_stride, b.prefetch, width)

@@ -13,6 +13,7 @@ from darknet_py.device.cpu.codegen.simd import LANES, load, store
 from darknet_py.device.cpu.conv import winograd, winograd_updates
 from darknet_py.device.cpu.conv.problem import Forward
 from darknet_py.device.cpu.conv.winograd_choice import choose_for_updates, gemm_cost
+from darknet_py.device.cpu.conv.winograd_weights import Weights, plain_taps
 from darknet_py.device.cpu.ops.blas import clear_floats, copy_floats, fill
 from darknet_py.device.cpu.runtime.launch import Kernel, Task, parts_for, span, workspace
 
@@ -85,10 +86,10 @@ def takes_layout(p: Forward) -> bool:
 def forward(p: Forward) -> None:
     inner = _folded_problem(p)._replace(x=_fold_input(p.x, p.conv))
 
-    def taps() -> winograd.Weights:
+    def taps() -> Weights:
         weights = workspace(inner.conv.weights.size)
         _fold_weights(p.weights, weights, p.conv, unfold=False)
-        return winograd.plain_taps(weights, inner.conv)
+        return plain_taps(weights, inner.conv)
 
     winograd.convolve(inner, taps, winograd.forward_choice(inner))
 

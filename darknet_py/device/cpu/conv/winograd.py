@@ -8,7 +8,7 @@ product. In the letters of Lavin and Gray's paper:
     M[point][tile][filter]     V @ U, which is transformed back into the output
 
 A task takes a block of tiles through all three steps while they are in its cache. With few tiles, tasks take some of
-the filters each, and share one V. Here U is made ahead of time; `winograd_on_the_fly` does without it.
+the filters each, and share one V. `winograd_weights` makes U ahead of time; `winograd_on_the_fly` does without it.
 """
 
 from collections.abc import Callable
@@ -16,16 +16,16 @@ from typing import Any, NamedTuple
 
 from darknet_py.arrays import Host, ceil_div
 from darknet_py.device import Conv, WeightCache
-from darknet_py.device.cpu.codegen.jit import Floats, inline, routine
+from darknet_py.device.cpu.codegen.jit import Floats, routine
 from darknet_py.device.cpu.codegen.simd import LANES, LINE, odd_lines
 from darknet_py.device.cpu.conv import batched, scaled, winograd_on_the_fly
 from darknet_py.device.cpu.conv.batched import Batch, Matrices, multiply_by
 from darknet_py.device.cpu.conv.epilogue import Store, make_store, store_from
 from darknet_py.device.cpu.conv.gemm import Upcoming
-from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, TRAILER, Format, Matrix
+from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, Format
 from darknet_py.device.cpu.conv.problem import Forward, Layout, dense
-from darknet_py.device.cpu.conv.scaled import convert_panel, convert_rows, words
-from darknet_py.device.cpu.conv.transforms import Cells, Tile, transform_input, transform_weights
+from darknet_py.device.cpu.conv.scaled import convert_rows, words
+from darknet_py.device.cpu.conv.transforms import Tile, transform_input
 from darknet_py.device.cpu.conv.winograd_choice import MAX_TILES, Choice, choose
 from darknet_py.device.cpu.conv.winograd_tiles import (
     Tiling,
@@ -35,21 +35,12 @@ from darknet_py.device.cpu.conv.winograd_tiles import (
     store_tile,
     whole_tile,
 )
+from darknet_py.device.cpu.conv.winograd_weights import Weights, cells_at, plain_taps, prepare_weights
 from darknet_py.device.cpu.ops.blas import transpose
-from darknet_py.device.cpu.runtime.launch import Kernel, Offset, Task, packed_weights, parts_for, span, workspace
+from darknet_py.device.cpu.runtime.launch import Kernel, Offset, Task, span, workspace
 from darknet_py.device.threads import get_threads
 
 CACHED_FLOATS = 1 << 22  # of input and output. Prefetching fewer than these costs more than it saves
-
-
-class Weights(NamedTuple):
-    """An array [group][cell][panel of filters][channel][filter], where the cells are taps or points."""
-
-    data: Floats
-    group_stride: int
-    panel_stride: int
-    cell_stride: int
-    channel_stride: int
 
 
 class Products(NamedTuple):
@@ -64,18 +55,12 @@ class Blocking(NamedTuple):
 
     group_slabs: int
     filter_slabs: int
-    # Its scratch has a slot for each point, and one more. V[point] lies in slot point + 1, and M[point] overwrites
-    # V[point - 1], which is still in the cache. A spare array follows.
+    # Its scratch has a slot for each point, and one more. V[point] lies in slot point + 1, unless it is shared,
+    # and M[point] overwrites V[point - 1], which is still in the cache. A spare array follows.
     slot: int
     v_tile_stride: int
     m_tile_stride: int
     prefetches: int  # its products fetch the input and the output of later tiles
-
-
-@inline
-def _cells(weights: Weights, group: int, panel: int, channel: int) -> Cells:
-    start = group * weights.group_stride + panel * weights.panel_stride + channel * weights.channel_stride
-    return Cells(weights.data + start, weights.cell_stride, weights.channel_stride)
 
 
 @routine()
@@ -141,7 +126,7 @@ def _convolve(
                 row = v.data + t * v.row_stride
                 _transform_tile(source, row, v.point_stride, spare, tiling, products, group, channels)
 
-        slab = _cells(weights, group, first_panel, 0)
+        slab = cells_at(weights, group, first_panel, 0)
         u = Matrices(slab.data, slab.cell_stride, slab.channel_stride, weights.panel_stride)
         m = Matrices(slots, blocking.slot, blocking.m_tile_stride, PANEL)
         batch = Batch(products.format, v, u, m, points, tiles, width, products.depth, next_x, next_y)
@@ -152,78 +137,6 @@ def _convolve(
         for t in range(tiles):
             source = whole_tile(slots + t * blocking.m_tile_stride, tiling.n, blocking.slot, 0)
             store_tile(source, y + first_filter, spare, conv, tiling, first_tile + t, width, slab_store, layout)
-
-
-@Kernel
-def _transform_weights(
-    task: Task, taps: Weights, u: Weights, variant: int, groups: int, channels: int, filters: int
-) -> None:
-    panels = (filters + PANEL - 1) // PANEL
-    first, last = span(groups * panels * channels, task.part, task.parts)
-    while first < last:
-        group, panel, channel = first // channels // panels, first // channels % panels, first % channels
-        count = min(channels - channel, last - first)
-        source, target = _cells(taps, group, panel, channel), _cells(u, group, panel, channel)
-        transform_weights(variant, source, target, count, min(PANEL, filters - panel * PANEL))
-        first += count
-
-
-@Kernel
-def _convert_weights(
-    task: Task, format: Format, u: Weights, factors: Floats, converted: Weights, groups: int, panels: int, points: int,
-    channels: int,
-) -> None:  # fmt: skip
-    first, last = span(groups * panels * points, task.part, task.parts)
-    for i in range(first, last):
-        source, target = u.data + i * u.panel_stride, converted.data + i * converted.panel_stride
-        group, width = i // (points * panels), u.channel_stride
-        convert_panel(format, source, factors + group * channels, target, width, channels, width)
-
-
-def _u_layout(conv: Conv, tiling: Tiling, rows: int) -> Weights:
-    """Of transformed weights with so many rows at each point, in the order in which the products read them."""
-    filters = conv.output.c // conv.groups
-    width = min(PANEL, ceil_div(filters, LANES) * LANES)  # a narrow group's panel would be mostly padding
-    panel_stride = odd_lines(rows * width)
-    point_stride = ceil_div(filters, PANEL) * panel_stride
-    return Weights(None, tiling.n**2 * point_stride, panel_stride, point_stride, width)  # type: ignore[arg-type]
-
-
-def _prepare_weights(
-    taps: Callable[[], Weights], conv: Conv, tiling: Tiling, choice: Choice, cache: WeightCache | None
-) -> tuple[Weights, Any]:
-    """The weights and their factors. `taps` launches whatever it takes to get the plain weights, and is called only
-    when they are needed."""
-    channels, filters = conv.input.c // conv.groups, conv.output.c // conv.groups
-    u = _u_layout(conv, tiling, channels)
-    floats = conv.groups * u.group_stride
-    key = "winograd", tiling.variant, conv.weights, choice.format
-
-    def transform(plain: Weights, data: Any) -> None:
-        _transform_weights(
-            parts_for(floats), plain, u._replace(data=data), tiling.variant, conv.groups, channels, filters
-        )
-
-    if choice.format == FLOAT32:
-        return u._replace(data=packed_weights(cache, key, floats, lambda data: transform(taps(), data))), None
-    converted = _u_layout(conv, tiling, words(choice.format, channels) + TRAILER)
-    end = conv.groups * converted.group_stride  # the factors follow
-
-    def convert(data: Any) -> None:
-        plain = taps()
-        factors = Offset(data, end)
-        scaled.find_factors(
-            Matrix(plain.data, plain.channel_stride, 1), factors, channels, filters, conv.groups, plain.group_stride,
-            conv.window.size**2, plain.cell_stride,
-        )  # fmt: skip
-        transformed: Any = workspace(floats)
-        transform(plain, transformed)
-        arrays = u._replace(data=transformed), factors, converted._replace(data=data)
-        sizes = conv.groups, ceil_div(filters, PANEL), tiling.n**2, channels
-        _convert_weights(parts_for(floats), choice.format, *arrays, *sizes)
-
-    packed = packed_weights(cache, key, end + conv.input.c, convert)
-    return converted._replace(data=packed), Offset(packed, end)
 
 
 def _share_out(conv: Conv, tiling: Tiling, format: Format) -> tuple[int, int, int]:
@@ -267,7 +180,7 @@ def convolve(p: Forward, taps: Callable[[], Weights], choice: Choice) -> None:
         winograd_on_the_fly.forward(p, lambda: taps().data)
         return
     tiling = make_tiling(conv, choice.variant)
-    weights, factors = _prepare_weights(taps, conv, tiling, choice, p.cache)
+    weights, factors = prepare_weights(taps, conv, tiling, choice, p.cache)
     blocks, group_slabs, filter_slabs = _share_out(conv, tiling, choice.format)
     tiles = ceil_div(tiling.tiles, blocks)
     products = Products(batched.ROUTINES[choice.format], choice.format, factors, words(choice.format, channels))
@@ -287,11 +200,6 @@ def convolve(p: Forward, taps: Callable[[], Weights], choice: Choice) -> None:
     scratch = (tiling.n**2 + 1) * slot + spare
     tasks = blocks * group_slabs * filter_slabs
     _convolve(tasks, p.x, shared, weights, p.y, conv, tiling, products, blocking, p.store, p.layout, scratch=scratch)
-
-
-def plain_taps(weights: Any, conv: Conv) -> Weights:
-    channels = conv.input.c // conv.groups
-    return Weights(weights, conv.output.c // conv.groups, PANEL, channels * conv.output.c, conv.output.c)
 
 
 def forward_choice(p: Forward) -> Choice:
