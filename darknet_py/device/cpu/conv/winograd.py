@@ -111,9 +111,9 @@ def _convolve(
     next_x, next_y = Upcoming(x, 0), Upcoming(y, 0)
     if blocking.prefetches:
         step = tiling.m * conv.window.stride_x
-        next_x = pixels_ahead(x, conv.input, layout.x_pitch, conv, tiling, step, end_tile, tiles)
+        next_x = pixels_ahead(x, conv.input, conv, tiling, step, end_tile, tiles)
     if blocking.prefetches and not layout.maxpool:
-        next_y = pixels_ahead(y, conv.output, layout.y_pitch, conv, tiling, tiling.m, first_tile, tiles)
+        next_y = pixels_ahead(y, conv.output, conv, tiling, tiling.m, first_tile, tiles)
 
     for group in range(first_group, end_group):
         if shared.point_stride:
@@ -152,7 +152,7 @@ def _share_out(conv: Conv, tiling: Tiling, format: Format) -> tuple[int, int, in
     # With too few blocks to go round, threads share out the groups, and then the filters too.
     group_slabs = min(conv.groups, max(1, threads // blocks))
     filter_slabs = min(panels, max(1, threads // (blocks * group_slabs)))
-    filter_slabs = ceil_div(panels, ceil_div(panels, filter_slabs))  # no more than shorten the widest
+    filter_slabs = ceil_div(panels, ceil_div(panels, filter_slabs))  # the fewest that are no wider
     slabs = group_slabs * filter_slabs
     blocks = min(ceil_div(blocks * slabs, threads) * threads // slabs, tiling.tiles)  # the same for every thread
     return blocks, group_slabs, filter_slabs
@@ -195,7 +195,9 @@ def convolve(p: Forward, taps: Callable[[], Weights], choice: Choice) -> None:
     else:
         shared = Matrices(None, 0, 0, 0)  # type: ignore[arg-type]
         slot = odd_lines(tiles * max(v_tile_stride, m_tile_stride))
-    prefetches = conv.groups == filter_slabs == 1 and conv.input.size + conv.output.size > CACHED_FLOATS
+    is_dense = (p.layout.x_pitch, p.layout.y_pitch) == (conv.input.c, conv.output.c)
+    takes_whole_pixels = is_dense and conv.groups == filter_slabs == 1
+    prefetches = takes_whole_pixels and conv.input.size + conv.output.size > CACHED_FLOATS
     blocking = Blocking(group_slabs, filter_slabs, slot, v_tile_stride, m_tile_stride, prefetches)
     scratch = (tiling.n**2 + 1) * slot + spare
     tasks = blocks * group_slabs * filter_slabs

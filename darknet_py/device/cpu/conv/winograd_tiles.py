@@ -61,13 +61,13 @@ def _pixels_before(shape: Shape, conv: Conv, m: int, step: int, index: int) -> i
 
 @inline
 def pixels_ahead(
-    image: Floats, shape: Shape, pitch: int, conv: Conv, tiling: Tiling, step: int, first: int, tiles: int
+    image: Floats, shape: Shape, conv: Conv, tiling: Tiling, step: int, first: int, tiles: int
 ) -> Upcoming:
     """A run of memory to prefetch for these tiles. It lies a row of tiles ahead of them, so that the runs for the
     earlier tiles have covered a row by the time that it starts."""
     start = _pixels_before(shape, conv, tiling.m, step, first)
     end = _pixels_before(shape, conv, tiling.m, step, first + tiles)
-    return Upcoming(image + start * pitch, (end - start) * pitch)
+    return Upcoming(image + start * shape.c, (end - start) * shape.c)
 
 
 @routine()
