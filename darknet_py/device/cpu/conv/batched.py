@@ -68,7 +68,7 @@ def _emit_tiles(arithmetic: Arithmetic, prefetches_a: bool, b: ir.IRBuilder, *va
     args = Tiles(*tiles)
     if prefetches_a:
         args = args._replace(next_a=(next_a, a_share))
-    emit_tiles(b, arithmetic, args, finish, is_c_far=False)
+    emit_tiles(b, arithmetic, args, finish, prefetches_c=False)
 
 
 def _inlined_microkernel(arithmetic: Arithmetic, prefetches_a: bool = False) -> Any:
@@ -161,5 +161,5 @@ def multiply_by(address: int, batch: Batch) -> None:
 
 @routine()
 def multiply_transposed(batch: Batch, accumulate: int) -> None:
-    """In float32, for an `a` that holds the transposes, and may be far away. It can add to what `c` holds."""
+    """In float32, for an `a` that holds the transposes, and is prefetched. It can add to what `c` holds."""
     _multiply(_prefetching_tiles, batch, 1, batch.a.row_stride, accumulate)

@@ -133,8 +133,9 @@ MULTIPLY_ADDS = {Arithmetic.PLAIN: emit_fma, Arithmetic.FAST: _emit_fma_in_place
 
 
 def _emit_size(
-    builder: ir.IRBuilder, arithmetic: Arithmetic, rows: int, vectors: int, args: Tiles, finish: Finish, is_c_far: bool
-) -> None:
+    builder: ir.IRBuilder, arithmetic: Arithmetic, rows: int, vectors: int, args: Tiles, finish: Finish,
+    prefetches_c: bool,
+) -> None:  # fmt: skip
     a: Any = Matrix(*fields(builder, args.a))
     panel: Any = Panel(*fields(builder, args.b))
     depth: Any = Depth(*fields(builder, args.depth))
@@ -174,7 +175,7 @@ def _emit_size(
             zero = (INT_VEC if arithmetic is Arithmetic.INT16 else VEC)(None)
             sums = {place: variable(builder, zero) for place in places}
         for i, j in places:
-            if is_c_far and j * LANES % LINE == 0:
+            if prefetches_c and j * LANES % LINE == 0:
                 emit_prefetch(builder, at(c, args.c_stride, builder.add(rows_ahead, I64(i)), j))
 
         runs = depth.runs if arithmetic is Arithmetic.PLAIN else I64(1)
@@ -203,8 +204,8 @@ def _emit_size(
             finish(cells, lanes)
 
 
-def emit_tiles(builder: ir.IRBuilder, arithmetic: Arithmetic, args: Tiles, finish: Finish, is_c_far: bool) -> None:
-    """One loop for each size of tile, since the number of registers is fixed when compiling. A far C is prefetched."""
+def emit_tiles(builder: ir.IRBuilder, arithmetic: Arithmetic, args: Tiles, finish: Finish, prefetches_c: bool) -> None:
+    """One loop for each size of tile, since the number of registers is fixed when compiling."""
     heights: Sequence[int] = range(1, TILE_ROWS + 1)
     if arithmetic is Arithmetic.FAST:  # it is not chosen for few rows, so low tiles are not worth compiling
         heights = 1, FAST_TILE_ROWS - 1, FAST_TILE_ROWS
@@ -216,12 +217,12 @@ def emit_tiles(builder: ir.IRBuilder, arithmetic: Arithmetic, args: Tiles, finis
     for vectors in range(1, TILE_VECTORS + 1):
         for rows in range(1, NARROW_TILE_ROWS + 1) if vectors == 1 and arithmetic is Arithmetic.PLAIN else heights:
             with builder.if_then(builder.icmp_signed("==", size, I64((vectors - 1) * NARROW_TILE_ROWS + rows))):
-                _emit_size(builder, arithmetic, rows, vectors, args, finish, is_c_far)
+                _emit_size(builder, arithmetic, rows, vectors, args, finish, prefetches_c)
 
 
 def _emit_with_epilogue(arithmetic: Arithmetic, builder: ir.IRBuilder, *values: Any) -> None:
     *tiles, store = values
-    emit_tiles(builder, arithmetic, Tiles(*tiles), functools.partial(emit_epilogue, builder, store), is_c_far=True)
+    emit_tiles(builder, arithmetic, Tiles(*tiles), functools.partial(emit_epilogue, builder, store), prefetches_c=True)
 
 
 @routine(functools.partial(_emit_with_epilogue, Arithmetic.PLAIN))

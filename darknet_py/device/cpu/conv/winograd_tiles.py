@@ -27,11 +27,17 @@ def make_tiling(conv: Conv, variant: Variant) -> Tiling:
 
 
 @inline
+def _locate(conv: Conv, m: int, index: int) -> tuple[int, int, int]:
+    """The image of tile `index`, and its row and column among that image's tiles."""
+    line, column = divmod(index, (conv.output.w + m - 1) // m)
+    n, row = divmod(line, (conv.output.h + m - 1) // m)
+    return n, row, column
+
+
+@inline
 def image_tile(image: Floats, shape: Shape, conv: Conv, m: int, index: int, step: int, pad: int) -> Tile:
     """Tile `index` in an image of this shape, where tiles start `step` pixels apart and the first at -pad."""
-    tile_rows, tile_columns = (conv.output.h + m - 1) // m, (conv.output.w + m - 1) // m
-    line, column = divmod(index, tile_columns)
-    n, row = divmod(line, tile_rows)
+    n, row, column = _locate(conv, m, index)
     y, x = row * step - pad, column * step - pad
     corner = image + ((n * shape.h + y) * shape.w + x) * shape.c
     return Tile(corner, shape.w * shape.c, shape.c, -y, shape.h - y, -x, shape.w - x, step * shape.c)
@@ -51,10 +57,9 @@ def input_tile(x: Floats, pitch: int, conv: Conv, tiling: Tiling, index: int) ->
 
 @inline
 def _pixels_before(shape: Shape, conv: Conv, m: int, step: int, index: int) -> int:
-    """As many as the tiles cover that come before tile `index`, and one more row of tiles."""
-    tile_rows, tile_columns = (conv.output.h + m - 1) // m, (conv.output.w + m - 1) // m
-    line, column = divmod(index + tile_columns, tile_columns)
-    n, row = divmod(line, tile_rows)
+    """How many pixels of the batch the first `index` tiles cover, together with one more row of tiles."""
+    tile_columns = (conv.output.w + m - 1) // m
+    n, row, column = _locate(conv, m, index + tile_columns)
     top, bottom = min(shape.h, row * step), min(shape.h, row * step + step)
     return (n * shape.h + top) * shape.w + (bottom - top) * shape.w * column // tile_columns
 
@@ -63,8 +68,8 @@ def _pixels_before(shape: Shape, conv: Conv, m: int, step: int, index: int) -> i
 def pixels_ahead(
     image: Floats, shape: Shape, conv: Conv, tiling: Tiling, step: int, first: int, tiles: int
 ) -> Upcoming:
-    """A run of memory to prefetch for these tiles. It lies a row of tiles ahead of them, so that the runs for the
-    earlier tiles have covered a row by the time that it starts."""
+    """The memory to prefetch while these tiles are multiplied. It lies one row of tiles ahead of them, because a tile
+    spans several rows of pixels and a prefetch goes along memory."""
     start = _pixels_before(shape, conv, tiling.m, step, first)
     end = _pixels_before(shape, conv, tiling.m, step, first + tiles)
     return Upcoming(image + start * shape.c, (end - start) * shape.c)

@@ -12,9 +12,7 @@ from darknet_py.device.cpu.conv.microkernel import FLOAT32, PANEL, TRAILER, Form
 from darknet_py.device.cpu.conv.scaled import convert_panel, words
 from darknet_py.device.cpu.conv.transforms import Cells, transform_weights
 from darknet_py.device.cpu.conv.winograd_choice import Choice
-from darknet_py.device.cpu.conv.winograd_tiles import (
-    Tiling,
-)
+from darknet_py.device.cpu.conv.winograd_tiles import Tiling
 from darknet_py.device.cpu.runtime.launch import Kernel, Offset, Task, packed_weights, parts_for, span, workspace
 
 
