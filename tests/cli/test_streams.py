@@ -16,11 +16,18 @@ import pytest
 from PIL import Image
 
 from darknet_py.data.live import newest
-from tests.support.media import frame_times, quarter, quarters_found, records, write_detector, write_video
+from tests.support.media import (
+    FRAMES,
+    QUARTERS,
+    frame_times,
+    quarter,
+    quarters_found,
+    records,
+    write_detector,
+    write_video,
+)
 
 av = pytest.importorskip("av")
-FRAMES = [quarter(i) for i in range(20)]
-QUARTERS = [0, 1, 2, 3] * 5
 
 
 @pytest.fixture

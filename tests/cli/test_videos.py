@@ -11,11 +11,18 @@ from PIL import Image
 
 import darknet_py as dn
 from darknet_py.cli import main
-from tests.support.media import frame_times, quarter, quarters_found, records, write_detector, write_video
+from tests.support.media import (
+    FRAMES,
+    QUARTERS,
+    frame_times,
+    quarter,
+    quarters_found,
+    records,
+    write_detector,
+    write_video,
+)
 
 av = pytest.importorskip("av")
-FRAMES = [quarter(i) for i in range(20)]
-QUARTERS = [0, 1, 2, 3] * 5
 TRIALS = 10
 
 

@@ -44,6 +44,10 @@ def quarter(index, colour=(255, 0, 0), side=64):
     return pixels
 
 
+FRAMES = [quarter(i) for i in range(20)]
+QUARTERS = [0, 1, 2, 3] * 5  # those that FRAMES show
+
+
 def quarter_of(box, side=64):
     left, top, width, height = box
     return 2 * (top + height / 2 > side / 2) + (left + width / 2 > side / 2)
